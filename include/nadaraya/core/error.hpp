@@ -1,0 +1,78 @@
+// How bad input is reported.
+#pragma once
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <initializer_list>
+#include <stdexcept>
+#include <string>
+
+#include "nadaraya/core/types.hpp"
+
+namespace nadaraya::detail {
+
+/// A word or a number in a message.
+class Piece {
+ public:
+  Piece(const char* text) : text_(text) {}
+  template <std::integral I>
+  Piece(I value) : integer_(static_cast<long long>(value)) {}
+  Piece(double value) : real_(value), is_real_(true) {}
+
+  void append_to(std::string& message) const {
+    std::array<char, 32> digits{};
+    if (is_real_) {
+      std::snprintf(digits.data(), digits.size(), "%g", real_);
+    } else {
+      std::snprintf(digits.data(), digits.size(), "%lld", integer_);
+    }
+    message += text_ != nullptr ? text_ : digits.data();
+  }
+
+ private:
+  const char* text_ = nullptr;
+  long long integer_ = 0;
+  double real_ = 0;
+  bool is_real_ = false;
+};
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail(const char* call,
+                                                        std::initializer_list<Piece> pieces) {
+  std::string message = "nadaraya::";
+  message += call;
+  message += ": ";
+  for (const Piece& piece : pieces) piece.append_to(message);
+#ifdef __cpp_exceptions
+  throw std::invalid_argument(message);
+#else
+  std::fprintf(stderr, "%s\n", message.c_str());
+  std::abort();
+#endif
+}
+
+template <class... Pieces>
+[[noreturn, gnu::cold, gnu::noinline]] void fail_with(const char* call, Pieces... pieces) {
+  fail(call, {pieces...});
+}
+
+/// Throws `std::invalid_argument` unless the rule holds. The pieces give the rule and the values.
+template <class... Pieces>
+NADARAYA_INLINE void require(bool holds, const char* call, Pieces... pieces) {
+  if (!holds) fail_with(call, pieces...);
+}
+
+/// The product of sizes that are not negative, refused if no memory could hold that many bytes.
+inline Index checked_product(const char* call, std::initializer_list<Index> sizes) {
+  constexpr Index limit = far_position / 8;
+  Index product = 1;
+  for (const Index size : sizes) {
+    const bool small = (product | size) < (Index{1} << 28);
+    require(small || size == 0 || product <= limit / size, call, "the sizes overflow: ", product,
+            " x ", size);
+    product *= size;
+  }
+  return product;
+}
+
+}  // namespace nadaraya::detail

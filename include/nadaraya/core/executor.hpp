@@ -1,0 +1,110 @@
+// What an executor is, and how tasks are spread over one.
+#pragma once
+
+#include <atomic>
+#include <exception>
+
+#include "nadaraya/core/error.hpp"
+
+namespace nadaraya {
+namespace detail {
+
+/// A borrowed function, so that what calls it is compiled once.
+template <class... Arguments>
+class Callback {
+ public:
+  template <class F>
+  requires(!std::same_as<F, Callback>) Callback(const F& function)
+      : function_(&function), call_([](const void* f, Arguments... arguments) {
+          (*static_cast<const F*>(f))(arguments...);
+        }) {}
+
+  void operator()(Arguments... arguments) const { call_(function_, arguments...); }
+
+ private:
+  const void* function_;
+  void (*call_)(const void*, Arguments...);
+};
+
+}  // namespace detail
+
+/// `parallel_for(n, task)` calls `task(i)` once for each i below n, and returns when all are done.
+/// `concurrency()` is how many can run at once. The tasks that the library passes never throw.
+template <class E>
+concept Executor = requires(E& executor, Index n, detail::Callback<Index> task) {
+  { executor.concurrency() } -> std::convertible_to<Index>;
+  executor.parallel_for(n, task);
+};
+
+namespace detail {
+
+/// The numbers of the tasks not yet taken, shared by all workers. The first exception ends the run.
+class TaskQueue {
+ public:
+  explicit TaskQueue(Index count) : count_(count) {}
+
+  void drain(Index worker, const Callback<Index, Index>& run) noexcept {
+#ifdef __cpp_exceptions
+    try {
+#endif
+      for (Index task = next_++; task < count_; task = next_++) run(task, worker);
+#ifdef __cpp_exceptions
+    } catch (...) {
+      next_ = count_;
+      if (!failed_.exchange(true)) error_ = std::current_exception();
+    }
+#endif
+  }
+
+  void rethrow() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  Index count_;
+  std::atomic<Index> next_ = 0;
+  std::atomic<bool> failed_ = false;
+  std::exception_ptr error_;
+};
+
+/// Any executor, or none.
+class AnyExecutor {
+ public:
+  AnyExecutor() = default;
+
+  template <Executor E>
+  explicit AnyExecutor(E& executor)
+      : executor_(&executor),
+        concurrency_(std::max<Index>(1, static_cast<Index>(executor.concurrency()))),
+        parallel_for_([](const void* self, Index n, Callback<Index> task) {
+          const_cast<E*>(static_cast<const E*>(self))->parallel_for(n, task);
+        }) {}
+
+  [[nodiscard]] bool is_set() const { return executor_ != nullptr; }
+
+  /// The workers worth waking for tasks that take this many multiply-adds together.
+  [[nodiscard]] Index workers_for(Index tasks, double work) const {
+    constexpr double work_for_a_worker = 1 << 17;
+    const double worthwhile = std::min(work / work_for_a_worker, static_cast<double>(tasks));
+    return std::clamp<Index>(static_cast<Index>(worthwhile), 1, concurrency_);
+  }
+
+  /// Calls `run(task, worker)` for each task. A worker takes one task at a time.
+  void run(Index tasks, Index workers, const Callback<Index, Index>& run) const {
+    if (workers <= 1) {
+      for (Index task = 0; task < tasks; ++task) run(task, 0);
+      return;
+    }
+    TaskQueue queue(tasks);
+    parallel_for_(executor_, workers, [&](Index worker) { queue.drain(worker, run); });
+    queue.rethrow();
+  }
+
+ private:
+  const void* executor_ = nullptr;
+  Index concurrency_ = 1;
+  void (*parallel_for_)(const void*, Index, Callback<Index>) = nullptr;
+};
+
+}  // namespace detail
+}  // namespace nadaraya

@@ -1,0 +1,160 @@
+// A view of [batch, heads, tokens, dim], and how Eigen's matrices become one.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "nadaraya/core/error.hpp"
+
+namespace nadaraya {
+
+/// A number for each axis of a `Heads` view: its sizes, or its strides in elements.
+struct Axes {
+  Index batch = 0;
+  Index heads = 0;
+  Index tokens = 0;
+  Index dim = 0;
+
+  friend bool operator==(const Axes&, const Axes&) = default;
+};
+
+/// A view of [batch, heads, tokens, dim] with any strides. A stride of 0 broadcasts. `Heads<const
+/// T>` only reads. The constructors throw if a size is negative, the sizes overflow or data is
+/// missing.
+template <class T>
+class Heads {
+ public:
+  using Scalar = std::remove_const_t<T>;
+
+  Heads() = default;
+
+  /// Contiguous data.
+  Heads(T* data, Axes shape) : Heads(data, shape, Axes{}) {
+    strides_ = {shape.heads * shape.tokens * shape.dim, shape.tokens * shape.dim, shape.dim, 1};
+  }
+
+  /// The view keeps `owner` alive, if there is one.
+  Heads(T* data, Axes shape, Axes strides, std::shared_ptr<const void> owner = {})
+      : data_(data), shape_(shape), strides_(strides), owner_(std::move(owner)) {
+    detail::require((shape.batch | shape.heads | shape.tokens | shape.dim) >= 0, "Heads",
+                    "no size may be negative, but the shape is [", shape.batch, ", ", shape.heads,
+                    ", ", shape.tokens, ", ", shape.dim, "]");
+    detail::checked_product("Heads", {shape.batch, shape.heads, shape.tokens, shape.dim});
+    detail::require(data != nullptr || empty(), "Heads", "the data is a null pointer");
+  }
+
+  template <class Writable>
+  requires std::same_as<const Writable, T> &&
+      (!std::same_as<Writable, T>)Heads(const Heads<Writable>& other)
+      : data_(other.data_), shape_(other.shape_), strides_(other.strides_), owner_(other.owner_) {}
+
+  [[nodiscard]] T* data() const { return data_; }
+  [[nodiscard]] const Axes& shape() const { return shape_; }
+  [[nodiscard]] const Axes& strides() const { return strides_; }
+  [[nodiscard]] const std::shared_ptr<const void>& owner() const { return owner_; }
+  [[nodiscard]] bool empty() const {
+    return shape_.batch == 0 || shape_.heads == 0 || shape_.tokens == 0 || shape_.dim == 0;
+  }
+
+  /// One element. The indices are not checked.
+  T& operator()(Index batch, Index head, Index token, Index column) const {
+    return data_[batch * strides_.batch + head * strides_.heads + token * strides_.tokens +
+                 column * strides_.dim];
+  }
+
+ private:
+  template <class>
+  friend class Heads;
+
+  T* data_ = nullptr;
+  Axes shape_;
+  Axes strides_;
+  std::shared_ptr<const void> owner_;
+};
+
+namespace detail {
+
+template <class>
+inline constexpr bool is_heads = false;
+template <class T>
+inline constexpr bool is_heads<Heads<T>> = true;
+
+/// A matrix, an expression or a view.
+template <class M>
+concept Data = Dense<M> || is_heads<std::remove_cvref_t<M>>;
+
+template <Data M>
+using ScalarOf = typename std::remove_cvref_t<M>::Scalar;
+
+template <class M>
+concept InMemory = Dense<M> &&((std::remove_cvref_t<M>::Flags & Eigen::DirectAccessBit) != 0);
+
+/// A `Ref<const T>` may hold a copy of what it was given, which ends with it.
+template <class M>
+inline constexpr bool may_hold_data = std::is_base_of_v<Eigen::PlainObjectBase<M>, M>;
+template <class M, int Options, class Stride>
+inline constexpr bool may_hold_data<Eigen::Ref<const M, Options, Stride>> = true;
+
+/// Whether the numbers of an argument of type `M&&` outlive the expression that names it.
+template <class M>
+concept Borrowable = InMemory<M> &&
+    (std::is_lvalue_reference_v<M> || !may_hold_data<std::remove_cvref_t<M>>);
+
+template <class M>
+auto split_into_heads(M& matrix, Index count, Index batch, std::shared_ptr<const void> owner) {
+  const Index tokens = matrix.rows() / batch;
+  const Index dim = matrix.cols() / count;
+  const Index row = matrix.rowStride();
+  const Index column = matrix.colStride();
+  return Heads<std::remove_pointer_t<decltype(matrix.data())>>(
+      matrix.data(), {batch, count, tokens, dim}, {tokens * row, dim * column, row, column},
+      std::move(owner));
+}
+
+}  // namespace detail
+
+/// Views a matrix of (batch * tokens) x (count * dim) as `count` heads. It borrows an lvalue, a
+/// block or a map, and owns a temporary or the value of a lazy expression. Throws if the sizes do
+/// not divide.
+template <detail::Dense M>
+auto heads(M&& matrix, Index count, Index batch = 1) {
+  detail::require(count > 0 && matrix.cols() % count == 0, "heads",
+                  "the heads must be positive and divide the columns, but there are ", count,
+                  " heads and ", matrix.cols(), " columns");
+  detail::require(batch > 0 && matrix.rows() % batch == 0, "heads",
+                  "the batch must be positive and divide the rows, but it is ", batch,
+                  " and there are ", matrix.rows(), " rows");
+  if constexpr (detail::Borrowable<M>) {
+    return detail::split_into_heads(matrix, count, batch, {});
+  } else {
+    using Plain = typename std::remove_cvref_t<M>::PlainObject;
+    const auto owned = std::make_shared<const Plain>(std::forward<M>(matrix));
+    return detail::split_into_heads(*owned, count, batch, owned);
+  }
+}
+
+namespace detail {
+
+/// Any data as a view. A matrix is one head.
+template <Data M>
+auto view_of(M&& data) {
+  if constexpr (Dense<M>) {
+    return heads(std::forward<M>(data), 1);
+  } else {
+    return data;
+  }
+}
+
+template <Data M>
+Heads<const ScalarOf<M>> const_view_of(M&& data) {
+  return view_of(std::forward<M>(data));
+}
+
+/// Data that a call can write to.
+template <class M>
+concept Writable = Data<M> && requires(std::remove_reference_t<M>& m) {
+  { m.data() } -> std::same_as<ScalarOf<M>*>;
+} &&(!Dense<M> || Borrowable<M>);
+
+}  // namespace detail
+}  // namespace nadaraya

@@ -1,0 +1,99 @@
+// A few numbers in an option: one for each batch item, head or column.
+#pragma once
+
+#include <array>
+#include <iterator>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "nadaraya/core/heads.hpp"
+
+namespace nadaraya::detail {
+
+/// Indices come from integers alone.
+template <class From, class Element>
+concept ElementOf = std::integral<From> ||(std::floating_point<Element>&& Real<From>);
+
+template <class C>
+using ContainedIn = std::remove_cvref_t<decltype(*std::data(std::declval<C&>()))>;
+
+/// Takes numbers, a braced list, a contiguous container or an Eigen vector. It borrows an lvalue, a
+/// block, a map or a span, and owns anything else.
+template <class Element>
+class List {
+ public:
+  List() = default;
+
+  template <ElementOf<Element>... Numbers>
+  requires(sizeof...(Numbers) > 0) List(Numbers... numbers)
+      : List({convert<Element>(numbers)...}) {}
+
+  template <ElementOf<Element> Number>
+  List(std::initializer_list<Number> numbers) {
+    own(numbers.begin(), std::ssize(numbers));
+  }
+
+  template <class C>
+  requires(!Data<C> && ElementOf<ContainedIn<C>, Element>) List(C&& numbers) {
+    if constexpr (std::is_lvalue_reference_v<C> ||
+                  std::ranges::enable_borrowed_range<std::remove_cvref_t<C>>) {
+      borrow(std::data(numbers), std::ssize(numbers), 1);
+    } else {
+      own(std::data(numbers), std::ssize(numbers));
+    }
+  }
+
+  template <Dense M>
+  requires ElementOf<ScalarOf<M>, Element> List(M&& numbers) {
+    const auto view = const_view_of(std::forward<M>(numbers));
+    const Axes& shape = view.shape();
+    require(shape.tokens <= 1 || shape.dim <= 1, "option", "a vector is needed, but the matrix is ",
+            shape.tokens, " x ", shape.dim);
+    borrow(view.data(), shape.tokens * shape.dim,
+           shape.dim == 1 ? view.strides().tokens : view.strides().dim);
+    owner_ = view.owner();
+  }
+
+  [[nodiscard]] Index size() const { return size_; }
+
+  Element operator[](Index i) const {
+    return read_ != nullptr ? read_(data_, i * stride_) : few_[static_cast<std::size_t>(i)];
+  }
+
+  /// Entry i, where a single entry stands for all.
+  [[nodiscard]] Element for_item(Index i) const { return (*this)[size_ == 1 ? 0 : i]; }
+
+ private:
+  template <class Number>
+  void borrow(const Number* data, Index size, Index stride) {
+    data_ = data;
+    size_ = size;
+    stride_ = stride;
+    read_ = [](const void* from, Index i) {
+      return convert<Element>(static_cast<const Number*>(from)[i]);
+    };
+  }
+
+  template <class Number>
+  void own(const Number* data, Index size) {
+    size_ = size;
+    Element* copy = few_.data();
+    if (size > std::ssize(few_)) {
+      const auto many = std::make_shared<std::vector<Element>>(static_cast<std::size_t>(size));
+      copy = many->data();
+      borrow(copy, size, 1);
+      owner_ = many;
+    }
+    for (Index i = 0; i < size; ++i) copy[i] = convert<Element>(data[i]);
+  }
+
+  std::array<Element, 8> few_{};  // so that a short list needs no allocation
+  const void* data_ = nullptr;
+  Element (*read_)(const void*, Index) = nullptr;
+  Index size_ = 0;
+  Index stride_ = 1;
+  std::shared_ptr<const void> owner_;
+};
+
+}  // namespace nadaraya::detail

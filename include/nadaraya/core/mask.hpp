@@ -1,0 +1,88 @@
+// What a mask is: a rule for which keys a query sees.
+#pragma once
+
+#include "nadaraya/core/shape.hpp"
+
+namespace nadaraya {
+
+/// One pair of a query and a key. `head` is the query's head; `query` and `key` are positions.
+struct At {
+  Index batch = 0;
+  Index head = 0;
+  Index query = 0;
+  Index key = 0;
+};
+
+/// A tile: all the pairs in these spans of heads and positions.
+struct Region {
+  Index batch = 0;
+  Span heads;
+  Span queries;
+  Span keys;
+};
+
+/// How much of a region is visible. `partial` is always a right answer.
+enum class Coverage { empty, partial, full };
+
+namespace detail {
+
+/// A pair with its indices in the data, which differ from its positions.
+struct Pair : At {
+  Index row = 0;
+  Index column = 0;
+};
+
+}  // namespace detail
+
+/// A struct with `bool visible(At) const`. These members are optional:
+///   - `Coverage coverage(const Region&) const`, so that only partial tiles are asked pair by pair;
+///   - `Span key_span(At) const`, the positions outside of which the query sees no key (`at.key` is
+///     not set), and `static constexpr bool sees_whole_span = true` if it sees all of them;
+///   - `static constexpr bool uses_positions = false`, if it reads neither `at.query` nor `at.key`.
+template <class M>
+concept Mask = requires(const M& mask, const detail::Pair& at) {
+  { mask.visible(at) } -> std::convertible_to<bool>;
+};
+
+namespace detail {
+
+template <class M>
+concept HasKeySpan = requires(const M& mask, const At& at) {
+  mask.key_span(at);
+};
+
+template <class M>
+inline constexpr bool sees_whole_span = requires {
+  requires M::sees_whole_span;
+};
+
+template <Mask M>
+Span key_span_of(const M& mask, const At& at) {
+  if constexpr (HasKeySpan<M>) {
+    return intersect(mask.key_span(at), everywhere);
+  } else {
+    return everywhere;
+  }
+}
+
+/// The positions of the queries that a mask has an answer for.
+template <class M>
+Span known_positions(const M& mask) {
+  if constexpr (requires { mask.query_positions(); }) {
+    return mask.query_positions();
+  } else {
+    return everywhere;
+  }
+}
+
+template <Mask M>
+Coverage coverage_of(const M& mask, const Region& region) {
+  if constexpr (requires { mask.coverage(region); }) {
+    return mask.coverage(region);
+  } else {
+    return Coverage::partial;
+  }
+}
+
+}  // namespace detail
+}  // namespace nadaraya

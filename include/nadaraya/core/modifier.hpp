@@ -1,0 +1,96 @@
+// What a modifier is: a change to the log of the weight.
+#pragma once
+
+#include "nadaraya/core/math.hpp"
+#include "nadaraya/core/shape.hpp"
+#include "nadaraya/detail/simd/portable.hpp"
+
+namespace nadaraya {
+namespace detail {
+
+/// A pack of positions. It also keeps them as an integer plus small offsets, so that differences
+/// and comparisons are exact where the positions themselves are too large for the pack's scalar.
+template <class P>
+struct Position : P {
+  Index anchor;
+  P offset;
+
+  NADARAYA_INLINE Position(Index from, const P& by) : P(P(from) + by), anchor(from), offset(by) {}
+
+  NADARAYA_INLINE friend P operator-(const Position& a, const Position& b) {
+    return P(a.anchor - b.anchor) + (a.offset - b.offset);
+  }
+  template <std::integral I>
+  NADARAYA_INLINE friend Position operator+(const Position& a, I n) {
+    return {a.anchor + static_cast<Index>(n), a.offset};
+  }
+  template <std::integral I>
+  NADARAYA_INLINE friend Position operator-(const Position& a, I n) {
+    return {a.anchor - static_cast<Index>(n), a.offset};
+  }
+
+  NADARAYA_INLINE friend auto operator<(const Position& a, const Position& b) {
+    return a - b < P(0);
+  }
+  NADARAYA_INLINE friend auto operator>(const Position& a, const Position& b) {
+    return a - b > P(0);
+  }
+  NADARAYA_INLINE friend auto operator<=(const Position& a, const Position& b) {
+    return a - b <= P(0);
+  }
+  NADARAYA_INLINE friend auto operator>=(const Position& a, const Position& b) {
+    return a - b >= P(0);
+  }
+  NADARAYA_INLINE friend auto operator==(const Position& a, const Position& b) {
+    return a - b == P(0);
+  }
+  NADARAYA_INLINE friend auto operator!=(const Position& a, const Position& b) {
+    return a - b != P(0);
+  }
+};
+
+/// Where a modifier's scores are. The positions are numbers of the same kind as the scores.
+template <class Number>
+struct ScoreAt {
+  Index batch;
+  Index head;
+  Number query;
+  Number key;
+};
+
+template <class M>
+concept DependsOnHead = requires(const M& modifier, Index i) {
+  modifier.for_head(i, i);
+};
+
+/// The modifier that serves one head.
+template <class M>
+NADARAYA_INLINE decltype(auto) for_head(const M& modifier, Index head, Index heads) {
+  if constexpr (DependsOnHead<M>) {
+    return modifier.for_head(head, heads);
+  } else {
+    return modifier;
+  }
+}
+
+template <class M, class T>
+concept Formula = requires(const M& m, const Pack<T, Portable>& score,
+                           const ScoreAt<Position<Pack<T, Portable>>>& at) {
+  detail::for_head(m, 0, 1).modify(score, at);
+};
+
+/// The base of the built-in modifiers that add numbers from a table. They have `bias(Pair)` for one
+/// pair and `add_to(Tile)` for a tile.
+struct TableModifier {};
+
+}  // namespace detail
+
+/// A struct with `auto modify(auto score, auto at) const`, which returns the new log weight.
+/// `at.batch` and `at.head` are integers; `score`, `at.query` and `at.key` are generic numbers. A
+/// score of -inf stays so. `static constexpr bool uses_positions = false` is optional, as for a
+/// mask. In place of `modify` it may have `for_head(head, heads)`, which returns the modifier for
+/// one head.
+template <class M, class T = double>
+concept Modifier = std::derived_from<M, detail::TableModifier> || detail::Formula<M, T>;
+
+}  // namespace nadaraya

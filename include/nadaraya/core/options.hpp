@@ -1,0 +1,86 @@
+// The options for positions and for the output.
+#pragma once
+
+#include "nadaraya/core/any_view.hpp"
+#include "nadaraya/core/list.hpp"
+
+namespace nadaraya {
+
+/// Query i sits at key position i + n: one n, or one for each batch item. The default is
+/// keys - queries, so that the last query meets the last key.
+struct QueryOffset : detail::List<Index> {
+  using List::List;
+
+  void check(const Shape& shape) const {
+    detail::require(size() == 1 || size() == shape.batch, shape.call,
+                    "QueryOffset needs one number, or one for each of the ", shape.batch,
+                    " batch items, but has ", size());
+    for (Index i = 0; i < size(); ++i) {
+      const Index offset = (*this)[i];
+      detail::require(-detail::far_position < offset && offset < detail::far_position, shape.call,
+                      "a QueryOffset must lie within 2^60 of zero, but is ", offset);
+    }
+  }
+};
+
+/// out_i = sum_j w_ij v_j, with no division by the total weight.
+struct Unnormalized {};
+
+/// What a query with no weight at all gets. The default is NaN in `smooth`, where a 0 would read as
+/// an estimate, and 0 in `attention`, in `weights` and with `Unnormalized`.
+struct IfEmpty {
+  template <class Number>
+  requires detail::Arithmetic<Number> || detail::Real<Number>
+  explicit IfEmpty(Number fill) : value(detail::convert<double>(fill)) {}
+
+  double value;
+};
+
+/// A log weight for each query head (or one for all) that joins the total and has no value:
+/// out_i = sum_j w_ij v_j / (e^sink + sum_j w_ij). Modifiers do not touch it.
+struct Sinks : detail::List<double> {
+  using List::List;
+
+  void check(const Shape& shape) const {
+    detail::require(size() == 1 || size() == shape.heads, shape.call,
+                    "Sinks needs one number, or one for each of the ", shape.heads,
+                    " heads, but has ", size());
+    for (Index i = 0; i < size(); ++i) {
+      const double sink = (*this)[i];
+      detail::require(detail::is_finite(sink) || detail::is_minus_infinity(sink), shape.call,
+                      "a sink must be finite or -inf, but number ", i, " is ", sink);
+    }
+  }
+};
+
+/// Writes each key's weight, normalised as the output is and summed over the queries, to `out`.
+/// That has batch * keys rows, and a column for each query head, for each key head, or one for all
+/// heads together. A row vector serves as one column. It takes a second pass over the keys.
+class KeyTotals {
+ public:
+  template <detail::Dense M>
+  requires detail::Writable<M> && detail::Real<detail::ScalarOf<M>>
+  explicit KeyTotals(M&& out) : view_(heads(std::forward<M>(out), 1)) {
+    if constexpr (std::remove_cvref_t<M>::RowsAtCompileTime == 1) {
+      std::swap(view_.shape.tokens, view_.shape.dim);
+      std::swap(view_.strides.tokens, view_.strides.dim);
+    }
+  }
+
+  void check(const Shape& shape) const {
+    const Index columns = view_.shape.dim;
+    detail::require(view_.shape.tokens == shape.batch * shape.keys &&
+                        (columns == shape.heads || columns == shape.kv_heads || columns == 1),
+                    shape.call, "KeyTotals needs ", shape.batch * shape.keys,
+                    " rows (batch * keys) and ", shape.heads, ", ", shape.kv_heads,
+                    " or 1 columns (heads, key heads or their sum), but is ", view_.shape.tokens,
+                    " x ", columns);
+    detail::check_distinct_elements(shape.call, view_);
+  }
+
+ private:
+  friend const detail::AnyView& target_of(const KeyTotals& totals) { return totals.view_; }
+  detail::AnyView view_;
+};
+
+}  // namespace nadaraya

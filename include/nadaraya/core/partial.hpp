@@ -1,0 +1,71 @@
+// The result over a part of the keys, and how two parts become one.
+#pragma once
+
+#include <cmath>
+
+#include "nadaraya/core/error.hpp"
+
+namespace nadaraya {
+
+/// `out` is (batch * queries) x (heads * value width), normalised over this part's keys.
+/// `log_weight` is (batch * queries) x heads: the natural log of the total weight. A query with no
+/// weight has a `log_weight` of -inf and an `out` of 0.
+template <std::floating_point T>
+struct Partial {
+  Matrix<T> out;
+  Matrix<T> log_weight;
+};
+
+template <detail::Dense Out, detail::Dense LogWeight>
+Partial(const Out&, const LogWeight&) -> Partial<typename Out::Scalar>;
+
+namespace detail {
+
+/// log(e^a + e^b)
+inline double log_add(double a, double b) {
+  if (is_minus_infinity(a) || is_minus_infinity(b)) return is_minus_infinity(a) ? b : a;
+  return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
+}
+
+}  // namespace detail
+
+/// The result over the keys of both parts: the mean of their outputs, weighted by their total
+/// weights. Give `Sinks` to one of the parts only. Throws if the shapes differ.
+template <std::floating_point T>
+Partial<T> merge(const Partial<T>& a, const Partial<T>& b) {
+  const Index rows = a.out.rows();
+  const Index heads = a.log_weight.cols();
+  detail::require(b.out.rows() == rows && b.out.cols() == a.out.cols() &&
+                      b.log_weight.rows() == a.log_weight.rows() && b.log_weight.cols() == heads,
+                  "merge", "the parts must have one shape, but out is ", rows, " x ", a.out.cols(),
+                  " and ", b.out.rows(), " x ", b.out.cols(), ", and log_weight is ",
+                  a.log_weight.rows(), " x ", heads, " and ", b.log_weight.rows(), " x ",
+                  b.log_weight.cols());
+  const Index width = heads > 0 ? a.out.cols() / heads : 0;
+  detail::require(a.log_weight.rows() == rows && width * heads == a.out.cols(), "merge",
+                  "log_weight needs the rows of out and a column for each head, but out is ", rows,
+                  " x ", a.out.cols(), " and log_weight is ", a.log_weight.rows(), " x ", heads);
+
+  Partial<T> both = a;
+  for (Index row = 0; row < rows; ++row) {
+    for (Index head = 0; head < heads; ++head) {
+      const double left = a.log_weight(row, head);
+      const double right = b.log_weight(row, head);
+      if (detail::is_minus_infinity(right)) continue;
+      auto out = both.out.row(row).segment(head * width, width);
+      const auto other = b.out.row(row).segment(head * width, width);
+      if (detail::is_minus_infinity(left)) {
+        out = other;
+      } else {
+        // The shares come from the difference, which keeps its digits where the logs are large.
+        const double lesser = std::exp(-std::abs(left - right));
+        out = static_cast<T>((left < right ? lesser : 1) / (1 + lesser)) * out +
+              static_cast<T>((left < right ? 1 : lesser) / (1 + lesser)) * other;
+      }
+      both.log_weight(row, head) = static_cast<T>(detail::log_add(left, right));
+    }
+  }
+  return both;
+}
+
+}  // namespace nadaraya

@@ -1,0 +1,39 @@
+// The sizes of a call, as kernels, masks and modifiers get to check them.
+#pragma once
+
+#include "nadaraya/core/error.hpp"
+
+namespace nadaraya {
+
+/// Queries are [batch, heads, queries, width], keys [batch, kv_heads, keys, width] and values
+/// [batch, kv_heads, keys, value_width]. A kernel, mask or modifier may have a member
+/// `void check(const Shape&) const`, which runs before any work and throws to refuse the call.
+struct Shape {
+  const char* call = "";  ///< the function's name, for messages
+  Index batch = 0;
+  Index heads = 0;
+  Index kv_heads = 0;
+  Index queries = 0;
+  Index keys = 0;
+  Index width = 0;
+  Index value_width = 0;
+
+  /// The query heads that share a key head.
+  [[nodiscard]] Index group() const { return kv_heads > 0 ? heads / kv_heads : 0; }
+};
+
+namespace detail {
+
+template <class Option>
+void check_option(const Option& option, const Shape& shape) {
+  if constexpr (requires { option.check(shape); }) option.check(shape);
+}
+
+/// Masks and modifiers are taken to read positions unless they say that they do not.
+template <class Option>
+inline constexpr bool uses_positions = !requires {
+  requires !Option::uses_positions;
+};
+
+}  // namespace detail
+}  // namespace nadaraya

@@ -1,0 +1,124 @@
+// Scratch memory that outlives a call.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include "nadaraya/core/error.hpp"
+
+namespace nadaraya {
+namespace detail {
+
+/// Memory that starts at a cache line and only grows. It keeps nothing when it grows or is copied.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(const Buffer& /*other*/) {}
+  Buffer(Buffer&& other) noexcept
+      : memory_(std::move(other.memory_)), bytes_(std::exchange(other.bytes_, 0)) {}
+  Buffer& operator=(Buffer other) noexcept {
+    std::swap(memory_, other.memory_);
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Buffer() = default;
+
+  template <class T>
+  T* reserve(Index count) {
+    const Index needed = count * static_cast<Index>(sizeof(T));
+    if (needed > bytes_) grow(needed);
+    const auto address = reinterpret_cast<std::uintptr_t>(memory_.get());
+    return reinterpret_cast<T*>(memory_.get() + (alignment - address % alignment) % alignment);
+  }
+
+  [[nodiscard]] Index bytes() const { return bytes_; }
+
+ private:
+  static constexpr std::size_t alignment = 64;
+
+  // By half at least, so that a slowly growing need allocates rarely.
+  [[gnu::noinline]] void grow(Index needed) {
+    const Index bytes = std::max(needed, bytes_ + bytes_ / 2);
+    memory_.reset(new std::byte[static_cast<std::size_t>(bytes) + alignment]);
+    bytes_ = bytes;
+  }
+
+  std::unique_ptr<std::byte[]> memory_;
+  Index bytes_ = 0;
+};
+
+/// Cuts arrays from a block of memory, each at a cache line. With no block it only adds up the
+/// sizes.
+struct Carver {
+  std::byte* block = nullptr;
+  Index used = 0;
+
+  template <class T>
+  T* take(Index count) {
+    T* start = block != nullptr ? reinterpret_cast<T*>(block + used) : nullptr;
+    used += round_up(count * static_cast<Index>(sizeof(T)), 64);
+    return start;
+  }
+};
+
+enum class Use { sequences, boxes, workers, splits, normalizers, key_totals, staged_output, count };
+
+class WorkspaceLoan;
+
+}  // namespace detail
+
+/// An option that keeps a call's scratch memory for the next call. Once it has grown to fit, the
+/// `_into` calls allocate nothing. It serves one call at a time, and a second one throws. A copy
+/// starts empty.
+class Workspace {
+ public:
+  /// The memory held.
+  [[nodiscard]] Index bytes() const {
+    Index total = 0;
+    for (const detail::Buffer& buffer : buffers_) total += buffer.bytes();
+    return total;
+  }
+
+ private:
+  friend class detail::WorkspaceLoan;
+
+  struct Flag : std::atomic<bool> {
+    Flag() : atomic(false) {}
+    Flag(const Flag& /*other*/) noexcept : atomic(false) {}
+    Flag& operator=(const Flag& /*other*/) noexcept { return *this; }
+  };
+
+  std::array<detail::Buffer, static_cast<std::size_t>(detail::Use::count)> buffers_;
+  Flag in_use_;
+};
+
+namespace detail {
+
+/// The caller's workspace for the length of a call, or else one of the call's own.
+class WorkspaceLoan {
+ public:
+  WorkspaceLoan(const char* call, Workspace* given) : workspace_(given != nullptr ? given : &own_) {
+    require(given == nullptr || !given->in_use_.exchange(true, std::memory_order_acquire), call,
+            "the Workspace is in use by another call");
+  }
+  WorkspaceLoan(const WorkspaceLoan&) = delete;
+  WorkspaceLoan& operator=(const WorkspaceLoan&) = delete;
+  ~WorkspaceLoan() { workspace_->in_use_.store(false, std::memory_order_release); }
+
+  [[nodiscard]] bool is_kept() const { return workspace_ != &own_; }
+
+  template <class T>
+  T* reserve(Use use, Index count) {
+    return workspace_->buffers_[static_cast<std::size_t>(use)].reserve<T>(count);
+  }
+
+ private:
+  Workspace own_;
+  Workspace* workspace_;
+};
+
+}  // namespace detail
+}  // namespace nadaraya

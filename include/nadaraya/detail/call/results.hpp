@@ -1,0 +1,184 @@
+// Runs the engine for each kind of result. Keys in views and keys in a cache both come through
+// here.
+#pragma once
+
+#include "nadaraya/detail/call/call.hpp"
+#include "nadaraya/detail/engine/inspect.hpp"
+
+namespace nadaraya::detail {
+
+template <class Keys>
+Index result_rows(const Shape& shape) {
+  return shares_queries<Keys> ? shape.queries : shape.batch * shape.queries;
+}
+
+/// A result of `width` numbers for each head as a view of [batch, heads, queries, width].
+template <class Keys, Data Out>
+auto output_view(const Shape& shape, Index width, Out& out) {
+  const auto view = view_of(out);
+  const Axes& has = view.shape();
+  const Index rows = result_rows<Keys>(shape);
+  const Index batch = shares_queries<Keys> ? 1 : shape.batch;
+  Axes strides = view.strides();
+  if constexpr (Dense<Out>) {
+    require(has.tokens == rows && has.dim == shape.heads * width, shape.call, "the output must be ",
+            rows, " x ", shape.heads * width, ", but is ", has.tokens, " x ", has.dim);
+    strides = {shape.queries * strides.tokens, width * strides.dim, strides.tokens, strides.dim};
+  } else {
+    require(has == Axes{batch, shape.heads, shape.queries, width}, shape.call,
+            "the output must be [", batch, ", ", shape.heads, ", ", shape.queries, ", ", width,
+            "], but is [", has.batch, ", ", has.heads, ", ", has.tokens, ", ", has.dim, "]");
+  }
+  check_distinct_elements(shape.call, view);
+  if (shares_queries<Keys>) strides.batch = 0;
+  return decltype(view)(view.data(), {shape.batch, shape.heads, shape.queries, width}, strides);
+}
+
+template <class T>
+Normalizer<T>* reserve_normalizers(Call<T>& call) {
+  const Shape& shape = call.problem.shape;
+  return call.workspace.template reserve<Normalizer<T>>(Use::normalizers,
+                                                        shape.batch * shape.queries * shape.heads);
+}
+
+template <class... Options>
+inline constexpr bool has_key_totals = (std::same_as<OptionType<Options>, KeyTotals> || ...);
+
+/// Copies one view to another of the same shape and scalar.
+inline void copy_queries(std::span<const Sequence> sequences, const AnyView& from,
+                         const AnyView& to) {
+  for (const Sequence& sequence : sequences) {
+    for (Index query = sequence.queries.begin; query < sequence.queries.end; ++query) {
+      for (Index i = 0; i < to.shape.heads * to.shape.dim; ++i) {
+        const Index head = i / to.shape.dim;
+        std::memcpy(to.address(sequence.batch, head, query, i % to.shape.dim),
+                    from.address(sequence.batch, head, query, i % to.shape.dim),
+                    static_cast<std::size_t>(to.element_bytes));
+      }
+    }
+  }
+}
+
+/// The forward pass, and the one for `KeyTotals` in the calls that can have that option. An output
+/// that may lie in an input is written to the workspace first.
+template <bool MayTotal, class T, class Keys>
+void run_into(Call<T>& call, const Keys& keys, Results<T> results) {
+  const AnyView out = results.out;
+  const bool staged =
+      may_overlap(out, call.problem.queries) || keys.overlaps(out) || call.settings.may_read(out);
+  if (staged) {
+    const Axes& size = out.shape;
+    results.out.data = call.workspace.template reserve<std::byte>(
+        Use::staged_output, size.batch * size.heads * size.tokens * size.dim * out.element_bytes);
+    results.out.strides = {size.tokens * size.heads * size.dim, size.dim, size.heads * size.dim, 1};
+  }
+  const KeyTotals* const totals = call.settings.key_totals;
+  if (totals != nullptr) results.normalizers = reserve_normalizers(call);
+  const Plan<T> plan(call.problem, call.workspace);
+  Forward<T>(plan, results).run();
+  if constexpr (MayTotal) {
+    if (totals != nullptr) write_key_totals(plan, results.normalizers, target_of(*totals));
+  }
+  if (staged) copy_queries(call.problem.sequences, results.out, out);
+}
+
+template <Function function, class Out, class Query, class Keys, class... Options>
+void write_result(const char* name, Out&& out, const Heads<const Query>& queries, const Keys& keys,
+                  Options&&... options) {
+  constexpr bool can_take =
+      Writable<Out> && Real<ScalarOf<Out>> && std::same_as<SumType<ScalarOf<Out>>, SumType<Query>>;
+  static_assert(can_take,
+                "nadaraya: the output is a writable matrix, block, map or Heads view, of double "
+                "only if the queries are");
+  if constexpr (can_take) {
+    with_call<function, void>(
+        name, queries, keys,
+        [&]<class T>(Call<T>& call) {
+          Results<T> results;
+          results.write_to(
+              output_view<Keys>(call.problem.shape, call.problem.shape.value_width, out));
+          run_into<has_key_totals<Options...>>(call, keys, results);
+        },
+        options...);
+  }
+}
+
+template <Function function, class Query, class Keys, class... Options>
+Matrix<Query> new_result(const char* name, const Heads<const Query>& queries, const Keys& keys,
+                         Options&&... options) {
+  return with_call<function, Matrix<Query>>(
+      name, queries, keys,
+      [&]<class T>(Call<T>& call) {
+        const Shape& shape = call.problem.shape;
+        Matrix<Query> out(result_rows<Keys>(shape), shape.heads * shape.value_width);
+        Results<T> results;
+        results.write_to(output_view<Keys>(shape, shape.value_width, out));
+        run_into<has_key_totals<Options...>>(call, keys, results);
+        return out;
+      },
+      options...);
+}
+
+/// A partial that is still empty is given its shapes.
+template <class T, class Query, class Keys, class... Options>
+void write_partial(const char* name, Partial<T>& part, const Heads<const Query>& queries,
+                   const Keys& keys, Options&&... options) {
+  constexpr bool can_take = std::same_as<T, SumType<Query>>;
+  static_assert(can_take, "nadaraya: a Partial is of double for double queries, and else of float");
+  if constexpr (can_take) {
+    with_call<Function::partial, void>(
+        name, queries, keys,
+        [&](Call<T>& call) {
+          const Shape& shape = call.problem.shape;
+          if (part.out.size() == 0 && part.log_weight.size() == 0) {
+            part.out.resize(result_rows<Keys>(shape), shape.heads * shape.value_width);
+            part.log_weight.resize(result_rows<Keys>(shape), shape.heads);
+          }
+          Results<T> results;
+          results.write_to(output_view<Keys>(shape, shape.value_width, part.out));
+          results.log_weights = output_view<Keys>(shape, 1, part.log_weight);
+          const AnyView& logs = results.log_weights;
+          require(!may_overlap(logs, call.problem.queries) && !keys.overlaps(logs) &&
+                      !call.settings.may_read(logs),
+                  name, "the log_weight of the output is also an input");
+          run_into<has_key_totals<Options...>>(call, keys, results);
+        },
+        options...);
+  }
+}
+
+template <Function function, class Query, class Keys, class... Options>
+Matrix<SumType<Query>> new_weights(const char* name, const Heads<const Query>& queries,
+                                   const Keys& keys, Options&&... options) {
+  return with_call<function, Matrix<SumType<Query>>>(
+      name, queries, keys,
+      [&]<class T>(Call<T>& call) {
+        Shape& shape = call.problem.shape;
+        shape.value_width = 0;
+        const Index rows = shape.batch * shape.heads * shape.queries;
+        checked_product(name, {rows, shape.keys});
+        const Plan<T> plan(call.problem, call.workspace);
+        Matrix<T> out = Matrix<T>::Constant(
+            rows, shape.keys, function == Function::weights ? 0 : minus_infinity<T>());
+        if constexpr (function == Function::weights) {
+          Results<T> results;
+          results.normalizers = reserve_normalizers(call);
+          Forward<T>(plan, results).run();
+          write_scores(plan, results.normalizers, out.data());
+          for (Index row = 0; row < rows; ++row) {
+            const Index index = row_index(shape, row / shape.queries / shape.heads,
+                                          row % shape.queries, row / shape.queries % shape.heads);
+            if (results.normalizers[index].is_empty)
+              out.row(row).setConstant(static_cast<T>(call.problem.normalization.fill));
+          }
+          if (call.settings.key_totals != nullptr)
+            write_key_totals(plan, results.normalizers, target_of(*call.settings.key_totals));
+        } else {
+          write_scores<T>(plan, nullptr, out.data());
+        }
+        return out;
+      },
+      options...);
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,111 @@
+// What the compiler checks about a call's arguments. Each mistake gets one sentence.
+#pragma once
+
+#include "nadaraya/core/executor.hpp"
+#include "nadaraya/core/kernel.hpp"
+#include "nadaraya/core/modifier.hpp"
+#include "nadaraya/core/options.hpp"
+#include "nadaraya/core/workspace.hpp"
+#include "nadaraya/masks/boolean.hpp"
+
+namespace nadaraya::detail {
+
+enum class Function { smooth, attention, partial, weights, log_weights };
+
+template <class X>
+struct Unwrap {
+  using Type = X;
+};
+template <class X>
+struct Unwrap<std::optional<X>> {
+  using Type = X;
+};
+
+/// An argument's type without references, const and `std::optional`.
+template <class Argument>
+using OptionType = typename Unwrap<std::remove_cvref_t<Argument>>::Type;
+
+template <class X, class... Candidates>
+concept OneOf = (std::same_as<X, Candidates> || ...);
+
+template <class X, class T>
+concept Option =
+    OneOf<X, std::nullopt_t, QueryOffset, Unnormalized, IfEmpty, Sinks, KeyTotals, Workspace> ||
+    NamesGeometry<X> || BooleanData<X> || Mask<X> || Executor<X> || Modifier<X, T>;
+
+template <class... Arguments>
+inline constexpr int kernel_count = (0 + ... + (NamesGeometry<OptionType<Arguments>> ? 1 : 0));
+
+/// Kernels that are there for certain, not in a `std::optional`.
+template <class... Arguments>
+inline constexpr int certain_kernel_count =
+    (0 + ... + (NamesGeometry<std::remove_cvref_t<Arguments>> ? 1 : 0));
+
+/// `hold` is false after a failed assertion, so that the call can stop before more errors follow.
+template <Function function, class Query, class Keys, class... Arguments>
+struct Rules {
+  using T = SumType<Query>;
+
+  static constexpr bool scalars_match =
+      Real<Query> && Keys::has_one_scalar && std::same_as<T, SumType<typename Keys::Scalar>>;
+  static_assert(scalars_match,
+                "nadaraya: queries, keys and values are all double, or each of float, half and "
+                "bfloat16, with keys and values alike");
+
+  static constexpr bool all_are_options = (Option<OptionType<Arguments>, T> && ...);
+  static_assert(all_are_options,
+                "nadaraya: an argument is no option. A lambda goes into radial, dot_product, "
+                "pairwise, mask or modify, and for all but "
+                "pairwise and mask it takes auto");
+
+  static constexpr bool has_one_kernel =
+      certain_kernel_count<Arguments...> <= 1 && kernel_count<Arguments...> >= 1;
+  static_assert(has_one_kernel || !all_are_options, "nadaraya: a call takes exactly one kernel");
+
+  static constexpr bool kernels_fit =
+      ((!NamesGeometry<OptionType<Arguments>> || Kernel<OptionType<Arguments>, T>)&&...);
+  static_assert(kernels_fit,
+                "nadaraya: a kernel needs a const weight or log_weight that takes one auto "
+                "argument, or two rows if it is pairwise");
+
+  static constexpr bool needs_logs = function == Function::partial ||
+                                     function == Function::log_weights ||
+                                     (Modifier<OptionType<Arguments>, T> || ...);
+  static constexpr bool signs_fit =
+      !needs_logs || !(is_signed_kernel<OptionType<Arguments>> || ...);
+  static_assert(signs_fit,
+                "nadaraya: weights that can be negative have no logarithm, which partial, "
+                "log_weights and modifiers need");
+
+  static constexpr bool can_merge =
+      function != Function::partial || !(std::same_as<OptionType<Arguments>, Unnormalized> || ...);
+  static_assert(can_merge,
+                "nadaraya: a Partial is normalised; Unnormalized results of smooth simply add");
+
+  static constexpr bool can_total =
+      function != Function::log_weights || !(std::same_as<OptionType<Arguments>, KeyTotals> || ...);
+  static_assert(can_total, "nadaraya: log_weights normalises nothing, so it has no KeyTotals");
+
+  static constexpr bool can_write = !((std::same_as<OptionType<Arguments>, Workspace> &&
+                                       std::is_const_v<std::remove_reference_t<Arguments>>) ||
+                                      ...);
+  static_assert(can_write, "nadaraya: a Workspace cannot be const");
+
+  static constexpr bool hold = scalars_match && all_are_options && has_one_kernel && kernels_fit &&
+                               signs_fit && can_merge && can_total && can_write;
+};
+
+/// Calls `visit` with each option that is present, in order.
+template <class Visitor, class... Arguments>
+void for_each_option(const Visitor& visit, Arguments&... arguments) {
+  [[maybe_unused]] const auto unwrap = [&]<class Argument>(Argument& argument) {
+    if constexpr (is_optional<std::remove_const_t<Argument>>) {
+      if (argument) visit(*argument);
+    } else if constexpr (!std::same_as<std::remove_const_t<Argument>, std::nullopt_t>) {
+      visit(argument);
+    }
+  };
+  (unwrap(arguments), ...);
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,162 @@
+// The options of which a call has at most one, and the sequences that follow from them.
+#pragma once
+
+#include "nadaraya/detail/call/keys.hpp"
+#include "nadaraya/detail/call/rules.hpp"
+#include "nadaraya/masks/lengths.hpp"
+
+namespace nadaraya::detail {
+
+class Settings {
+ public:
+  const KeyTotals* key_totals = nullptr;
+  Workspace* workspace = nullptr;
+  AnyExecutor executor;
+  bool has_kernel = false;
+
+  /// Checks each option against the shape.
+  template <class... Options>
+  explicit Settings(const Shape& shape, Options&... options) : shape_(shape) {
+    for_each_option([&](auto& option) { add(option); }, options...);
+    require(key_lengths_ == nullptr || !uses_positions_ || query_lengths_ != nullptr ||
+                segments_ != nullptr || offset_ != nullptr,
+            shape.call,
+            "with KeyLengths alone the positions of the queries are ambiguous, and an option needs "
+            "them: add QueryLengths or QueryOffset");
+  }
+
+  /// Whether the sequences already leave out what a mask hides.
+  [[nodiscard]] bool covers(const void* mask) const {
+    return mask == key_lengths_ || mask == query_lengths_ || mask == segments_;
+  }
+
+  /// Whether an option's table may lie in this view.
+  [[nodiscard]] bool may_read(const AnyView& view) const {
+    return !intersect(tables_, view.footprint()).empty();
+  }
+
+  [[nodiscard]] Normalization normalization(Function function) const {
+    Normalization rule{unnormalized_ == nullptr, sinks_, 0};
+    if (function == Function::smooth && rule.divides) rule.fill = not_a_number<double>();
+    if (function != Function::partial && if_empty_ != nullptr) rule.fill = if_empty_->value;
+    return rule;
+  }
+
+  [[nodiscard]] Index most_sequences() const {
+    return shape_.batch * (segments_ != nullptr ? segments_->count() : 1) *
+           (query_lengths_ != nullptr ? 2 : 1);
+  }
+
+  /// Writes the sequences to `memory`. Padding queries get a sequence with no keys.
+  template <class Keys>
+  std::span<Sequence> sequences(const Keys& keys, Sequence* memory) const {
+    Sequence* end = memory;
+    for (Index batch = 0; batch < shape_.batch; ++batch) {
+      Span queries{0, shape_.queries};
+      if constexpr (shares_queries<Keys>) queries = keys.queries_of(batch);
+      end = add_sequences(batch, queries, keys.extent(batch), end);
+    }
+    return {memory, end};
+  }
+
+ private:
+  template <class X>
+  void once(X*& slot, X& option, const char* name) const {
+    require(slot == nullptr, shape_.call, "a call takes at most one ", name, ", but has two");
+    slot = &option;
+  }
+
+  template <class Given>
+  void add(Given& option) {
+    using X = std::remove_const_t<Given>;
+    if constexpr (NamesGeometry<X>) {
+      require(!std::exchange(has_kernel, true), shape_.call,
+              "a call takes one kernel, but has two");
+      check_kernel(option, shape_);
+    } else if constexpr (Executor<X>) {
+      require(!executor.is_set(), shape_.call, "a call takes at most one executor, but has two");
+      executor = AnyExecutor(option);
+    } else if constexpr (std::same_as<X, Workspace>) {
+      once(workspace, option, "Workspace");
+    } else {
+      check_option(option, shape_);
+      note(std::as_const(option));
+    }
+  }
+
+  void note(const QueryOffset& option) { once(offset_, option, "QueryOffset"); }
+  void note(const Unnormalized& option) { once(unnormalized_, option, "Unnormalized"); }
+  void note(const IfEmpty& option) { once(if_empty_, option, "IfEmpty"); }
+  void note(const Sinks& option) { once(sinks_, option, "Sinks"); }
+  void note(const KeyTotals& option) { once(key_totals, option, "KeyTotals"); }
+  // A second one of these three is a plain mask.
+  void note(const KeyLengths& option) {
+    key_lengths_ = key_lengths_ != nullptr ? key_lengths_ : &option;
+  }
+  void note(const QueryLengths& option) {
+    query_lengths_ = query_lengths_ != nullptr ? query_lengths_ : &option;
+  }
+  void note(const Segments& option) { segments_ = segments_ != nullptr ? segments_ : &option; }
+
+  template <class MaskOrModifier>
+  void note(const MaskOrModifier& option) {
+    uses_positions_ = uses_positions_ || uses_positions<MaskOrModifier>;
+    known_positions_ = intersect(known_positions_, known_positions(option));
+    if constexpr (requires { option.table().footprint(); })
+      tables_ = hull(tables_, option.table().footprint());
+  }
+
+  Sequence* add_sequences(Index batch, Span all_queries, const KeyExtent& extent,
+                          Sequence* end) const {
+    const Span used_queries{all_queries.begin, query_lengths_ != nullptr
+                                                   ? all_queries.begin + (*query_lengths_)[batch]
+                                                   : all_queries.end};
+    const Span used_keys{
+        0, key_lengths_ != nullptr ? std::min(extent.count, (*key_lengths_)[batch]) : extent.count};
+    const bool aligns_what_is_used = key_lengths_ != nullptr && query_lengths_ != nullptr;
+    require(segments_ == nullptr || (extent.positions == nullptr && extent.count == shape_.keys &&
+                                     all_queries.size() == shape_.queries),
+            shape_.call, "Segments cannot cut a cache that has evicted keys, or several caches");
+
+    for (Index i = 0; i < (segments_ != nullptr ? segments_->count() : 1); ++i) {
+      const Span queries = segments_ != nullptr ? segments_->queries_of(i) : all_queries;
+      const Span keys = segments_ != nullptr ? segments_->keys_of(i) : Span{0, extent.count};
+      Sequence sequence{batch, intersect(queries, used_queries), intersect(keys, used_keys), 0,
+                        extent.positions};
+      const Span aligned_keys = aligns_what_is_used ? sequence.keys : keys;
+      const Index after_last_key = aligned_keys.size() == extent.count ? extent.next_position
+                                   : aligned_keys.empty()
+                                       ? 0
+                                       : sequence.position_of_key(aligned_keys.end - 1) + 1;
+      sequence.query_position =
+          offset_ != nullptr
+              ? offset_->for_item(batch)
+              : after_last_key - (aligns_what_is_used ? sequence.queries : queries).size();
+      if (!sequence.queries.empty()) {
+        const Index last = sequence.query_position + sequence.queries.size() - 1;
+        require(
+            known_positions_.contains(sequence.query_position) && known_positions_.contains(last),
+            shape_.call, "a mask was made for the query positions ", known_positions_.begin, " to ",
+            known_positions_.end - 1, ", but the call has ", sequence.query_position, " to ", last);
+        std::construct_at(end++, sequence);
+      }
+      const Span padding{std::max(queries.begin, used_queries.end), queries.end};
+      if (!padding.empty()) std::construct_at(end++, Sequence{batch, padding, {}});
+    }
+    return end;
+  }
+
+  Shape shape_;
+  const QueryOffset* offset_ = nullptr;
+  const Unnormalized* unnormalized_ = nullptr;
+  const IfEmpty* if_empty_ = nullptr;
+  const Sinks* sinks_ = nullptr;
+  const KeyLengths* key_lengths_ = nullptr;
+  const QueryLengths* query_lengths_ = nullptr;
+  const Segments* segments_ = nullptr;
+  bool uses_positions_ = false;
+  Span known_positions_ = everywhere;
+  Span tables_;
+};
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,137 @@
+// Turns a kernel into a function of a tile.
+#pragma once
+
+#include "nadaraya/detail/engine/problem.hpp"
+#include "nadaraya/detail/simd/column_sums.hpp"
+
+namespace nadaraya::detail {
+
+/// 1 / h, rounded so that a point at the distance h is not inside the unit ball.
+template <class T>
+T reciprocal(double h) {
+  const auto scale = static_cast<T>(std::min<double>(1 / h, std::numeric_limits<T>::max() / 2));
+  return static_cast<T>(h) * scale < 1
+             ? std::bit_cast<T>(static_cast<Bits<T>>(std::bit_cast<Bits<T>>(scale) + 1))
+             : scale;
+}
+
+template <class T>
+Operands<T> operands_of(const Tile<T>& tile) {
+  return {tile.queries, tile.query_stride,
+          tile.key_tile->key_columns().from(0, tile.in_key_tile.begin), tile.shape->width};
+}
+
+/// The reciprocals of a bandwidth for a tile: the one for a row and a column of the queries is at
+/// `row * row_step + column * column_step`.
+template <class T>
+struct Scales {
+  const T* data;
+  Index row_step;
+  Index column_step;
+};
+
+template <class T>
+Scales<T> scales_of(const Tile<T>& tile, const Bandwidth* bandwidth) {
+  if (bandwidth == nullptr || bandwidth->size() == 1) {
+    tile.spare[0] = bandwidth != nullptr ? reciprocal<T>((*bandwidth)[0]) : 1;
+    return {tile.spare, 0, 0};
+  }
+  const bool per_query = bandwidth->is_per_query();
+  for (Index i = 0; i < (per_query ? tile.scores.rows : tile.shape->width); ++i) {
+    tile.spare[i] = reciprocal<T>(
+        (*bandwidth)[per_query ? tile.sequence->batch * tile.shape->queries + tile.rows[i].query
+                               : i]);
+  }
+  return {tile.spare, per_query ? 1 : 0, per_query ? 0 : 1};
+}
+
+template <class K>
+const Bandwidth* bandwidth_of(const K& kernel) {
+  if constexpr (HasBandwidth<K>) {
+    return &kernel.bandwidth;
+  } else {
+    return nullptr;
+  }
+}
+
+template <class T, class K>
+void score_pairs(const K& kernel, const Tile<T>& tile) {
+  const Panels<T> keys = tile.key_tile->key_rows().from(tile.in_key_tile.begin, 0);
+  for (Index row = 0; row < tile.scores.rows; ++row) {
+    const RowView<T> query(tile.queries + row * tile.query_stride, tile.shape->width);
+    for (Index column = 0; column < tile.scores.columns; ++column) {
+      const bool shown = column < tile.keys.size() && tile.shows(row, column);
+      tile.scores.row(row)[column] =
+          shown ? static_cast<T>(profile<T>(kernel, query,
+                                            RowView<T>(keys.address(column, 0), tile.shape->width)))
+                : 0;
+    }
+  }
+}
+
+/// Fills the tile with what the kernel's geometry measures.
+template <class T, class K>
+void measure(const K& kernel, const Tile<T>& tile) {
+  const Scores<T>& scores = tile.scores;
+  if constexpr (HasGeometry<K, Dot>) {
+    tile.key_tile->dot({.a = tile.queries,
+                        .a_stride = tile.query_stride,
+                        .out = scores.data,
+                        .out_stride = scores.stride,
+                        .rows = scores.rows},
+                       tile.in_key_tile);
+  } else if constexpr (HasGeometry<K, SquaredDistance>) {
+    const Scales<T> scales = scales_of(tile, bandwidth_of(kernel));
+    squared_distances(scores, operands_of(tile), scales.data, scales.row_step, scales.column_step);
+  } else {
+    static_assert(HasGeometry<K, Additive>,
+                  "nadaraya: a kernel's Geometry is Dot, SquaredDistance, Additive or Pairwise");
+    sum_over_columns(
+        scores, operands_of(tile),
+        [&kernel]<class P>(const P& sum, const P& query, const P& key, Index, Index column)
+            NADARAYA_INLINE_LAMBDA { return sum + P(kernel.term(query, key, column)); });
+  }
+}
+
+template <class T, class K>
+void score_tile(const K& kernel, const Tile<T>& tile) {
+  if constexpr (HasGeometry<K, Pairwise>) {
+    score_pairs(kernel, tile);
+  } else {
+    measure(kernel, tile);
+    if constexpr (!has_identity_profile<K>) {
+      transform(tile.scores, [&kernel]<class P>(const P& x, Index, Index) NADARAYA_INLINE_LAMBDA {
+        const P weight(profile<T>(kernel, x));
+        // A comparison in the profile could swallow a NaN.
+        return select(is_number(x), weight, x);
+      });
+    }
+  }
+}
+
+template <class T, class K>
+AnyKernel<T> bind_kernel(const K& kernel, const Shape& shape) {
+  AnyKernel<T> bound;
+  bound.score = {&kernel, [](const void* self, const Tile<T>& tile) {
+                   score_tile(*static_cast<const K*>(self), tile);
+                 }};
+  bound.gives_logs = GivesLogWeight<K, T>;
+  if constexpr (HasGeometry<K, Dot>)
+    bound.query_scale = static_cast<T>(dot_scale(kernel, shape.width));
+  if constexpr (HasGeometry<K, SquaredDistance>) {
+    bound.bandwidth = bandwidth_of(kernel);
+    if constexpr (requires { kernel.reach(); }) {
+      bound.is_compact = true;
+      bound.reach_at = [](const void* self, double /*log_weight*/) -> double {
+        return static_cast<const K*>(self)->reach();
+      };
+    } else if constexpr (GivesLogWeight<K, T> && requires { kernel.reach_at(0.0); }) {
+      bound.reach_at = [](const void* self, double log_weight) -> double {
+        return static_cast<const K*>(self)->reach_at(log_weight);
+      };
+    }
+  }
+  return bound;
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,95 @@
+// Second passes over the tiles, which look at the weights themselves.
+#pragma once
+
+#include "nadaraya/detail/engine/forward.hpp"
+
+namespace nadaraya::detail {
+
+/// Turns a tile's scores into normalised weights.
+template <class T>
+void normalize(const Problem<T>& problem, const Normalizer<T>* normalizers, const Tile<T>& tile) {
+  const bool logarithmic = problem.is_logarithmic();
+  for (Index row = 0; row < tile.scores.rows; ++row) {
+    const Normalizer<T> by = normalizers[row_index(problem.shape, tile.sequence->batch,
+                                                   tile.rows[row].query, tile.rows[row].head)];
+    transform(Scores<T>{tile.scores.row(row), 0, 1, tile.scores.columns},
+              [=]<class P>(const P& score, Index, Index) NADARAYA_INLINE_LAMBDA {
+                // A hidden key has no weight, even in a row that is NaN.
+                if (logarithmic)
+                  return select(is_minus_infinity(score), P(0), exp(score - by.shift) / by.divisor);
+                return select(score == 0, P(0), score / by.divisor);
+              });
+  }
+}
+
+/// Copies the tiles to `out`, which is [batch, heads, queries, keys] and holds what a hidden pair
+/// gets. With normalizers they are the normalised weights, and without them the scores.
+template <class T>
+void write_scores(const Plan<T>& plan, const Normalizer<T>* normalizers, T* out) {
+  const Shape& shape = plan.problem.shape;
+  plan.run(
+      plan.tiling.tasks, [&](Carver& memory) { Walk<T>(plan, memory); },
+      [&](Index task, Carver& memory) {
+        Walk<T>(plan, memory)
+            .over(plan.tiling.block(task), nullptr, [&](const Tile<T>& tile, Index /*first_row*/) {
+              if (normalizers != nullptr) normalize(plan.problem, normalizers, tile);
+              for (Index row = 0; row < tile.scores.rows; ++row) {
+                const Index out_row =
+                    (tile.sequence->batch * shape.heads + tile.rows[row].head) * shape.queries +
+                    tile.rows[row].query;
+                std::copy_n(tile.scores.row(row), tile.keys.size(),
+                            out + out_row * shape.keys + tile.keys.begin);
+              }
+            });
+      });
+}
+
+/// Sums each key's normalised weight over the queries. A task owns its keys, and adds in a fixed
+/// order.
+template <class T>
+void write_key_totals(const Plan<T>& plan, const Normalizer<T>* normalizers, const AnyView& out) {
+  constexpr Index task_keys = 1024;
+  const Shape& shape = plan.problem.shape;
+  const Index size = shape.batch * shape.heads * shape.keys;
+  auto* const totals = plan.workspace.template reserve<double>(Use::key_totals, size);
+  std::fill_n(totals, size, 0.0);
+
+  const auto add_tile = [&](const Tile<T>& tile, Index /*first_row*/) {
+    normalize(plan.problem, normalizers, tile);
+    for (Index row = 0; row < tile.scores.rows; ++row) {
+      double* const sums = totals +
+                           (tile.sequence->batch * shape.heads + tile.rows[row].head) * shape.keys +
+                           tile.keys.begin;
+      for (Index key = 0; key < tile.keys.size(); ++key) sums[key] += tile.scores.row(row)[key];
+    }
+  };
+  const Index pieces = divide_up(plan.tiling.longest, task_keys);
+  plan.run(
+      std::ssize(plan.problem.sequences) * shape.kv_heads * pieces,
+      [&](Carver& memory) { Walk<T>(plan, memory); },
+      [&](Index task, Carver& memory) {
+        Walk<T> walk(plan, memory);
+        const Sequence& sequence =
+            plan.problem.sequences[static_cast<std::size_t>(task / pieces / shape.kv_heads)];
+        const Span keys = Tiling::piece(sequence.keys, task_keys, task % pieces);
+        for (Index block = 0; block < sequence.blocks && !keys.empty(); ++block) {
+          const Span queries = Tiling::piece(sequence.queries, sequence.block_queries, block);
+          walk.over({&sequence, task / pieces % shape.kv_heads, queries, keys}, nullptr, add_tile);
+        }
+      });
+
+  const Index heads_in_column = shape.heads / out.shape.dim;
+  for (Index batch = 0; batch < shape.batch; ++batch) {
+    for (Index column = 0; column < out.shape.dim; ++column) {
+      const double* const first =
+          totals + (batch * shape.heads + column * heads_in_column) * shape.keys;
+      for (Index key = 0; key < shape.keys; ++key) {
+        double sum = 0;
+        for (Index head = 0; head < heads_in_column; ++head) sum += first[head * shape.keys + key];
+        out.set(0, 0, batch * shape.keys + key, column, sum);
+      }
+    }
+  }
+}
+
+}  // namespace nadaraya::detail

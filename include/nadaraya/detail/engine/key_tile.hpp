@@ -1,0 +1,138 @@
+// A tile of keys and values, of any storage, in whichever layout its readers ask for.
+#pragma once
+
+#include "nadaraya/core/workspace.hpp"
+#include "nadaraya/detail/simd/product.hpp"
+
+namespace nadaraya::detail {
+
+template <class T>
+using PackFunction = void (*)(const Strided&, Index, Index, T, const Panels<T>&);
+
+/// All that depends on the type in which keys and values are stored.
+template <class T>
+struct Reader {
+  PackFunction<T> pack;
+  void (*dot)(const Product<T>&, const Strided&);
+  void (*multiply)(const Product<T>&, const Strided&);
+};
+
+template <class T, class S>
+inline constexpr Reader<T> reader_of{pack<T, S>, dot_in_place<T, S>, multiply_in_place<T, S>};
+
+/// Keys and values that lie evenly in memory, from some key on.
+struct KeyRun {
+  Strided keys;
+  Strided values;
+  Index count = 0;
+};
+
+/// Each layout is packed when it is first asked for, and then serves all the rows of a block.
+template <class T>
+class KeyTile {
+ public:
+  KeyTile(const Reader<T>& reader, Index width, Index value_width, Index capacity, Carver& memory)
+      : reader_(&reader),
+        width_(width),
+        value_width_(value_width),
+        lanes_(active_lanes<T>()),
+        key_columns_(memory.take<T>(Panels<T>::size_of_tall(width, capacity))),
+        values_(memory.take<T>(has_narrow_values()
+                                   ? Panels<T>::size_of_tall(value_width, capacity)
+                                   : Panels<T>::size_of_tall(capacity, value_width))),
+        key_rows_(memory.take<T>(capacity * round_up(width, line<T>))) {}
+
+  /// `rows` is how many queries will read the tile.
+  void load(const KeyRun& run, Index rows) {
+    run_ = run;
+    rows_ = rows;
+    has_key_columns_ = has_key_rows_ = has_values_ = false;
+  }
+
+  /// width x keys
+  Panels<T> key_columns() {
+    const auto panels = Panels<T>::tall(key_columns_, width_);
+    if (!std::exchange(has_key_columns_, true))
+      reader_->pack(run_.keys.transposed(), width_, run_.count, 1, panels);
+    return panels;
+  }
+
+  /// keys x width, row-major
+  Panels<T> key_rows() {
+    const Panels<T> panels{key_rows_, round_up(width_, line<T>), line<T>};
+    if (!std::exchange(has_key_rows_, true))
+      reader_->pack(run_.keys, run_.count, width_, 1, panels);
+    return panels;
+  }
+
+  /// value width x keys if they are narrow, else keys x value width
+  Panels<T> values() {
+    const bool narrow = has_narrow_values();
+    const auto panels = Panels<T>::tall(values_, narrow ? value_width_ : run_.count);
+    if (!std::exchange(has_values_, true)) {
+      reader_->pack(narrow ? run_.values.transposed() : run_.values,
+                    narrow ? value_width_ : run_.count, narrow ? run_.count : value_width_, 1,
+                    panels);
+    }
+    return panels;
+  }
+
+  /// The same, packed anew, for a caller that changes them.
+  Panels<T> fresh_values() {
+    has_values_ = false;
+    return values();
+  }
+
+  [[nodiscard]] bool has_narrow_values() const { return 2 * value_width_ <= lanes_; }
+
+  /// The product of queries with the keys in `keys`, which starts at a whole line.
+  void dot(Product<T> product, Span keys) {
+    product.depth = width_;
+    if (rows_ <= most_rows_to_dot_in_place && can_read_in_place(run_.keys, width_)) {
+      product.columns = keys.size();
+      reader_->dot(product, run_.keys.from_row(keys.begin));
+    } else {
+      product.columns = (keys.size() + lanes_ - 1) & -lanes_;
+      multiply(product, key_columns().from(0, keys.begin));
+    }
+  }
+
+  /// The product of weights with the values in `keys`. Weights past those are zero, up to a line.
+  void weigh(Product<T> product, Span keys) {
+    product.depth = keys.size();
+    product.columns = (value_width_ + lanes_ - 1) & -lanes_;
+    if (has_narrow_values()) {
+      product.columns = value_width_;
+      multiply_narrow(product, values().from(0, keys.begin));
+    } else if (rows_ <= most_rows_to_weigh_in_place && !has_values_ &&
+               can_read_in_place(run_.values, value_width_)) {
+      reader_->multiply(product, run_.values.from_row(keys.begin));
+    } else {
+      multiply(product, values().from(keys.begin, 0));
+    }
+  }
+
+ private:
+  // With few queries, as in decoding, packing would cost more than the products.
+  static constexpr Index most_rows_to_dot_in_place = 8;
+  static constexpr Index most_rows_to_weigh_in_place = 16;
+
+  [[nodiscard]] bool can_read_in_place(const Strided& rows, Index width) const {
+    return rows.column_stride == 1 && (width & (lanes_ - 1)) == 0;
+  }
+
+  const Reader<T>* reader_;
+  Index width_;
+  Index value_width_;
+  Index lanes_;
+  T* key_columns_;
+  T* values_;
+  T* key_rows_;
+  KeyRun run_;
+  Index rows_ = 0;
+  bool has_key_columns_ = false;
+  bool has_key_rows_ = false;
+  bool has_values_ = false;
+};
+
+}  // namespace nadaraya::detail

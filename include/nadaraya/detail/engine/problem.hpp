@@ -1,0 +1,92 @@
+// A call as the engine sees it. Kernels, masks, modifiers and storage are functions of a whole
+// tile, so the engine is compiled once for float and once for double, and knows none of them.
+#pragma once
+
+#include <span>
+
+#include "nadaraya/core/executor.hpp"
+#include "nadaraya/core/kernel.hpp"
+#include "nadaraya/core/options.hpp"
+#include "nadaraya/detail/engine/tile.hpp"
+
+namespace nadaraya::detail {
+
+/// Fills or changes the scores of a tile.
+template <class T>
+struct Pass {
+  const void* self = nullptr;
+  void (*apply)(const void* self, const Tile<T>&) = nullptr;
+
+  void operator()(const Tile<T>& tile) const { apply(self, tile); }
+};
+
+template <class T>
+struct AnyKernel {
+  Pass<T> score;
+  bool gives_logs = false;
+  T query_scale = 1;  // applied to the queries as they are packed
+
+  // For skipping keys, with the meanings of `SquaredDistance`.
+  const Bandwidth* bandwidth = nullptr;
+  bool is_compact = false;
+  double (*reach_at)(const void* self, double log_weight) = nullptr;
+};
+
+struct AnyMask {
+  const void* self = nullptr;
+  /// Narrows each row's span of key positions. Null if the mask gives none.
+  void (*narrow)(const void* self, Index batch, std::span<const Row> rows,
+                 Span* positions) = nullptr;
+  /// These two are null if the spans say all.
+  Coverage (*coverage)(const void* self, const Region&) = nullptr;
+  void (*mark)(const void* self, const TilePairs&, Index row, bool* visible) = nullptr;
+};
+
+/// Where the keys and values are.
+template <class T>
+struct KeySource {
+  const void* self = nullptr;
+  KeyRun (*locate)(const void* self, Index batch, Index head, Index key) = nullptr;
+  const Reader<T>* reader = nullptr;
+};
+
+/// From the sums to the result.
+struct Normalization {
+  bool divides = true;
+  const Sinks* sinks = nullptr;
+  double fill = 0;
+};
+
+template <class T>
+struct Problem {
+  Shape shape;
+  std::span<Sequence> sequences;  // they hold each query once
+  AnyView queries;
+  PackFunction<T> pack_queries = nullptr;
+  KeySource<T> keys;
+  AnyKernel<T> kernel;
+  std::span<const Pass<T>> modifiers;
+  std::span<const AnyMask> masks;
+  Normalization normalization;
+  AnyExecutor executor;
+  bool needs_logs = false;
+
+  /// Whether the scores are log weights, or the weights themselves.
+  [[nodiscard]] bool is_logarithmic() const {
+    return kernel.gives_logs || needs_logs || !modifiers.empty();
+  }
+
+  [[nodiscard]] KeyRun locate(Index batch, Index head, Span wanted) const {
+    KeyRun run = keys.locate(keys.self, batch, head, wanted.begin);
+    run.count = std::min(run.count, wanted.size());
+    return run;
+  }
+};
+
+/// The matrix of one head, from a token on.
+inline Strided rows_of(const AnyView& view, Index batch, Index head, Index token) {
+  return {view.address(batch, head, token), view.strides.tokens, view.strides.dim,
+          view.element_bytes};
+}
+
+}  // namespace nadaraya::detail

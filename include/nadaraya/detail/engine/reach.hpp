@@ -1,0 +1,262 @@
+// Finds the keys within a kernel's reach of a block of queries, by a tree of bounding boxes over
+// runs of consecutive keys. It skips the more, the closer together consecutive points lie.
+#pragma once
+
+#include "nadaraya/detail/engine/problem.hpp"
+
+namespace nadaraya::detail {
+
+/// In more dimensions boxes rarely exclude anything.
+inline constexpr Index most_box_columns = 8;
+
+/// The lowest and the highest value of one column.
+struct Extent {
+  double low = std::numeric_limits<double>::max();
+  double high = std::numeric_limits<double>::lowest();
+
+  static Extent everything() { return {Extent{}.high, Extent{}.low}; }
+
+  void add(const Extent& other) {
+    low = std::min(low, other.low);
+    high = std::max(high, other.high);
+  }
+  /// What is not finite has to reach the result, so it is near to everything.
+  void add(double x) { add(is_finite(x) ? Extent{x, x} : everything()); }
+};
+
+/// A block of queries, with the unit of distance in each column.
+struct QueryBox {
+  std::array<Extent, most_box_columns> extents;
+  std::array<double, most_box_columns> units{};
+};
+
+/// The boxes of one head's keys. Node 1 is the root, and node n has the children 2n and 2n + 1.
+class BoxTree {
+ public:
+  static constexpr Index leaf_keys = 32;
+
+  static Index leaves_for(Index keys) {
+    return static_cast<Index>(std::bit_ceil(static_cast<std::size_t>(divide_up(keys, leaf_keys))));
+  }
+
+  BoxTree(Extent* boxes, Index keys, Index width)
+      : boxes_(boxes), leaves_(leaves_for(keys)), width_(width) {}
+
+  void clear() const { std::fill_n(boxes_, 2 * leaves_ * width_, Extent{}); }
+  [[nodiscard]] Extent& at(Index key, Index column) const {
+    return boxes_[(leaves_ + key / leaf_keys) * width_ + column];
+  }
+
+  void join_leaves() const {
+    for (Index i = (2 * leaves_) * width_ - 1; i >= 2 * width_; --i) {
+      boxes_[i / width_ / 2 * width_ + i % width_].add(boxes_[i]);
+    }
+  }
+
+  /// The first run of `keys`, of at most `most`, that may be nearer than `reach`.
+  [[nodiscard]] Span first_in_reach(const QueryBox& box, double reach, Span keys,
+                                    Index most) const {
+    // The margin covers the rounding of the distances in the tiles.
+    const double limit = reach * reach * (1 + 1e-5);
+    Index node = leaves_ + keys.begin / leaf_keys;
+    while (node < leaves_ || squared_gap(box, node) > limit) {
+      if (node < leaves_ && squared_gap(box, node) <= limit) {
+        node *= 2;
+        continue;
+      }
+      while (node % 2 == 1) node /= 2;
+      if (node++ == 0) return {};
+    }
+    Span run{std::max(keys.begin, (node - leaves_) * leaf_keys), (node - leaves_ + 1) * leaf_keys};
+    while (run.end < keys.end && run.size() < most && squared_gap(box, ++node) <= limit)
+      run.end += leaf_keys;
+    return intersect(run, {keys.begin, std::min(keys.end, run.begin + most)});
+  }
+
+  /// The first key of the leaf that is nearest to the middle of the box.
+  [[nodiscard]] Index nearest(QueryBox box) const {
+    for (Extent& extent : box.extents) extent.low = extent.high = extent.low / 2 + extent.high / 2;
+    Nearest best;
+    search(box, 1, best);
+    return best.leaf * leaf_keys;
+  }
+
+ private:
+  struct Nearest {
+    double squared_gap = std::numeric_limits<double>::max();
+    Index leaf = 0;
+  };
+
+  // NOLINTNEXTLINE(misc-no-recursion): as deep as the tree
+  void search(const QueryBox& box, Index node, Nearest& best) const {
+    const double gap = squared_gap(box, node);
+    if (gap >= best.squared_gap) return;
+    if (node >= leaves_) {
+      best = {gap, node - leaves_};
+      return;
+    }
+    const Index nearer =
+        2 * node + (squared_gap(box, 2 * node + 1) < squared_gap(box, 2 * node) ? 1 : 0);
+    search(box, nearer, best);
+    search(box, nearer ^ 1, best);
+  }
+
+  [[nodiscard]] double squared_gap(const QueryBox& box, Index node) const {
+    double sum = 0;
+    for (Index column = 0; column < width_; ++column) {
+      const Extent& keys = boxes_[node * width_ + column];
+      const Extent& queries = box.extents[static_cast<std::size_t>(column)];
+      const double gap = std::max({0.0, keys.low - queries.high, queries.low - keys.high});
+      const double scaled = std::min(gap / box.units[static_cast<std::size_t>(column)], 1e150);
+      sum += scaled * scaled;
+    }
+    return sum;
+  }
+
+  Extent* boxes_;
+  Index leaves_;
+  Index width_;
+};
+
+/// A tree for each batch item and key head, or none where the kernel has no reach or it would not
+/// pay.
+template <class T>
+class KeyBoxes {
+ public:
+  KeyBoxes(const Problem<T>& problem, WorkspaceLoan& workspace) : shape_(problem.shape) {
+    const AnyKernel<T>& kernel = problem.kernel;
+    const bool has_reach =
+        kernel.is_compact || (kernel.reach_at != nullptr && problem.modifiers.empty());
+    if (!has_reach || shape_.width == 0 || shape_.width > most_box_columns || shape_.keys < 512 ||
+        shape_.queries < 16)
+      return;
+    tree_size_ = 2 * BoxTree::leaves_for(shape_.keys) * shape_.width;
+    boxes_ = workspace.reserve<Extent>(Use::boxes, shape_.batch * shape_.kv_heads * tree_size_);
+    T* const scratch =
+        workspace.reserve<T>(Use::workers, std::max(shape_.width, shape_.value_width) * chunk);
+    for (Index i = 0; i < shape_.batch * shape_.kv_heads; ++i) tree(0, i).clear();
+    for (const Sequence& sequence : problem.sequences) {
+      for (Index head = 0; head < shape_.kv_heads; ++head)
+        add_keys(problem, sequence, head, scratch);
+    }
+    for (Index i = 0; i < shape_.batch * shape_.kv_heads; ++i) tree(0, i).join_leaves();
+  }
+
+  [[nodiscard]] bool exist() const { return boxes_ != nullptr; }
+
+  [[nodiscard]] BoxTree tree(Index batch, Index head) const {
+    return {boxes_ + (batch * shape_.kv_heads + head) * tree_size_, shape_.keys, shape_.width};
+  }
+
+ private:
+  static constexpr Index chunk = 256;
+
+  void add_keys(const Problem<T>& problem, const Sequence& sequence, Index head, T* scratch) const {
+    const BoxTree boxes = tree(sequence.batch, head);
+    const Panels<T> columns{scratch, chunk, line<T>};
+    for (Index first = sequence.keys.begin; first < sequence.keys.end;) {
+      const KeyRun run =
+          problem.locate(sequence.batch, head, {first, std::min(first + chunk, sequence.keys.end)});
+      problem.keys.reader->pack(run.keys.transposed(), shape_.width, run.count, 1, columns);
+      for (Index column = 0; column < shape_.width; ++column) {
+        for (Index key = 0; key < run.count; ++key)
+          boxes.at(first + key, column).add(scratch[column * chunk + key]);
+      }
+      // A weight below rounding still passes on a value that is not finite.
+      const Index value_width = problem.kernel.is_compact ? 0 : shape_.value_width;
+      problem.keys.reader->pack(run.values.transposed(), value_width, run.count, 1, columns);
+      for (Index i = 0; i < value_width * chunk; ++i) {
+        if (i % chunk >= run.count || is_finite(scratch[i])) continue;
+        for (Index column = 0; column < shape_.width; ++column)
+          boxes.at(first + i % chunk, column) = Extent::everything();
+      }
+      first += run.count;
+    }
+  }
+
+  Shape shape_;
+  Extent* boxes_ = nullptr;
+  Index tree_size_ = 0;
+};
+
+/// The order in which a block visits its keys, a tile at a time.
+template <class T>
+class KeyRoute {
+ public:
+  KeyRoute(const Problem<T>& problem, const KeyBoxes<T>& boxes)
+      : problem_(&problem), boxes_(&boxes) {}
+
+  /// With `relative`, keys may be left out whose weight is below the rounding of their query's
+  /// total.
+  void start(const Sequence& sequence, Index kv_head, Span keys, std::span<const Row> rows,
+             const Panels<T>& queries, bool relative) {
+    legs_ = {keys, Span{}, Span{}};
+    leg_ = 0;
+    skips_ = boxes_->exist() && !keys.empty() && (relative || problem_->kernel.is_compact);
+    if (!skips_) return;
+    batch_ = sequence.batch;
+    kv_head_ = kv_head;
+    measure(rows, queries);
+    if (problem_->kernel.is_compact) return;
+    // The nearest keys come first: their weights tell which of the others are too small to count.
+    const Index nearest = boxes_->tree(batch_, kv_head_).nearest(box_);
+    const Index begin = std::clamp(nearest - 2 * BoxTree::leaf_keys, keys.begin, keys.end);
+    const Index end = std::min(keys.end, begin + 4 * BoxTree::leaf_keys);
+    legs_ = {Span{begin, end}, Span{end, keys.end}, Span{keys.begin, begin}};
+    margin_ =
+        std::log(std::numeric_limits<T>::epsilon() / 4 / static_cast<double>(sequence.keys.size()));
+  }
+
+  /// The next keys, or none at the end. `largest` holds each row's largest log weight so far.
+  Span peek(Index most, std::span<const T> largest) {
+    for (; leg_ < legs_.size(); ++leg_) {
+      const Span rest = legs_[leg_];
+      if (rest.empty()) continue;
+      const Span next =
+          skips_ ? boxes_->tree(batch_, kv_head_).first_in_reach(box_, reach(largest), rest, most)
+                 : intersect(rest, {rest.begin, rest.begin + most});
+      if (!next.empty()) return next;
+    }
+    return {};
+  }
+
+  void advance_to(Index key) { legs_[leg_].begin = key; }
+
+ private:
+  void measure(std::span<const Row> rows, const Panels<T>& queries) {
+    const Bandwidth* const bandwidth = problem_->kernel.bandwidth;
+    box_ = {};
+    for (Index column = 0; column < problem_->shape.width; ++column) {
+      const auto c = static_cast<std::size_t>(column);
+      for (Index row = 0; row < std::ssize(rows); ++row) {
+        box_.extents[c].add(*queries.address(row, column));
+        if (row > 0 && (bandwidth == nullptr || !bandwidth->is_per_query())) continue;
+        const Index query =
+            batch_ * problem_->shape.queries + rows[static_cast<std::size_t>(row)].query;
+        box_.units[c] =
+            std::max(box_.units[c], bandwidth != nullptr ? bandwidth->at(query, column) : 1);
+      }
+    }
+  }
+
+  [[nodiscard]] double reach(std::span<const T> largest) const {
+    const AnyKernel<T>& kernel = problem_->kernel;
+    if (kernel.is_compact) return kernel.reach_at(kernel.score.self, 0);
+    const T least = *std::min_element(largest.begin(), largest.end());
+    return least > std::numeric_limits<T>::lowest()
+               ? kernel.reach_at(kernel.score.self, least + margin_)
+               : 1e152;
+  }
+
+  const Problem<T>* problem_;
+  const KeyBoxes<T>* boxes_;
+  std::array<Span, 3> legs_;
+  std::size_t leg_ = 0;
+  bool skips_ = false;
+  Index batch_ = 0;
+  Index kv_head_ = 0;
+  double margin_ = 0;
+  QueryBox box_;
+};
+
+}  // namespace nadaraya::detail

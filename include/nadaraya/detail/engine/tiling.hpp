@@ -1,0 +1,110 @@
+// How a call is cut into tasks. The cuts depend on the shape alone, and so do the bits of the
+// result.
+#pragma once
+
+#include <span>
+
+#include "nadaraya/detail/engine/tile.hpp"
+
+namespace nadaraya::detail {
+
+/// A task: some queries, with all the heads that share one key head, against some keys.
+struct Block {
+  const Sequence* sequence = nullptr;
+  Index kv_head = 0;
+  Span queries;
+  Span keys;
+  Index split = 0;
+  Index first_split_row = 0;  // where the sums of the first split of these queries are kept
+};
+
+class Tiling {
+ public:
+  /// The rows that are scored at once. Their scores stay in the first-level cache.
+  static constexpr Index strip_rows = 24;
+
+  Index tile_keys = 0;
+  Index block_rows = 0;  // of the largest block
+  Index longest = 0;     // the most keys in a sequence
+  Index tasks = 0;
+  Index split_rows = 0;
+  double work = 0;  // multiply-adds, were nothing masked
+
+  /// Smaller blocks are more compact, which pays where keys can be out of reach.
+  Tiling(const Shape& shape, std::span<Sequence> sequences, Index scalar_bytes, bool small_blocks)
+      : sequences_(sequences), group_(shape.group()) {
+    // A block's queries and sums, and a tile's keys and values, share the second-level cache.
+    const Index row_bytes = std::max<Index>(64, (shape.width + shape.value_width) * scalar_bytes);
+    tile_keys = std::clamp<Index>((Index{256} << 10) / row_bytes & -64, 64, 1024 / scalar_bytes);
+    Index all_rows = 0;
+    for (const Sequence& sequence : sequences) all_rows += sequence.queries.size() * shape.heads;
+    const Index most_rows =
+        small_blocks ? 96 : std::clamp<Index>((Index{384} << 10) / row_bytes, 96, 528);
+    const Index most_queries =
+        std::max<Index>(1, std::clamp<Index>(all_rows / 22, 96, most_rows) / group_);
+
+    Index unsplit_tasks = 0;
+    for (Sequence& sequence : sequences) {
+      const Index queries = sequence.queries.size();
+      sequence.block_queries = queries <= most_queries ? queries : even_cut(queries, most_queries);
+      sequence.blocks = queries <= most_queries ? 1 : divide_up(queries, sequence.block_queries);
+      block_rows = std::max(block_rows, sequence.block_queries * group_);
+      longest = std::max(longest, sequence.keys.size());
+      if (!sequence.keys.empty()) unsplit_tasks += sequence.blocks * shape.kv_heads;
+      work += static_cast<double>(queries * shape.heads) *
+              static_cast<double>(sequence.keys.size()) *
+              static_cast<double>(shape.width + shape.value_width + 16);
+    }
+
+    // With few tasks, long ranges of keys are split too, so that one key head can use every thread.
+    const Index most_splits =
+        0 < unsplit_tasks && unsplit_tasks < 16 ? divide_up(32, unsplit_tasks) : 1;
+    for (Sequence& sequence : sequences) {
+      sequence.splits = std::clamp<Index>(sequence.keys.size() / 1024, 1, most_splits);
+      sequence.first_task = tasks;
+      sequence.first_split_row = split_rows;
+      const Index count = shape.kv_heads * sequence.blocks * sequence.splits;
+      tasks += count;
+      if (sequence.splits > 1) split_rows += count * rows_in_split(sequence);
+    }
+  }
+
+  [[nodiscard]] Index rows_in_split(const Sequence& sequence) const {
+    return sequence.block_queries * group_;
+  }
+
+  [[nodiscard]] Block block(Index task) const {
+    const Sequence& sequence =
+        *(std::partition_point(sequences_.begin(), sequences_.end(),
+                               [&](const Sequence& s) { return s.first_task <= task; }) -
+          1);
+    const Index index = task - sequence.first_task;
+    const Index split = index % sequence.splits;
+    const Index unsplit = index / sequence.splits;
+    // The last queries come first: under a causal mask they take longest.
+    const Index block = sequence.blocks - 1 - unsplit % sequence.blocks;
+    const Index split_keys = round_up(divide_up(sequence.keys.size(), sequence.splits), 256);
+    return {&sequence,
+            unsplit / sequence.blocks,
+            piece(sequence.queries, sequence.block_queries, block),
+            piece(sequence.keys, split_keys, split),
+            split,
+            sequence.first_split_row + (index - split) * rows_in_split(sequence)};
+  }
+
+  static Span piece(Span whole, Index size, Index index) {
+    return intersect(whole, {whole.begin + index * size, whole.begin + (index + 1) * size});
+  }
+
+ private:
+  /// A size near `most` that cuts the queries into nearly equal blocks of whole register tiles.
+  [[nodiscard]] Index even_cut(Index queries, Index most) const {
+    const Index size = divide_up(queries, divide_up(queries, most));
+    return size < strip_rows ? size : round_up(size, group_ % 2 == 0 ? 3 : 6);
+  }
+
+  std::span<Sequence> sequences_;
+  Index group_;
+};
+
+}  // namespace nadaraya::detail

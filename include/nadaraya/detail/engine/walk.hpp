@@ -1,0 +1,254 @@
+// The tile loop: the scores of a block, tile by tile, with the modifiers and the masks applied.
+#pragma once
+
+#include <cstring>
+
+#include "nadaraya/detail/engine/reach.hpp"
+#include "nadaraya/detail/engine/tiling.hpp"
+
+namespace nadaraya::detail {
+
+/// What all the tasks of a call share.
+template <class T>
+struct Plan {
+  const Problem<T>& problem;
+  WorkspaceLoan& workspace;
+  KeyBoxes<T> boxes;
+  Tiling tiling;
+
+  Plan(const Problem<T>& of, WorkspaceLoan& memory)
+      : problem(of),
+        workspace(memory),
+        boxes(of, memory),
+        tiling(of.shape, of.sequences, sizeof(T), boxes.exist()) {}
+
+  /// Calls `body(task, memory)` for each task. `carve` takes from its argument what a body will.
+  void run(Index tasks, Callback<Carver&> carve, Callback<Index, Carver&> body) const {
+    Carver sizes;
+    carve(sizes);
+    const Index workers = problem.executor.workers_for(tasks, tiling.work);
+    auto* const memory = workspace.reserve<std::byte>(Use::workers, workers * sizes.used);
+    problem.executor.run(tasks, workers, [&](Index task, Index worker) {
+      Carver own{memory + worker * sizes.used};
+      body(task, own);
+    });
+  }
+};
+
+/// The rows of a block are its queries, each with all the heads of its group. For each tile of
+/// keys, which is packed once, the rows pass in strips.
+template <class T>
+class Walk {
+ public:
+  Walk(const Plan<T>& plan, Carver& memory)
+      : problem_(plan.problem),
+        // A kept workspace gets whole tiles at once, so that it need not grow with a cache.
+        tile_keys_(plan.workspace.is_kept()
+                       ? plan.tiling.tile_keys
+                       : std::min(plan.tiling.tile_keys, round_up(plan.tiling.longest, line<T>))),
+        stride_((tile_keys_ / line<T> | 1) * line<T>),
+        query_stride_(round_up(problem_.shape.width, line<T>)),
+        rows_(memory.take<Row>(plan.tiling.block_rows)),
+        shown_(memory.take<Span>(plan.tiling.block_rows)),
+        strips_(memory.take<Strip>(divide_up(plan.tiling.block_rows, Tiling::strip_rows))),
+        queries_(memory.take<T>(plan.tiling.block_rows * query_stride_)),
+        scores_(memory.take<T>(std::min(Tiling::strip_rows, plan.tiling.block_rows) * stride_)),
+        key_offsets_(memory.take<T>(stride_)),
+        spare_(memory.take<T>(std::max(Tiling::strip_rows, problem_.shape.width))),
+        visible_(
+            memory.take<bool>(problem_.masks.empty() ? 0 : (Tiling::strip_rows + 1) * stride_)),
+        key_tile_(*problem_.keys.reader, problem_.shape.width, problem_.shape.value_width,
+                  tile_keys_, memory),
+        route_(problem_, plan.boxes) {}
+
+  /// Calls `visit(tile, first row)` for each tile with a visible pair. Hidden pairs hold the score
+  /// of no weight. `largest` may give the running maximum of each row, for skipping keys by it.
+  void over(const Block& block, const T* largest, Callback<const Tile<T>&, Index> visit) {
+    start(block, largest != nullptr);
+    const std::span<const T> maxima(largest,
+                                    static_cast<std::size_t>(largest != nullptr ? row_count_ : 0));
+    for (Span keys = route_.peek(tile_keys_, maxima); !keys.empty();
+         keys = route_.peek(tile_keys_, maxima)) {
+      load_keys(keys);
+      route_.advance_to(keys_.end);
+      for (Index row = 0; row < row_count_; row += Tiling::strip_rows) {
+        Tile<T> tile;
+        if (score(row, tile)) visit(tile, row);
+      }
+    }
+  }
+
+ private:
+  /// The keys that some of a strip's rows see, and those that all may see.
+  struct Strip {
+    Span some;
+    Span all;
+  };
+
+  void start(const Block& block, bool relative) {
+    const Sequence& sequence = *block.sequence;
+    const Index group = problem_.shape.group();
+    block_ = block;
+    row_count_ = 0;
+    for (Index query = block.queries.begin; query < block.queries.end; ++query) {
+      for (Index head = block.kv_head * group; head < (block.kv_head + 1) * group; ++head) {
+        rows_[row_count_++] = {head, query,
+                               sequence.query_position + query - sequence.queries.begin};
+      }
+    }
+    const Span keys = find_shown();
+    for (Index i = 0; i < group && !keys.empty(); ++i) {
+      problem_.pack_queries(
+          rows_of(problem_.queries, sequence.batch, rows_[i].head, block.queries.begin),
+          block.queries.size(), problem_.shape.width, problem_.kernel.query_scale,
+          {queries_ + i * query_stride_, group * query_stride_});
+    }
+    route_.start(sequence, block.kv_head, keys, rows(), {queries_, query_stride_}, relative);
+  }
+
+  [[nodiscard]] std::span<const Row> rows() const {
+    return {rows_, static_cast<std::size_t>(row_count_)};
+  }
+
+  /// Finds the span of keys for each row and each strip, and returns that of the block.
+  Span find_shown() {
+    bool narrowed = false;
+    for (const AnyMask& mask : problem_.masks) {
+      if (mask.narrow == nullptr) continue;
+      if (!std::exchange(narrowed, true)) std::fill_n(shown_, row_count_, everywhere);
+      mask.narrow(mask.self, block_.sequence->batch, rows(), shown_);
+    }
+    if (!narrowed) {
+      std::fill_n(shown_, row_count_, block_.keys);
+      std::fill_n(strips_, divide_up(row_count_, Tiling::strip_rows),
+                  Strip{block_.keys, block_.keys});
+      return block_.keys;
+    }
+    Span keys;
+    for (Index first = 0; first < row_count_; first += Tiling::strip_rows) {
+      Strip strip{{}, block_.keys};
+      for (Index row = first; row < std::min(row_count_, first + Tiling::strip_rows); ++row) {
+        shown_[row] = intersect(block_.sequence->keys_at(shown_[row]), block_.keys);
+        strip = {hull(strip.some, shown_[row]), intersect(strip.all, shown_[row])};
+      }
+      strips_[first / Tiling::strip_rows] = strip;
+      keys = hull(keys, strip.some);
+    }
+    return keys;
+  }
+
+  void load_keys(Span wanted) {
+    const Sequence& sequence = *block_.sequence;
+    const KeyRun run = problem_.locate(sequence.batch, block_.kv_head, wanted);
+    keys_ = {wanted.begin, wanted.begin + run.count};
+    key_tile_.load(run, row_count_);
+    if (problem_.modifiers.empty()) return;
+    // The last keys are those nearest to the queries, where it matters most that offsets are exact.
+    anchor_ = sequence.position_of_key(keys_.end - 1);
+    for (Index i = 0; i < round_up(run.count, line<T>); ++i) {
+      key_offsets_[i] =
+          static_cast<T>(i < run.count ? sequence.position_of_key(keys_.begin + i) - anchor_ : 0);
+    }
+  }
+
+  bool score(Index first_row, Tile<T>& tile) {
+    const Strip& strip = strips_[first_row / Tiling::strip_rows];
+    const Span seen = intersect(strip.some, keys_);
+    if (seen.empty()) return false;
+    const Span local{(seen.begin - keys_.begin) & -line<T>, seen.end - keys_.begin};
+    tile.sequence = block_.sequence;
+    tile.rows = rows_ + first_row;
+    tile.keys = {keys_.begin + local.begin, seen.end};
+    tile.scores = {scores_, stride_, std::min(Tiling::strip_rows, row_count_ - first_row),
+                   round_up(local.size(), line<T>)};
+    tile.queries = queries_ + first_row * query_stride_;
+    tile.query_stride = query_stride_;
+    tile.shape = &problem_.shape;
+    tile.key_tile = &key_tile_;
+    tile.in_key_tile = local;
+    tile.anchor = anchor_;
+    tile.key_offsets = key_offsets_ + local.begin;
+    tile.shown = shown_ + first_row;
+    tile.spare = spare_;
+    if (!mark_visible(tile)) return false;
+
+    problem_.kernel.score(tile);
+    if (problem_.is_logarithmic() && !problem_.kernel.gives_logs) {
+      transform(tile.scores, [](const auto& weight, Index, Index)
+                                 NADARAYA_INLINE_LAMBDA { return log(weight); });
+    }
+    for (const Pass<T>& modifier : problem_.modifiers) modifier(tile);
+    hide(tile, strip.all);
+    return true;
+  }
+
+  /// Asks the masks that have more to say than a span. Returns whether they leave any pair.
+  bool mark_visible(Tile<T>& tile) {
+    if (problem_.masks.empty()) return true;
+    const Index rows = tile.scores.rows;
+    const auto count = static_cast<std::size_t>(tile.keys.size());
+    const Index group = problem_.shape.group();
+    const Pair first = tile.pair(0, 0);
+    const Pair last = tile.pair(rows - 1, tile.keys.size() - 1);
+    const Region region{first.batch,
+                        {block_.kv_head * group, (block_.kv_head + 1) * group},
+                        {first.query, last.query + 1},
+                        {first.key, last.key + 1}};
+    bool marked = false;
+    for (const AnyMask& mask : problem_.masks) {
+      const Coverage coverage =
+          mask.mark != nullptr ? mask.coverage(mask.self, region) : Coverage::full;
+      if (coverage == Coverage::empty) return false;
+      if (coverage == Coverage::full) continue;
+      bool* const extra = visible_ + Tiling::strip_rows * stride_;
+      for (Index row = 0; row < rows; ++row) {
+        bool* const visible = visible_ + row * stride_;
+        mask.mark(mask.self, tile, row, marked ? extra : visible);
+        for (std::size_t i = 0; marked && i < count; ++i) visible[i] &= extra[i];
+      }
+      marked = true;
+    }
+    const auto any_is = [&](int truth) {
+      for (Index row = 0; row < rows; ++row) {
+        if (std::memchr(visible_ + row * stride_, truth, count) != nullptr) return true;
+      }
+      return false;
+    };
+    if (marked && any_is(0)) tile.visible = visible_;
+    return tile.visible == nullptr || any_is(1);
+  }
+
+  void hide(const Tile<T>& tile, Span shown_to_all) const {
+    const T hidden = problem_.is_logarithmic() ? minus_infinity<T>() : 0;
+    if (tile.visible != nullptr) {
+      const auto* const flags = reinterpret_cast<const std::int8_t*>(tile.visible);
+      transform(tile.scores, [=, stride = stride_]<class P>(const P& score, Index row,
+                                                            Index column) NADARAYA_INLINE_LAMBDA {
+        return select(P::load(flags + row * stride + column) > 0, score, P(hidden));
+      });
+    }
+    if (intersect(shown_to_all, tile.keys).size() < tile.scores.columns)
+      hide_outside(tile.scores, tile.shown, tile.keys, hidden);
+  }
+
+  const Problem<T>& problem_;
+  Index tile_keys_;
+  Index stride_;  // an odd number of lines, so that the rows spread over the cache's sets
+  Index query_stride_;
+  Row* rows_;
+  Span* shown_;
+  Strip* strips_;
+  T* queries_;
+  T* scores_;
+  T* key_offsets_;
+  T* spare_;
+  bool* visible_;
+  KeyTile<T> key_tile_;
+  KeyRoute<T> route_;
+  Block block_;
+  Index row_count_ = 0;
+  Span keys_;
+  Index anchor_ = 0;
+};
+
+}  // namespace nadaraya::detail

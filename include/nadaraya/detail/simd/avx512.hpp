@@ -1,0 +1,161 @@
+// AVX-512 (F, DQ, BW and VL): 32 registers of 64 bytes.
+#pragma once
+
+#include "nadaraya/detail/simd/pack.hpp"
+
+#ifdef NADARAYA_X86
+#include <immintrin.h>
+
+#define NADARAYA_AVX512 [[gnu::target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma,f16c")]]
+
+// GCC 12 warns of the lanes that its own intrinsics leave undefined, and without optimisation of
+// the masks in its own macros.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wsign-conversion"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
+namespace nadaraya::detail {
+
+struct Avx512 {
+  static constexpr Index bytes = 64;
+  static constexpr int product_packs = 4;
+  static constexpr bool has_half = true;
+
+  template <class T>
+  using TruthRegister = std::conditional_t<sizeof(T) == sizeof(float), __mmask16, __mmask8>;
+
+  template <class P>
+  static constexpr bool single = sizeof(typename P::Scalar) == sizeof(float);
+
+  template <class T, class Body>
+  [[gnu::flatten, gnu::noinline]] NADARAYA_AVX512 static auto run(const Body& body) {
+    const Body local = body;
+    return local.template operator()<Pack<T, Avx512>>();
+  }
+
+  template <class P>
+  NADARAYA_AVX512 static P broadcast(typename P::Scalar x) {
+    if constexpr (single<P>) {
+      return P(_mm512_set1_ps(x));
+    } else {
+      return P(_mm512_set1_pd(x));
+    }
+  }
+  template <class P>
+  NADARAYA_AVX512 static P fma(const P& a, const P& b, const P& c) {
+    if constexpr (single<P>) {
+      return P(_mm512_fmadd_ps(a.value, b.value, c.value));
+    } else {
+      return P(_mm512_fmadd_pd(a.value, b.value, c.value));
+    }
+  }
+  template <class P>
+  NADARAYA_AVX512 static P larger(const P& a, const P& b) {
+    if constexpr (single<P>) {
+      return P(_mm512_max_ps(a.value, b.value));
+    } else {
+      return P(_mm512_max_pd(a.value, b.value));
+    }
+  }
+  template <class P>
+  NADARAYA_AVX512 static P smaller(const P& a, const P& b) {
+    if constexpr (single<P>) {
+      return P(_mm512_min_ps(a.value, b.value));
+    } else {
+      return P(_mm512_min_pd(a.value, b.value));
+    }
+  }
+  template <class P>
+  NADARAYA_AVX512 static P sqrt(const P& x) {
+    if constexpr (single<P>) {
+      return P(_mm512_sqrt_ps(x.value));
+    } else {
+      return P(_mm512_sqrt_pd(x.value));
+    }
+  }
+  template <class P>
+  NADARAYA_AVX512 static P nearest(const P& x) {
+    if constexpr (single<P>) {
+      return P(_mm512_roundscale_ps(x.value, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC));
+    } else {
+      return P(_mm512_roundscale_pd(x.value, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC));
+    }
+  }
+  template <class P>
+  NADARAYA_AVX512 static P scale(const P& x, const P& exponent) {
+    if constexpr (single<P>) {
+      return P(_mm512_scalef_ps(x.value, exponent.value));
+    } else {
+      return P(_mm512_scalef_pd(x.value, exponent.value));
+    }
+  }
+
+  template <int Predicate, class P>
+  NADARAYA_AVX512 static typename P::Condition compare(const P& a, const P& b) {
+    if constexpr (single<P>) {
+      return typename P::Condition(_mm512_cmp_ps_mask(a.value, b.value, Predicate));
+    } else {
+      return typename P::Condition(_mm512_cmp_pd_mask(a.value, b.value, Predicate));
+    }
+  }
+  template <class P>
+  NADARAYA_INLINE static auto less(const P& a, const P& b) {
+    return compare<_CMP_LT_OQ>(a, b);
+  }
+  template <class P>
+  NADARAYA_INLINE static auto less_equal(const P& a, const P& b) {
+    return compare<_CMP_LE_OQ>(a, b);
+  }
+  template <class P>
+  NADARAYA_INLINE static auto equal(const P& a, const P& b) {
+    return compare<_CMP_EQ_OQ>(a, b);
+  }
+  template <class P>
+  NADARAYA_AVX512 static P select(const typename P::Condition& condition, const P& yes,
+                                  const P& no) {
+    if constexpr (single<P>) {
+      return P(_mm512_mask_blend_ps(condition.bits, no.value, yes.value));
+    } else {
+      return P(_mm512_mask_blend_pd(condition.bits, no.value, yes.value));
+    }
+  }
+
+  template <class P>
+  NADARAYA_AVX512 static P load_first(const typename P::Scalar* from, Index count) {
+    const auto wanted = static_cast<typename P::Condition::Register>((1U << count) - 1);
+    if constexpr (single<P>) {
+      return P(_mm512_maskz_loadu_ps(wanted, from));
+    } else {
+      return P(_mm512_maskz_loadu_pd(wanted, from));
+    }
+  }
+  template <class P>
+  NADARAYA_AVX512 static P widen(const std::int8_t* from) {
+    return P(_mm512_cvtepi32_ps(
+        _mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)))));
+  }
+  template <class P>
+  NADARAYA_AVX512 static P widen(const Eigen::bfloat16* from) {
+    const auto words =
+        _mm512_cvtepu16_epi32(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+    return P::from_bits(reinterpret_cast<typename P::Integers>(words) << 16U);
+  }
+  template <class P>
+  NADARAYA_AVX512 static P widen(const Eigen::half* from) {
+    return P(_mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))));
+  }
+  template <class P>
+  NADARAYA_AVX512 static void narrow(const P& x, Eigen::half* to) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                        _mm512_cvtps_ph(x.value, _MM_FROUND_TO_NEAREST_INT));
+  }
+};
+
+}  // namespace nadaraya::detail
+
+#pragma GCC diagnostic pop
+#undef NADARAYA_AVX512
+#endif

@@ -1,0 +1,188 @@
+// A pack of numbers in one vector register, over any instruction set.
+//
+// An instruction set is a struct with the few operations that need an intrinsic (see portable.hpp).
+// All else is written here once, on the compiler's vector types.
+#pragma once
+
+#include <cstring>
+#include <utility>
+
+#include "nadaraya/core/types.hpp"
+
+namespace nadaraya::detail {
+
+template <class T, Index Lanes>
+struct VectorOf {
+  // NOLINTBEGIN(modernize-use-using): GCC drops these attributes from an alias
+  typedef T Aligned __attribute__((vector_size(sizeof(T) * Lanes)));
+  typedef T Unaligned __attribute__((vector_size(sizeof(T) * Lanes), aligned(sizeof(T))));
+  // NOLINTEND(modernize-use-using)
+};
+
+template <class T, Index Lanes>
+using Vector = typename VectorOf<T, Lanes>::Aligned;
+
+/// The elements in a cache line. Tiles are padded to this, whatever the instruction set.
+template <class T>
+inline constexpr Index line = 64 / static_cast<Index>(sizeof(T));
+
+template <class T, class Isa>
+struct Pack;
+
+/// A truth value for each lane.
+template <class T, class Isa>
+struct Truth {
+  using Number = Pack<T, Isa>;
+  using Register = typename Isa::template TruthRegister<T>;
+  Register bits;
+
+  NADARAYA_INLINE explicit Truth(const Register& value) : bits(value) {}
+  template <std::same_as<bool> Bool>
+  NADARAYA_INLINE Truth(Bool value) : bits{} {
+    if (value) bits = static_cast<Register>(~bits);
+  }
+  // NOLINTNEXTLINE(modernize-use-equals-default): see Pack
+  NADARAYA_INLINE Truth(const Truth& other) : bits(other.bits) {}
+  Truth& operator=(const Truth&) = default;
+
+  NADARAYA_INLINE friend Truth operator&&(const Truth& a, const Truth& b) {
+    return Truth(static_cast<Register>(a.bits & b.bits));
+  }
+  NADARAYA_INLINE friend Truth operator||(const Truth& a, const Truth& b) {
+    return Truth(static_cast<Register>(a.bits | b.bits));
+  }
+  NADARAYA_INLINE Truth operator!() const { return Truth(static_cast<Register>(~bits)); }
+};
+
+template <class T, class Isa>
+struct Pack {
+  static constexpr Index lanes = Isa::bytes / static_cast<Index>(sizeof(T));
+  using Scalar = T;
+  using Target = Isa;
+  using Register = Vector<T, lanes>;
+  using Integers = Vector<Bits<T>, lanes>;
+  using Condition = Truth<T, Isa>;
+
+  alignas(Isa::bytes) Register value;
+
+  Pack() = default;
+  NADARAYA_INLINE explicit Pack(const Register& from) : value(from) {}
+  template <Arithmetic Number>
+  NADARAYA_INLINE Pack(Number x) : Pack(Isa::template broadcast<Pack>(static_cast<T>(x))) {}
+  // Not trivial, so that a pack crosses calls in memory. In registers, a caller and a callee built
+  // for different instruction sets would disagree on where it is, wherever inlining is off.
+  // NOLINTNEXTLINE(modernize-use-equals-default)
+  NADARAYA_INLINE Pack(const Pack& other) : value(other.value) {}
+  Pack& operator=(const Pack&) = default;
+
+  template <class S>
+  NADARAYA_INLINE static Pack load(const S* from) {
+    if constexpr (std::same_as<S, T>) {
+      const Register loaded =
+          *reinterpret_cast<const typename VectorOf<T, lanes>::Unaligned*>(from);
+      return Pack(loaded);
+    } else if constexpr (std::same_as<T, float> && sizeof(S) < sizeof(T)) {
+      return Isa::template widen<Pack>(from);
+    } else {
+      Pack result(0);
+      NADARAYA_UNROLL
+      for (int i = 0; i < lanes; ++i) result.value[i] = convert<T>(from[i]);
+      return result;
+    }
+  }
+
+  /// Reads `count` elements and no more. The other lanes are zero.
+  template <class S>
+  NADARAYA_INLINE static Pack load_first(const S* from, Index count) {
+    if constexpr (std::same_as<S, T>) {
+      return Isa::template load_first<Pack>(from, count);
+    } else {
+      S padded[static_cast<std::size_t>(lanes)] = {};
+      std::copy_n(from, count, padded);
+      return load(padded);
+    }
+  }
+
+  template <class S>
+  NADARAYA_INLINE void store(S* to) const {
+    if constexpr (std::same_as<S, T>) {
+      *reinterpret_cast<typename VectorOf<T, lanes>::Unaligned*>(to) = value;
+    } else if constexpr (std::same_as<S, Eigen::half> && std::same_as<T, float> && Isa::has_half) {
+      Isa::narrow(*this, to);
+    } else {
+      for (int i = 0; i < lanes; ++i) to[i] = convert<S>(T{value[i]});
+    }
+  }
+
+  /// 0, 1, 2, ...
+  NADARAYA_INLINE static Pack iota() {
+    const T steps[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load(steps);
+  }
+
+  NADARAYA_INLINE static Pack from_bits(const Integers& bits) {
+    return Pack(reinterpret_cast<Register>(bits));
+  }
+
+  NADARAYA_INLINE friend Pack operator+(const Pack& a, const Pack& b) {
+    return Pack(a.value + b.value);
+  }
+  NADARAYA_INLINE friend Pack operator-(const Pack& a, const Pack& b) {
+    return Pack(a.value - b.value);
+  }
+  NADARAYA_INLINE friend Pack operator*(const Pack& a, const Pack& b) {
+    return Pack(a.value * b.value);
+  }
+  NADARAYA_INLINE friend Pack operator/(const Pack& a, const Pack& b) {
+    return Pack(a.value / b.value);
+  }
+  NADARAYA_INLINE Pack operator-() const { return Pack(-value); }
+  NADARAYA_INLINE Pack operator+() const { return *this; }
+  NADARAYA_INLINE Pack& operator+=(const Pack& b) { return *this = *this + b; }
+  NADARAYA_INLINE Pack& operator-=(const Pack& b) { return *this = *this - b; }
+  NADARAYA_INLINE Pack& operator*=(const Pack& b) { return *this = *this * b; }
+  NADARAYA_INLINE Pack& operator/=(const Pack& b) { return *this = *this / b; }
+
+  NADARAYA_INLINE friend Condition operator<(const Pack& a, const Pack& b) {
+    return Isa::less(a, b);
+  }
+  NADARAYA_INLINE friend Condition operator>(const Pack& a, const Pack& b) { return b < a; }
+  NADARAYA_INLINE friend Condition operator<=(const Pack& a, const Pack& b) {
+    return Isa::less_equal(a, b);
+  }
+  NADARAYA_INLINE friend Condition operator>=(const Pack& a, const Pack& b) { return b <= a; }
+  NADARAYA_INLINE friend Condition operator==(const Pack& a, const Pack& b) {
+    return Isa::equal(a, b);
+  }
+  NADARAYA_INLINE friend Condition operator!=(const Pack& a, const Pack& b) { return !(a == b); }
+
+  /// a * b + c
+  NADARAYA_INLINE friend Pack fma(const Pack& a, const Pack& b, const Pack& c) {
+    return Isa::fma(a, b, c);
+  }
+  NADARAYA_INLINE friend Pack select(const Condition& condition, const Pack& yes, const Pack& no) {
+    return Isa::select(condition, yes, no);
+  }
+  /// `b` where either is NaN, as the processor has it.
+  NADARAYA_INLINE friend Pack larger(const Pack& a, const Pack& b) { return Isa::larger(a, b); }
+  NADARAYA_INLINE friend Pack smaller(const Pack& a, const Pack& b) { return Isa::smaller(a, b); }
+  /// The nearest integer.
+  NADARAYA_INLINE friend Pack nearest(const Pack& x) { return Isa::nearest(x); }
+};
+
+/// x * 2^n, for integers n within the exponents of normal numbers.
+template <class T, class Isa>
+NADARAYA_INLINE Pack<T, Isa> times_power_of_two(const Pack<T, Isa>& x, const Pack<T, Isa>& n) {
+  using P = Pack<T, Isa>;
+  if constexpr (requires { Isa::scale(x, n); }) {
+    return Isa::scale(x, n);
+  } else {
+    // Adding 2^mantissa leaves the biased exponent in the lowest bits.
+    constexpr int mantissa = std::numeric_limits<T>::digits - 1;
+    constexpr auto shift = (Bits<T>{1} << mantissa) + std::numeric_limits<T>::max_exponent - 1;
+    const P biased = n + shift;
+    return x * P::from_bits(reinterpret_cast<typename P::Integers>(biased.value) << mantissa);
+  }
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,99 @@
+// Moves between lanes: reductions and the transpose, all from one butterfly step.
+#pragma once
+
+#include "nadaraya/detail/simd/pack.hpp"
+
+namespace nadaraya::detail {
+
+/// Lane i of the result is lane `Lane[i]` of a, followed by b.
+template <int... Lane, class P>
+NADARAYA_INLINE P pick(const P& a, const P& b) {
+#ifdef __clang__
+  return P(__builtin_shufflevector(a.value, b.value, Lane...));
+#else
+  return P(__builtin_shuffle(a.value, b.value, typename P::Integers{Lane...}));
+#endif
+}
+
+template <class P>
+using LaneList = std::make_integer_sequence<int, static_cast<int>(P::lanes)>;
+
+/// Swaps the odd groups of `Step` lanes in a with the even groups in b.
+template <int Step, class P, int... I>
+NADARAYA_INLINE void butterfly(P& a, P& b, std::integer_sequence<int, I...> /*lanes*/) {
+  constexpr int second = sizeof...(I);
+  const P even = pick<((I & Step) != 0 ? second + I - Step : I)...>(a, b);
+  b = pick<((I & Step) != 0 ? second + I : I + Step)...>(a, b);
+  a = even;
+}
+
+template <int Step, class P, int... I>
+NADARAYA_INLINE P swap_groups(const P& x, std::integer_sequence<int, I...> /*lanes*/) {
+  return pick<(I ^ Step)...>(x, x);
+}
+
+/// Each lane gets the sum of the lanes that are a multiple of `Step` away.
+template <int Step = 1, class P>
+NADARAYA_INLINE P fold_sum(const P& x) {
+  if constexpr (Step >= P::lanes) {
+    return x;
+  } else {
+    return fold_sum<2 * Step>(x + swap_groups<Step>(x, LaneList<P>{}));
+  }
+}
+
+template <int Step = 1, class P>
+NADARAYA_INLINE P fold_largest(const P& x) {
+  if constexpr (Step >= P::lanes) {
+    return x;
+  } else {
+    return fold_largest<2 * Step>(larger(x, swap_groups<Step>(x, LaneList<P>{})));
+  }
+}
+
+template <class P>
+NADARAYA_INLINE typename P::Scalar first_lane(const P& x) {
+  return x.value[0];
+}
+
+template <class P>
+NADARAYA_INLINE typename P::Scalar lane_sum(const P& x) {
+  return first_lane(fold_sum(x));
+}
+
+template <int Step, class P>
+NADARAYA_INLINE P add_halves(P a, P b) {
+  butterfly<Step>(a, b, LaneList<P>{});
+  return a + b;
+}
+
+/// to[i] = lane_sum(x[i]) for four packs, at a third of the cost.
+template <class P>
+NADARAYA_INLINE void store_four_sums(const P (&x)[4], typename P::Scalar* to) {
+  using T = typename P::Scalar;
+  const P front = add_halves<1>(x[0], x[1]);
+  const P back = add_halves<1>(x[2], x[3]);
+  if constexpr (P::lanes == 2) {
+    front.store(to);
+    back.store(to + 2);
+  } else {
+    const P sums = fold_sum<4>(add_halves<2>(front, back));
+    *reinterpret_cast<typename VectorOf<T, 4>::Unaligned*>(to) =
+        Vector<T, 4>{sums.value[0], sums.value[1], sums.value[2], sums.value[3]};
+  }
+}
+
+/// Transposes the square of `P::lanes` packs.
+template <int Step = 1, class P>
+NADARAYA_INLINE void transpose(P* square) {
+  if constexpr (Step < P::lanes) {
+    NADARAYA_UNROLL
+    for (int pair = 0; pair < P::lanes / 2; ++pair) {
+      const int i = pair / Step * 2 * Step + pair % Step;
+      butterfly<Step>(square[i], square[i + Step], LaneList<P>{});
+    }
+    transpose<2 * Step>(square);
+  }
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,71 @@
+// Masks from a function, and from other masks.
+#pragma once
+
+#include "nadaraya/masks/boolean.hpp"
+
+namespace nadaraya {
+namespace detail {
+
+template <class F>
+struct MaskFunction {
+  F function;
+
+  [[nodiscard]] bool visible(const At& at) const { return function(at); }
+};
+
+/// The two members are references where they were lvalues.
+template <class Left, class Right>
+struct Either {
+  static constexpr bool uses_positions = detail::uses_positions<std::remove_cvref_t<Left>> ||
+                                         detail::uses_positions<std::remove_cvref_t<Right>>;
+
+  Left left;
+  Right right;
+
+  [[nodiscard]] bool visible(const Pair& at) const { return left.visible(at) || right.visible(at); }
+  [[nodiscard]] Span key_span(At at) const {
+    return hull(key_span_of(left, at), key_span_of(right, at));
+  }
+  [[nodiscard]] Coverage coverage(const Region& region) const {
+    return std::max(coverage_of(left, region), coverage_of(right, region));
+  }
+  [[nodiscard]] Span query_positions() const {
+    return intersect(known_positions(left), known_positions(right));
+  }
+
+  void check(const Shape& shape) const {
+    check_option(left, shape);
+    check_option(right, shape);
+  }
+};
+
+/// How `either` keeps a mask: a light one or a temporary by value, and else by reference.
+template <class M, class Prepared = decltype(prepared(std::declval<M>())),
+          class Plain = std::remove_cvref_t<Prepared>>
+using KeptMask = std::conditional_t<std::is_lvalue_reference_v<Prepared> &&
+                                        !std::is_trivially_copy_constructible_v<Plain>,
+                                    const Plain&, Plain>;
+
+}  // namespace detail
+
+/// The keys for which `f(At)` is true. It is asked for every pair, and tiles with no visible pair
+/// are then skipped. To ask only once for many calls, make a `BlockMask` of it.
+template <class F>
+auto mask(F f) {
+  static_assert(std::is_invocable_r_v<bool, const F&, At>,
+                "nadaraya: mask(f) needs a function from nadaraya::At to bool");
+  return detail::MaskFunction<F>{std::move(f)};
+}
+
+/// The keys that one mask or the other shows. (Masks given side by side to a call intersect.)
+template <class A, class B>
+auto either(A&& a, B&& b) {
+  using Left = detail::KeptMask<A>;
+  using Right = detail::KeptMask<B>;
+  static_assert(Mask<std::remove_cvref_t<Left>> && Mask<std::remove_cvref_t<Right>>,
+                "nadaraya: either(a, b) takes two masks");
+  return detail::Either<Left, Right>{detail::prepared(std::forward<A>(a)),
+                                     detail::prepared(std::forward<B>(b))};
+}
+
+}  // namespace nadaraya

@@ -1,0 +1,98 @@
+// Masks for padded and for packed sequences. Given directly to a call, they also set where each
+// sequence's positions start. Inside `either` they are plain masks.
+#pragma once
+
+#include "nadaraya/core/list.hpp"
+#include "nadaraya/core/mask.hpp"
+
+namespace nadaraya {
+namespace detail {
+
+inline void check_lengths(const List<Index>& lengths, const char* name, Index tokens,
+                          const Shape& shape) {
+  require(lengths.size() == shape.batch, shape.call, name, " needs a length for each of the ",
+          shape.batch, " batch items, but has ", lengths.size());
+  for (Index i = 0; i < lengths.size(); ++i) {
+    require(0 <= lengths[i] && lengths[i] <= tokens, shape.call, name, " must be from 0 to ",
+            tokens, ", but number ", i, " is ", lengths[i]);
+  }
+}
+
+inline void check_boundaries(const List<Index>& boundaries, const char* name, Index tokens,
+                             const Shape& shape) {
+  const Index count = boundaries.size();
+  require(count > 0, shape.call, "Segments has no boundaries for the ", name);
+  require(boundaries[0] == 0 && boundaries[count - 1] == tokens, shape.call, "the Segments of the ",
+          name, " must run from 0 to ", tokens, ", but run from ", boundaries[0], " to ",
+          boundaries[count - 1]);
+  for (Index i = 1; i < count; ++i) {
+    require(boundaries[i - 1] <= boundaries[i], shape.call, "the Segments of the ", name,
+            " must not fall, but ", boundaries[i], " follows ", boundaries[i - 1]);
+  }
+}
+
+}  // namespace detail
+
+/// The keys in use in each batch item. The rest are padding, and are never read. With this alone it
+/// is unclear where the queries sit, so what needs positions also needs `QueryLengths` or
+/// `QueryOffset`.
+struct KeyLengths : detail::List<Index> {
+  using List::List;
+  static constexpr bool uses_positions = false;
+
+  [[nodiscard]] bool visible(const detail::Pair& at) const { return at.column < (*this)[at.batch]; }
+  void check(const Shape& shape) const {
+    detail::check_lengths(*this, "KeyLengths", shape.keys, shape);
+  }
+};
+
+/// The queries in use in each batch item. The rest are padding, and see no key.
+struct QueryLengths : detail::List<Index> {
+  using List::List;
+  static constexpr bool uses_positions = false;
+
+  [[nodiscard]] bool visible(const detail::Pair& at) const { return at.row < (*this)[at.batch]; }
+  void check(const Shape& shape) const {
+    detail::check_lengths(*this, "QueryLengths", shape.queries, shape);
+  }
+};
+
+/// Sequences packed one after another. Sequence i has the queries from `queries[i]` up to
+/// `queries[i + 1]`, and sees only its own keys. Each list runs from 0 to the number of tokens;
+/// without `keys`, the one list serves for both. Positions start anew in each sequence.
+struct Segments {
+  static constexpr bool uses_positions = false;
+
+  detail::List<Index> queries;
+  detail::List<Index> keys = {};
+
+  [[nodiscard]] Index count() const { return queries.size() - 1; }
+  [[nodiscard]] Span queries_of(Index i) const { return {queries[i], queries[i + 1]}; }
+  [[nodiscard]] Span keys_of(Index i) const {
+    return {key_boundaries()[i], key_boundaries()[i + 1]};
+  }
+
+  [[nodiscard]] bool visible(const detail::Pair& at) const {
+    Span candidates{0, count()};
+    while (candidates.size() > 1) {
+      const Index middle = candidates.begin + candidates.size() / 2;
+      (queries[middle] <= at.row ? candidates.begin : candidates.end) = middle;
+    }
+    return keys_of(candidates.begin).contains(at.column);
+  }
+
+  void check(const Shape& shape) const {
+    detail::check_boundaries(queries, "queries", shape.queries, shape);
+    detail::check_boundaries(key_boundaries(), "keys", shape.keys, shape);
+    detail::require(key_boundaries().size() == queries.size(), shape.call,
+                    "Segments needs as many boundaries for the keys as for the queries, but has ",
+                    keys.size(), " and ", queries.size());
+  }
+
+ private:
+  [[nodiscard]] const detail::List<Index>& key_boundaries() const {
+    return keys.size() > 0 ? keys : queries;
+  }
+};
+
+}  // namespace nadaraya

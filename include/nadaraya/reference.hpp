@@ -1,0 +1,198 @@
+// The same calls in plain loops that read like the formula, always in double. They are slow, and
+// are there to check the engine against. Executors and workspaces are accepted and not used.
+#pragma once
+
+#include <vector>
+
+#include "nadaraya/attention.hpp"
+
+namespace nadaraya {
+namespace detail {
+
+/// The kernel's log weight if it gives one, else its weight. `query` is a row of the batch *
+/// queries.
+template <class T, class K>
+double plain_score(const K& kernel, const Eigen::RowVectorXd& q, const Eigen::RowVectorXd& k,
+                   Index query) {
+  if constexpr (HasGeometry<K, Pairwise>) {
+    const Eigen::Matrix<T, 1, Eigen::Dynamic> left = q.cast<T>();
+    const Eigen::Matrix<T, 1, Eigen::Dynamic> right = k.cast<T>();
+    return static_cast<double>(profile<T>(kernel, RowView<T>(left.data(), left.size()),
+                                          RowView<T>(right.data(), right.size())));
+  } else {
+    double measure = 0;
+    for (Index c = 0; c < q.size(); ++c) {
+      if constexpr (HasGeometry<K, Dot>) {
+        measure += q[c] * k[c] * dot_scale(kernel, q.size());
+      } else if constexpr (HasGeometry<K, SquaredDistance>) {
+        const Bandwidth* const bandwidth = bandwidth_of(kernel);
+        measure +=
+            std::pow((q[c] - k[c]) / (bandwidth != nullptr ? bandwidth->at(query, c) : 1), 2);
+      } else {
+        measure += kernel.term(q[c], k[c], c);
+      }
+    }
+    return is_nan(measure) ? measure : static_cast<double>(profile<T>(kernel, measure));
+  }
+}
+
+/// A weight as factor * e^log, which can be tiny, huge or negative.
+struct PlainWeight {
+  double factor = 1;
+  double log = 0;
+
+  [[nodiscard]] bool is_zero() const { return factor == 0 || is_minus_infinity(log); }
+};
+
+/// The kernel, then the modifiers in their order, then the masks.
+template <class T, class... Options>
+PlainWeight plain_weight(const Shape& shape, const Pair& at, const Eigen::RowVectorXd& q,
+                         const Eigen::RowVectorXd& k, const Options&... options) {
+  bool visible = true;
+  for_each_option(
+      [&]<class X>(const X& mask) {
+        if constexpr (Mask<X>) visible = visible && mask.visible(at);
+      },
+      options...);
+  if (!visible) return {0, 0};
+
+  PlainWeight weight;
+  for_each_option(
+      [&]<class X>(const X& kernel) {
+        if constexpr (NamesGeometry<X>)
+          (GivesLogWeight<X, T> ? weight.log : weight.factor) =
+              plain_score<T>(kernel, q, k, at.batch * shape.queries + at.row);
+      },
+      options...);
+
+  for_each_option(
+      [&]<class X>(const X& modifier) {
+        if constexpr (Modifier<X, T>) {
+          if (weight.is_zero()) return;
+          const double score = std::log(weight.factor) + weight.log;
+          if constexpr (std::derived_from<X, TableModifier>) {
+            const double bias = modifier.bias(at);
+            weight = {1, is_minus_infinity(bias) ? bias : score + bias};
+          } else {
+            const ScoreAt<double> where{at.batch, at.head, static_cast<double>(at.query),
+                                        static_cast<double>(at.key)};
+            weight = {1, static_cast<double>(
+                             for_head(modifier, at.head, shape.heads).modify(score, where))};
+          }
+        }
+      },
+      options...);
+  return weight;
+}
+
+inline Eigen::RowVectorXd plain_row(const AnyView& view, Index batch, Index head, Index token) {
+  Eigen::RowVectorXd row(view.shape.dim);
+  for (Index c = 0; c < row.size(); ++c) row[c] = view.get(batch, head, token, c);
+  return row;
+}
+
+/// Turns a query's weights into their shares of the total. Returns false if there is no weight at
+/// all.
+inline bool normalize_plainly(std::vector<PlainWeight>& weights, const Normalization& rule,
+                              Index head) {
+  const bool has_sink =
+      rule.divides && rule.sinks != nullptr && !is_minus_infinity(rule.sinks->for_item(head));
+  if (!has_sink &&
+      std::all_of(weights.begin(), weights.end(), [](const PlainWeight& w) { return w.is_zero(); }))
+    return false;
+  if (!rule.divides) return true;
+
+  double largest = has_sink ? rule.sinks->for_item(head) : std::numeric_limits<double>::lowest();
+  for (const PlainWeight& w : weights) largest = w.is_zero() ? largest : std::max(largest, w.log);
+  double total = has_sink ? std::exp(rule.sinks->for_item(head) - largest) : 0;
+  for (const PlainWeight& w : weights)
+    total += w.is_zero() ? 0 : w.factor * std::exp(w.log - largest);
+  for (PlainWeight& w : weights)
+    w = w.is_zero() ? w : PlainWeight{w.factor / total, w.log - largest};
+  return total != 0;
+}
+
+template <Function function, class Query, class Keys, class... Options>
+Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries, const Keys& data,
+                             Options&&... options) {
+  const Shape shape = data.shape(name, queries.shape());
+  const Settings settings(shape, options...);
+  require(settings.has_kernel, name, "a call needs a kernel, but its std::optional is empty");
+  const Normalization rule = settings.normalization(function);
+  std::vector<Sequence> memory(static_cast<std::size_t>(settings.most_sequences()));
+  const AnyView totals =
+      settings.key_totals != nullptr ? target_of(*settings.key_totals) : AnyView();
+  Matrix<double> key_totals =
+      Matrix<double>::Zero(shape.batch * shape.keys, std::max<Index>(1, totals.shape.dim));
+  Matrix<double> out = Matrix<double>::Constant(shape.batch * shape.queries,
+                                                shape.heads * shape.value_width, rule.fill);
+
+  for (const Sequence& sequence : settings.sequences(data, memory.data())) {
+    const Index batch = sequence.batch;
+    for (Index head = 0; head < shape.heads; ++head) {
+      const Index kv_head = head / shape.group();
+      for (Index i = sequence.queries.begin; i < sequence.queries.end; ++i) {
+        const Eigen::RowVectorXd query = plain_row(queries, batch, head, i);
+        std::vector<PlainWeight> weights;
+        for (Index j = sequence.keys.begin; j < sequence.keys.end; ++j) {
+          const Pair at{{batch, head, sequence.query_position + i - sequence.queries.begin,
+                         sequence.position_of_key(j)},
+                        i,
+                        j};
+          weights.push_back(plain_weight<SumType<Query>>(
+              shape, at, query, plain_row(data.keys, batch, kv_head, j), options...));
+        }
+        if (!normalize_plainly(weights, rule, head)) continue;
+
+        auto sum =
+            out.row(batch * shape.queries + i).segment(head * shape.value_width, shape.value_width);
+        sum.setZero();
+        for (Index j = sequence.keys.begin; j < sequence.keys.end; ++j) {
+          const PlainWeight& w = weights[static_cast<std::size_t>(j - sequence.keys.begin)];
+          if (w.is_zero()) continue;
+          sum += w.factor * std::exp(w.log) * plain_row(data.values, batch, kv_head, j);
+          key_totals(batch * shape.keys + j, head * key_totals.cols() / shape.heads) +=
+              w.factor * std::exp(w.log);
+        }
+      }
+    }
+  }
+  for (Index i = 0; i < totals.shape.tokens * totals.shape.dim; ++i)
+    totals.set(0, 0, i / totals.shape.dim, i % totals.shape.dim, key_totals.data()[i]);
+  return out.unaryExpr([](double x) { return convert<Query>(x); });
+}
+
+template <Function function, class Query, class Keys, class... Options>
+Matrix<Query> plain_result(const char* name, const Heads<const Query>& queries, const Keys& keys,
+                           Options&&... options) {
+  if constexpr (Rules<function, Query, Keys, Options...>::hold) {
+    return smooth_plainly<function>(name, queries, keys, prepared(options)...);
+  } else {
+    return {};
+  }
+}
+
+}  // namespace detail
+
+namespace reference {
+
+/// What `nadaraya::smooth` computes, with the same arguments and errors.
+template <detail::Data Q, detail::Data K, detail::Data V, class... Options>
+Matrix<detail::ScalarOf<Q>> smooth(const Q& queries, const K& keys, const V& values,
+                                   Options&&... kernel_and_options) {
+  return detail::plain_result<detail::Function::smooth>(
+      "reference::smooth", detail::const_view_of(queries), detail::view_keys(keys, values),
+      kernel_and_options...);
+}
+
+/// What `nadaraya::attention` computes, with the same arguments and errors.
+template <detail::Data Q, detail::Data K, detail::Data V, class... Options>
+Matrix<detail::ScalarOf<Q>> attention(const Q& queries, const K& keys, const V& values,
+                                      Options&&... options) {
+  return detail::plain_result<detail::Function::attention>(
+      "reference::attention", detail::const_view_of(queries), detail::view_keys(keys, values),
+      detail::default_kernel(options...), options...);
+}
+
+}  // namespace reference
+}  // namespace nadaraya

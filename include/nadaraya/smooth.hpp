@@ -1,0 +1,69 @@
+// The kernel smoother:  out_i = sum_j w(q_i, k_j) v_j / sum_j w(q_i, k_j).
+//
+// Data is any dense Eigen expression, with a row for each token or observation, or a `Heads` view.
+// Queries are [batch, heads, queries, width], keys [batch, kv_heads, keys, width] and values
+// [batch, kv_heads, keys, value_width]; query head h reads key head h / (heads / kv_heads). The
+// kernel and the options follow in any order. A wrong shape or option throws
+// `std::invalid_argument` before anything is written.
+#pragma once
+
+#include "nadaraya/detail/call/results.hpp"
+
+namespace nadaraya {
+
+/// Returns (batch * queries) x (heads * value_width), with the scalar of the queries. A query with
+/// no weight gets NaN; see `IfEmpty`.
+template <detail::Data Q, detail::Data K, detail::Data V, class... Options>
+Matrix<detail::ScalarOf<Q>> smooth(const Q& queries, const K& keys, const V& values,
+                                   Options&&... kernel_and_options) {
+  return detail::new_result<detail::Function::smooth>("smooth", detail::const_view_of(queries),
+                                                      detail::view_keys(keys, values),
+                                                      kernel_and_options...);
+}
+
+/// `smooth` into a matrix, block or map of that shape, or a view of [batch, heads, queries,
+/// value_width]. It is never resized, and it may overlap the inputs.
+template <detail::Data Out, detail::Data Q, detail::Data K, detail::Data V, class... Options>
+void smooth_into(Out&& out, const Q& queries, const K& keys, const V& values,
+                 Options&&... kernel_and_options) {
+  detail::write_result<detail::Function::smooth>(
+      "smooth_into", std::forward<Out>(out), detail::const_view_of(queries),
+      detail::view_keys(keys, values), kernel_and_options...);
+}
+
+/// `smooth` over a part of the keys, with the log of each total weight, so that parts can be
+/// merged. It is of float for 16-bit data. `IfEmpty` has no effect.
+template <detail::Data Q, detail::Data K, detail::Data V, class... Options>
+auto partial(const Q& queries, const K& keys, const V& values, Options&&... kernel_and_options) {
+  Partial<detail::SumType<detail::ScalarOf<Q>>> part;
+  detail::write_partial("partial", part, detail::const_view_of(queries),
+                        detail::view_keys(keys, values), kernel_and_options...);
+  return part;
+}
+
+/// `partial` into one that has the right shapes, or that is still empty and then gets them.
+template <class T, detail::Data Q, detail::Data K, detail::Data V, class... Options>
+void partial_into(Partial<T>& part, const Q& queries, const K& keys, const V& values,
+                  Options&&... kernel_and_options) {
+  detail::write_partial("partial_into", part, detail::const_view_of(queries),
+                        detail::view_keys(keys, values), kernel_and_options...);
+}
+
+/// The normalised weights, to look at: (batch * heads * queries) x keys, of float for 16-bit data.
+/// A row with no weight is 0.
+template <detail::Data Q, detail::Data K, class... Options>
+auto weights(const Q& queries, const K& keys, Options&&... kernel_and_options) {
+  return detail::new_weights<detail::Function::weights>(
+      "weights", detail::const_view_of(queries), detail::view_keys(keys), kernel_and_options...);
+}
+
+/// The logs of the weights after the modifiers and before normalising, and -inf where a mask hides
+/// them.
+template <detail::Data Q, detail::Data K, class... Options>
+auto log_weights(const Q& queries, const K& keys, Options&&... kernel_and_options) {
+  return detail::new_weights<detail::Function::log_weights>(
+      "log_weights", detail::const_view_of(queries), detail::view_keys(keys),
+      kernel_and_options...);
+}
+
+}  // namespace nadaraya
