@@ -1,0 +1,42 @@
+"""Races the library against its peers in one process, and prints Markdown tables."""
+
+import argparse
+import platform
+from pathlib import Path
+
+import attention_race
+import library
+import onnxruntime
+import torch
+
+RACES = [(attention_race.SHAPES, attention_race.run)]
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    fields = {key.strip(): value.strip() for key, _, value in (s.partition(":") for s in lines)}
+    if "model name" not in fields:
+        return platform.processor()
+    return f"{fields['model name']} (family {fields.get('cpu family')})"
+
+
+def main() -> None:
+    known = [name for shapes, _ in RACES for name in shapes]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", nargs="*", help=f"of {', '.join(known)}, or a prefix of them")
+    parser.add_argument("--seconds", type=float, default=3, help="for each row")
+    arguments = parser.parse_args()
+    for prefix in arguments.shapes:
+        if not any(name.startswith(prefix) for name in known):
+            parser.error(f"there is no shape {prefix}")
+
+    print(f"{processor()}, {library.isa()}")
+    print(f"PyTorch {torch.__version__}, ONNX Runtime {onnxruntime.__version__}")
+    for shapes, run in RACES:
+        if names := [name for name in shapes if name.startswith(tuple(arguments.shapes) or "")]:
+            run(names, arguments.seconds)
+
+
+if __name__ == "__main__":
+    main()
