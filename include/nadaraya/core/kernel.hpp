@@ -121,7 +121,7 @@ namespace detail {
 
 /// The log weight if the kernel gives one, else the weight.
 template <class T, class K, class... Arguments>
-NADARAYA_INLINE auto profile(const K& kernel, const Arguments&... arguments) {
+NADARAYA_INLINE_CALLS auto profile(const K& kernel, const Arguments&... arguments) {
   if constexpr (GivesLogWeight<K, T>) {
     return kernel.log_weight(arguments...);
   } else {
@@ -151,7 +151,7 @@ struct WithParameters {
   Parameters parameters;
 
   template <class... Arguments>
-  NADARAYA_INLINE auto operator()(const Arguments&... arguments) const
+  NADARAYA_INLINE_CALLS auto operator()(const Arguments&... arguments) const
       -> decltype(function(arguments..., std::span<const ContainedIn<Parameters>>())) {
     return function(arguments...,
                     std::span<const ContainedIn<Parameters>>(

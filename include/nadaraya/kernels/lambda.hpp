@@ -13,7 +13,7 @@ struct WeightFunction {
   F function;
 
   template <class... Xs>
-  NADARAYA_INLINE auto weight(const Xs&... xs) const -> decltype(function(xs...)) {
+  NADARAYA_INLINE_CALLS auto weight(const Xs&... xs) const -> decltype(function(xs...)) {
     return function(xs...);
   }
 };
@@ -24,7 +24,7 @@ struct LogWeightFunction {
   F function;
 
   template <class... Xs>
-  NADARAYA_INLINE auto log_weight(const Xs&... xs) const -> decltype(function(xs...)) {
+  NADARAYA_INLINE_CALLS auto log_weight(const Xs&... xs) const -> decltype(function(xs...)) {
     return function(xs...);
   }
 };

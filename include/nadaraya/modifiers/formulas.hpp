@@ -67,7 +67,7 @@ struct ModifierFunction {
   F function;
 
   template <class Score, class Where>
-  NADARAYA_INLINE auto modify(const Score& score, const Where& at) const
+  NADARAYA_INLINE_CALLS auto modify(const Score& score, const Where& at) const
       -> decltype(function(score, at)) {
     return function(score, at);
   }
