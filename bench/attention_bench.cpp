@@ -6,7 +6,9 @@
 namespace bench {
 namespace {
 
-benchmark::Counter per_second(double amount) { return {amount, benchmark::Counter::kIsIterationInvariantRate}; }
+benchmark::Counter per_second(double amount) {
+  return {amount, benchmark::Counter::kIsIterationInvariantRate};
+}
 
 void attention(benchmark::State& state, Workload w) {
   const Eigen::VectorXf q = Eigen::VectorXf::Random(w.heads * w.queries * w.width);
@@ -18,8 +20,9 @@ void attention(benchmark::State& state, Workload w) {
   nw::Workspace workspace;
   w.with_options([&](const auto&... options) {
     for ([[maybe_unused]] auto iteration : state) {
-      nw::attention_into(out, nw::Heads(q.data(), {1, w.heads, w.queries, w.width}), nw::Heads(k.data(), key_shape),
-                         nw::Heads(v.data(), key_shape), options..., threads, workspace);
+      nw::attention_into(out, nw::Heads(q.data(), {1, w.heads, w.queries, w.width}),
+                         nw::Heads(k.data(), key_shape), nw::Heads(v.data(), key_shape), options...,
+                         threads, workspace);
       benchmark::ClobberMemory();
     }
   });
@@ -37,11 +40,14 @@ void fma_peak(benchmark::State& state) {
 void bare_read(benchmark::State& state) {
   const Eigen::VectorXf k = Eigen::VectorXf::Random(Index{8} * 32768 * 128);
   const Eigen::VectorXf v = Eigen::VectorXf::Random(k.size());
-  for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(read_both(k.data(), v.data(), k.size()));
+  for ([[maybe_unused]] auto iteration : state)
+    benchmark::DoNotOptimize(read_both(k.data(), v.data(), k.size()));
   state.SetBytesProcessed(state.iterations() * 2 * k.size() * Index{sizeof(float)});
 }
 
-void on_threads(benchmark::internal::Benchmark* run) { run->ArgName("threads")->Arg(1)->Arg(2)->UseRealTime()->Unit(benchmark::kMillisecond); }
+void on_threads(benchmark::internal::Benchmark* run) {
+  run->ArgName("threads")->Arg(1)->Arg(2)->UseRealTime()->Unit(benchmark::kMillisecond);
+}
 
 BENCHMARK(fma_peak)->Unit(benchmark::kMillisecond);
 BENCHMARK(bare_read)->Unit(benchmark::kMillisecond);

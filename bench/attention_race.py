@@ -38,7 +38,9 @@ def race_shape(name: str, threads: int, seconds: float) -> float:
     ours, others = library.attention(work, q, k, v), peers(work, q, k, v)
     check_agreement(ours, others, 1e-4)
     decodes = work.queries == 1
-    limit = library.bind("read_both", k, v, k.numel()) if decodes else library.bind("spin_fma", 10**6)
+    limit = (
+        library.bind("read_both", k, v, k.numel()) if decodes else library.bind("spin_fma", 10**6)
+    )
     times = best_times({"ours": ours, "limit": limit, **others}, seconds)
     least_time = times["limit"] * (1 if decodes else library.bind("flops", work)() / limit())
     fastest = min(others, key=times.__getitem__)

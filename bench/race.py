@@ -44,5 +44,7 @@ def print_header(*titles: str) -> None:
 
 
 def print_row(*cells: object) -> None:
-    texts = (f"{float(f'{cell:.3g}'):g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    texts = (
+        f"{float(f'{cell:.3g}'):g}" if isinstance(cell, float) else str(cell) for cell in cells
+    )
     print("|", " | ".join(texts), "|", flush=True)

@@ -34,8 +34,11 @@ struct Workload {
   /// Calls `body` with the options.
   template <class Body>
   void with_options(const Body& body) const {
-    const auto only_if = [](Index flag, auto option) { return flag != 0 ? std::optional(option) : std::nullopt; };
-    body(only_if(causal, nw::Causal{}), only_if(window, nw::Window{.before = window - 1}), only_if(softcap, nw::Softcap{softcap}), only_if(alibi, nw::Alibi{}));
+    const auto only_if = [](Index flag, auto option) {
+      return flag != 0 ? std::optional(option) : std::nullopt;
+    };
+    body(only_if(causal, nw::Causal{}), only_if(window, nw::Window{.before = window - 1}),
+         only_if(softcap, nw::Softcap{softcap}), only_if(alibi, nw::Alibi{}));
   }
 };
 
@@ -44,13 +47,16 @@ inline double spin_fma(Index rounds) {
   return nw::detail::vectorized<float>([=]<class P>() NADARAYA_INLINE_LAMBDA {
     constexpr int chains = 12;
     P sums[chains];
-    NADARAYA_UNROLL for (int i = 0; i < chains; ++i) sums[i] = P(i);
+    NADARAYA_UNROLL
+    for (int i = 0; i < chains; ++i) sums[i] = P(i);
     const P factor = 1 / static_cast<float>(rounds);
     for (Index round = 0; round < rounds; ++round) {
-      NADARAYA_UNROLL for (P& sum : sums) sum = fma(sum, factor, factor);
+      NADARAYA_UNROLL
+      for (P& sum : sums) sum = fma(sum, factor, factor);
     }
     P all(0);
-    NADARAYA_UNROLL for (const P& sum : sums) all += sum;
+    NADARAYA_UNROLL
+    for (const P& sum : sums) all += sum;
     [[maybe_unused]] const volatile float kept = lane_sum(all);
     return 2.0 * chains * P::lanes * static_cast<double>(rounds);
   });

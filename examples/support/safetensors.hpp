@@ -1,0 +1,119 @@
+// Reads the safetensors format: a length, a JSON header of that length, and the tensors' bytes.
+#pragma once
+
+#include <cstring>
+#include <map>
+#include <nadaraya/core/types.hpp>
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "examples/support/file.hpp"
+
+namespace support {
+
+using nadaraya::Index;
+
+struct Tensor {
+  std::string dtype;
+  std::vector<Index> shape;
+  std::string_view bytes;
+  Index size = 0;
+
+  /// All elements as T, with a column for each index of the last axis.
+  template <class T>
+  [[nodiscard]] nadaraya::Matrix<T> matrix() const {
+    const Index columns = shape.empty() ? 1 : shape.back();
+    nadaraya::Matrix<T> out(columns > 0 ? size / columns : 0, columns);
+    visit_type(dtype, [&]<class S>(S element) {
+      for (Index i = 0; i < size; ++i) {
+        std::memcpy(static_cast<void*>(&element), bytes.data() + i * Index{sizeof(S)}, sizeof(S));
+        out.data()[i] = nadaraya::detail::convert<T>(element);
+      }
+    });
+    return out;
+  }
+
+  /// Calls `visit` with a number of the named type, if it is a known one.
+  template <class Visitor>
+  static void visit_type(const std::string& name, const Visitor& visit) {
+    if (name == "F64") visit(double{});
+    if (name == "F32") visit(float{});
+    if (name == "F16") visit(Eigen::half{});
+    if (name == "BF16") visit(Eigen::bfloat16{});
+    if (name == "I64") visit(std::int64_t{});
+    if (name == "I32") visit(std::int32_t{});
+    if (name == "U8" || name == "BOOL") visit(std::uint8_t{});
+  }
+};
+
+/// Every size that the header claims is checked against the file before anything is read by it.
+class Safetensors {
+ public:
+  std::map<std::string, std::string> metadata;
+
+  explicit Safetensors(const std::filesystem::path& path) : Safetensors(path, read_file(path)) {}
+
+  Safetensors(std::filesystem::path path, std::string bytes)
+      : path_(std::move(path)), bytes_(std::make_unique<const std::string>(std::move(bytes))) {
+    std::uint64_t length = 0;
+    if (bytes_->size() < sizeof length) fail(path_, "it is too short for a safetensors file");
+    std::memcpy(&length, bytes_->data(), sizeof length);
+    const auto rest = std::string_view(*bytes_).substr(sizeof length);
+    if (length > rest.size()) fail(path_, "it is truncated, or is no safetensors file");
+    try {
+      const auto header = nlohmann::json::parse(rest.substr(0, length));
+      if (!header.is_object()) fail(path_, "its header is no JSON object");
+      for (const auto& [name, entry] : header.items()) {
+        if (name != "__metadata__") {
+          tensors_.emplace(name, describe(name, entry, rest.substr(length)));
+        } else if (!entry.is_null()) {
+          entry.get_to(metadata);
+        }
+      }
+    } catch (const nlohmann::json::exception& error) {
+      fail(path_, std::string("its header is damaged: ") + error.what());
+    }
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] const std::map<std::string, Tensor>& tensors() const { return tensors_; }
+  [[nodiscard]] bool has(const std::string& name) const { return tensors_.contains(name); }
+
+  const Tensor& operator[](const std::string& name) const {
+    if (!has(name)) fail(path_, "it has no tensor " + name);
+    return tensors_.at(name);
+  }
+
+ private:
+  [[nodiscard]] Tensor describe(const std::string& name, const nlohmann::json& entry,
+                                std::string_view data) const {
+    const auto count = [&](const nlohmann::json& number) {
+      if (!number.is_number_unsigned()) fail(path_, "a size of " + name + " is no natural number");
+      return number.get<std::size_t>();
+    };
+    const std::size_t begin = count(entry.at("data_offsets").at(0));
+    const std::size_t end = count(entry.at("data_offsets").at(1));
+    if (begin > end || end > data.size())
+      fail(path_, "it is truncated: " + name + " lies past its end");
+    Tensor tensor{entry.at("dtype").get<std::string>(), {}, data.substr(begin, end - begin), 1};
+
+    std::size_t element_bytes = 0;
+    Tensor::visit_type(tensor.dtype, [&](auto element) { element_bytes = sizeof element; });
+    if (element_bytes == 0) fail(path_, name + " has the unsupported type " + tensor.dtype);
+    constexpr std::size_t most = std::size_t{1} << 48;
+    for (const auto& axis : entry.at("shape")) {
+      if (count(axis) > most / std::max<std::size_t>(1, static_cast<std::size_t>(tensor.size)))
+        fail(path_, "the shape of " + name + " is too large");
+      tensor.size *= tensor.shape.emplace_back(static_cast<Index>(count(axis)));
+    }
+    if (static_cast<std::size_t>(tensor.size) * element_bytes != tensor.bytes.size())
+      fail(path_, "the shape of " + name + " does not match its bytes");
+    return tensor;
+  }
+
+  std::filesystem::path path_;
+  std::unique_ptr<const std::string> bytes_;  // so that the tensors' views survive a move
+  std::map<std::string, Tensor> tensors_;
+};
+
+}  // namespace support

@@ -1,0 +1,50 @@
+add_executable(nadaraya_tests
+  core/data_test.cpp
+  core/errors_test.cpp
+  core/threads_test.cpp
+  detail/reach_test.cpp
+  detail/simd_test.cpp
+  kernels/laws.cpp
+  kernels/laws_test.cpp
+  masks/masks_test.cpp
+  modifiers/modifiers_test.cpp
+  pitfalls_test.cpp)
+nadaraya_own_target(nadaraya_tests GTest::gtest_main)
+
+# A processor that lacks an instruction set runs the next lower one again.
+foreach(isa baseline avx2 avx512)
+  add_test(NAME unit_${isa} COMMAND nadaraya_tests --gtest_brief=1)
+  set_tests_properties(unit_${isa} PROPERTIES ENVIRONMENT NADARAYA_MAX_ISA=${isa})
+endforeach()
+
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  add_executable(nadaraya_memory_tests memory_test.cpp support/heap.cpp)
+  nadaraya_own_target(nadaraya_memory_tests GTest::gtest_main)
+  target_link_options(nadaraya_memory_tests PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=free)
+  add_test(NAME memory COMMAND nadaraya_memory_tests --gtest_brief=1)
+endif()
+
+add_executable(nadaraya_cases cases/main.cpp cases/attention_cases.cpp)
+nadaraya_own_target(nadaraya_cases nlohmann_json::nlohmann_json)
+
+# The scripts below compile these themselves. The target gives the linter their flags.
+add_library(nadaraya_scripted OBJECT EXCLUDE_FROM_ALL compile/mistakes.cpp consumer/main.cpp)
+nadaraya_own_target(nadaraya_scripted)
+
+get_target_property(eigen Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
+foreach(check mistakes headers_alone)
+  add_test(NAME ${check} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compile/${check}.sh
+    ${CMAKE_CXX_COMPILER} -std=c++20 -I${PROJECT_SOURCE_DIR}/include -isystem ${eigen})
+endforeach()
+
+function(nadaraya_consumer_test name way)
+  add_test(NAME consumer_${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/consumer/consume.sh
+    ${way} ${CMAKE_CXX_COMPILER} ${eigen} ${ARGN})
+endfunction()
+nadaraya_consumer_test(install install)
+nadaraya_consumer_test(fetch fetch)
+nadaraya_consumer_test(fast_math flags -O2 -ffast-math -fno-exceptions -fno-rtti)
+
+if(NADARAYA_BUILD_EXAMPLES)
+  add_test(NAME demo COMMAND nadaraya_demo ${PROJECT_SOURCE_DIR}/examples/data/co2.csv pictures)
+endif()

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Usage: consume.sh install|fetch|flags COMPILER EIGEN_FOLDER [FLAGS...]
+# Builds and runs the consumer outside the checkout.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/../.." && pwd)
+way=$1 eigen=$3
+export CXX=$2
+shift 3
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+cp -R "$root/tests/consumer" project
+
+case $way in
+  install)
+    cmake -S "$root" -B library -DNADARAYA_BUILD_{TESTS,EXAMPLES,BENCHMARKS}=OFF
+    cmake --install library --prefix first
+    mv first moved
+    cmake -S project -B . "-DCMAKE_PREFIX_PATH=$work/moved"
+    cmake --build .
+    ;;
+  fetch)
+    git init -q -b main library
+    cp -R "$root"/{include,CMakeLists.txt,LICENSE} library
+    git -C library add .
+    git -C library -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false commit -qm library
+    cmake -S project -B . "-DLIBRARY_URL=file://$work/library"
+    cmake --build .
+    ;;
+  flags) "$CXX" -std=c++20 "-I$root/include" "-I$eigen" "$@" project/main.cpp -o consumer ;;
+esac
+./consumer

@@ -1,0 +1,18 @@
+// A user's program. Its exit status says whether the results are right.
+#include <iostream>
+#include <nadaraya/nadaraya.hpp>
+
+namespace nw = nadaraya;
+
+int main() {  // NOLINT(bugprone-exception-escape)
+  const Eigen::MatrixXf x = Eigen::MatrixXf::Random(300, 40);
+  const auto cauchy = nw::radial([](auto d2) { return 1 / (1 + d2); });
+  const nw::QueryOffset first_sees_nothing{-1};
+  const bool right =
+      nw::attention(x, x, x, nw::Causal{}, first_sees_nothing, nw::Softcap{5}, nw::Threads{2})
+          .isApprox(nw::reference::attention(x, x, x, nw::Causal{}, first_sees_nothing,
+                                             nw::Softcap{5})) &&
+      nw::smooth(x, x, x, cauchy).isApprox(nw::reference::smooth(x, x, x, cauchy));
+  std::cout << nw::isa() << (right ? ": right\n" : ": wrong\n");
+  return right ? 0 : 1;
+}

@@ -1,0 +1,107 @@
+// The laws that every kernel obeys. A kernel joins as a struct with a static `make(width)`.
+#pragma once
+
+#include "tests/support/testing.hpp"
+
+namespace tests {
+
+/// A random call. Its sizes lie on either side of the borders of packs, strips, tiles and splits.
+template <class T>
+struct Draw {
+  Index batch = 1;
+  Index heads = 1;
+  Index kv_heads = 1;
+  Matrix<T> q, k, v;
+  std::optional<nw::Causal> causal;
+  std::optional<nw::Window> window;
+  std::optional<nw::QueryOffset> offset;
+  std::optional<nw::Unnormalized> unnormalized;
+  std::optional<nw::Threads> threads;
+
+  [[nodiscard]] Index width() const { return q.cols() / heads; }
+
+  template <class Call>
+  auto apply(const Call& call) const {
+    return call(nw::heads(q, heads, batch), nw::heads(k, kv_heads, batch),
+                nw::heads(v, kv_heads, batch), causal, window, offset, threads);
+  }
+};
+
+/// A kernel behind plain functions, so that the laws are compiled once.
+template <class T>
+struct Subject {
+  Matrix<T> (*smooth)(const Draw<T>&);
+  Matrix<T> (*reference)(const Draw<T>&);
+  nw::Partial<T> (*partial)(const Draw<T>&);  // null if its weights are signed
+};
+
+template <class Maker, class T>
+Subject<T> subject() {
+  Subject<T> functions{};
+  functions.smooth = [](const Draw<T>& d) {
+    return d.apply([&](const auto&... all) {
+      return nw::smooth(all..., Maker::make(d.width()), d.unnormalized);
+    });
+  };
+  functions.reference = [](const Draw<T>& d) {
+    return d.apply([&](const auto&... all) {
+      return nw::reference::smooth(all..., Maker::make(d.width()), d.unnormalized);
+    });
+  };
+  if constexpr (!nw::detail::is_signed_kernel<decltype(Maker::make(1))>) {
+    functions.partial = [](const Draw<T>& d) {
+      return d.apply(
+          [&](const auto&... all) { return nw::partial(all..., Maker::make(d.width())); });
+    };
+  }
+  return functions;
+}
+
+template <class T>
+struct Laws {
+  static void fast_equals_reference(const Subject<T>& kernel);
+  static void constants_are_reproduced(const Subject<T>& kernel);
+  static void key_order_is_irrelevant(const Subject<T>& kernel);
+  static void split_and_merge_equals_the_whole(const Subject<T>& kernel);
+  static void threads_change_no_bit(const Subject<T>& kernel);
+  static void hidden_keys_have_no_effect(const Subject<T>& kernel);
+};
+
+template <class Maker>
+class KernelLaws : public testing::Test {};
+
+TYPED_TEST_SUITE_P(KernelLaws);
+
+#define NADARAYA_LAW(Name, law)                      \
+  TYPED_TEST_P(KernelLaws, Name) {                   \
+    Laws<float>::law(subject<TypeParam, float>());   \
+    Laws<double>::law(subject<TypeParam, double>()); \
+  }
+
+NADARAYA_LAW(FastEqualsReference, fast_equals_reference)
+NADARAYA_LAW(ConstantsAreReproduced, constants_are_reproduced)
+NADARAYA_LAW(KeyOrderIsIrrelevant, key_order_is_irrelevant)
+NADARAYA_LAW(SplitAndMergeEqualsTheWhole, split_and_merge_equals_the_whole)
+NADARAYA_LAW(ThreadsChangeNoBit, threads_change_no_bit)
+NADARAYA_LAW(HiddenKeysHaveNoEffect, hidden_keys_have_no_effect)
+
+REGISTER_TYPED_TEST_SUITE_P(KernelLaws, FastEqualsReference, ConstantsAreReproduced,
+                            KeyOrderIsIrrelevant, SplitAndMergeEqualsTheWhole, ThreadsChangeNoBit,
+                            HiddenKeysHaveNoEffect);
+
+struct KernelNames {
+  template <class Maker>
+  static std::string GetName(
+      int /*index*/) {  // NOLINT(readability-identifier-naming): GoogleTest's name
+    return Maker::name;
+  }
+};
+
+/// Defines the maker `Name` of the kernel that follows, which may use `width`.
+#define NADARAYA_LAW_KERNEL(Name, ...)                                     \
+  struct Name {                                                            \
+    static constexpr const char* name = #Name;                             \
+    static auto make([[maybe_unused]] Index width) { return __VA_ARGS__; } \
+  }
+
+}  // namespace tests

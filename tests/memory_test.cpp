@@ -1,0 +1,52 @@
+// What the calls allocate.
+#include "tests/support/heap.hpp"
+#include "tests/support/testing.hpp"
+
+namespace tests {
+namespace {
+
+constexpr long mebibyte = 1 << 20;
+
+TEST(Memory, TheWatchSeesEigenAndTheStandardLibrary) {
+  Matrix<float> matrix;
+  std::vector<char> bytes;
+  const HeapUse use = heap_use_of([&] {
+    matrix.setZero(512, 512);
+    bytes.resize(mebibyte);
+  });
+  EXPECT_EQ(use.allocations, 2);
+  EXPECT_GE(use.peak_bytes, 2 * mebibyte);
+}
+
+TEST(Memory, LongCausalAttentionNeedsUnder8MiB) {
+  const Matrix<float> x = Random().matrix(65536, 64);
+  Matrix<float> out(65536, 64);
+  EXPECT_LT(heap_use_of([&] {
+              nw::attention_into(out, x, x, x, nw::Causal{}, nw::Threads{2});
+            }).peak_bytes,
+            8 * mebibyte);
+  EXPECT_TRUE(
+      near(out.bottomRows(2), nw::reference::attention(x.bottomRows(2), x, x, nw::Causal{})));
+}
+
+TEST(Memory, WithAReusedWorkspaceNothingIsAllocated) {
+  const Matrix<float> x = Random().matrix(3000, 64);
+  const Matrix<float> bias = Random().matrix(1, 3000);
+  Matrix<float> out(3000, 64);
+  Matrix<float> totals(3000, 1);
+  nw::Partial<float> part;
+  nw::Workspace workspace;
+  const nw::Threads pool{2};
+  const auto calls = [&] {
+    nw::attention_into(out, nw::heads(x, 2), nw::heads(x, 2), nw::heads(x, 2), nw::Causal{},
+                       nw::Alibi{}, nw::Bias{bias}, nw::Sinks{0, 1}, nw::KeyTotals{totals}, pool,
+                       workspace);
+    nw::smooth_into(out, x.leftCols(2), x.leftCols(2), x, nw::Gaussian{{0.1, 0.2}}, workspace);
+    nw::partial_into(part, x.topRows(1), x, x, nw::ScaledDot{}, pool, workspace);
+  };
+  calls();
+  EXPECT_EQ(heap_use_of(calls).allocations, 0);
+}
+
+}  // namespace
+}  // namespace tests
