@@ -60,6 +60,8 @@ TEST_F(Reach, WhatIsNotFiniteIsNeverSkipped) {
   y(2999, 1) = nan;
   EXPECT_TRUE(is_right(nw::Gaussian{0.5}));
   EXPECT_TRUE(is_right(nw::Epanechnikov{2}));
+  grid(599, 1) = nan;
+  EXPECT_TRUE(is_right(nw::Epanechnikov{2}, nw::QueryOffset{0}, nw::Causal{}));
   x(0, 1) = nan;
   EXPECT_TRUE(is_right(nw::Epanechnikov{2}));
 }

@@ -11,7 +11,8 @@ class PackMath : public testing::Test {
   template <class Function>
   static void check(const Function& function, Matrix<T> x, double ulps, double floor = 0) {
     const Matrix<T> edges =
-        row({0, -0.0, 1, -1, inf, -inf, nan, std::numeric_limits<T>::denorm_min()}).cast<T>();
+        row({0, -0.0, 1, -1, inf, -inf, nan, std::numeric_limits<T>::denorm_min()})
+            .template cast<T>();
     x.leftCols(edges.cols()) = edges;
     Matrix<T> got = x;
     nw::detail::transform(nw::detail::Scores<T>{got.data(), 0, 1, got.size()},

@@ -93,26 +93,29 @@ class Forward {
     const Index width = problem_.shape.value_width;
     all.clear(rows_in(block), logarithmic);
     std::fill_n(scratch.keep, Tiling::strip_rows, T{1});
-    scratch.walk.over(block, logarithmic ? all.largest : nullptr,
-                      [&](const Tile<T>& tile, Index first_row) {
-                        const Sums<T> sums = all.from(first_row);
-                        const Scores<T>& scores = tile.scores;
-                        if (carefully) add_non_finite_values(tile, sums, width, logarithmic);
-                        if (logarithmic) {
-                          exponentiate(scores, sums.largest, sums.total, scratch.keep);
-                        } else {
-                          // Where nothing is divided the total only tells whether there was a
-                          // weight, so none may cancel.
-                          add_row_sums(scores, !problem_.normalization.divides, sums.total);
-                        }
-                        tile.key_tile->weigh({.a = scores.data,
-                                              .a_stride = scores.stride,
-                                              .out = sums.values,
-                                              .out_stride = sums.stride,
-                                              .rows = scores.rows,
-                                              .keep = scratch.keep},
-                                             tile.in_key_tile);
-                      });
+    scratch.walk.over(
+        block, logarithmic ? all.largest : nullptr, [&](const Tile<T>& tile, Index first_row) {
+          const Sums<T> sums = all.from(first_row);
+          const Scores<T>& scores = tile.scores;
+          if (carefully) add_non_finite_values(tile, sums, width, logarithmic);
+          if (logarithmic) {
+            exponentiate(scores, sums.largest, sums.total, scratch.keep);
+            // An infinite sum times 0 would be NaN.
+            for (Index row = 0; carefully && row < scores.rows; ++row)
+              scratch.keep[row] = std::max(scratch.keep[row], std::numeric_limits<T>::min());
+          } else {
+            // Where nothing is divided the total only tells whether there was a
+            // weight, so none may cancel.
+            add_row_sums(scores, !problem_.normalization.divides, sums.total);
+          }
+          tile.key_tile->weigh({.a = scores.data,
+                                .a_stride = scores.stride,
+                                .out = sums.values,
+                                .out_stride = sums.stride,
+                                .rows = scores.rows,
+                                .keep = scratch.keep},
+                               tile.in_key_tile);
+        });
   }
 
   void merge_splits(const Block& block) const {

@@ -14,15 +14,21 @@ struct Extent {
   double low = std::numeric_limits<double>::max();
   double high = std::numeric_limits<double>::lowest();
 
-  static Extent everything() { return {Extent{}.high, Extent{}.low}; }
-
   void add(const Extent& other) {
     low = std::min(low, other.low);
     high = std::max(high, other.high);
   }
-  /// What is not finite has to reach the result, so it is near to everything.
-  void add(double x) { add(is_finite(x) ? Extent{x, x} : everything()); }
 };
+
+/// Widens a box of `width` columns to a point's value in one of them. What is not finite has to
+/// reach the result, so it is near to everything, in all columns.
+inline void widen(Extent* box, Index width, Index column, double x) {
+  if (is_finite(x)) {
+    box[column].add({x, x});
+  } else {
+    std::fill_n(box, width, Extent{Extent{}.high, Extent{}.low});
+  }
+}
 
 /// A block of queries, with the unit of distance in each column.
 struct QueryBox {
@@ -43,8 +49,8 @@ class BoxTree {
       : boxes_(boxes), leaves_(leaves_for(keys)), width_(width) {}
 
   void clear() const { std::fill_n(boxes_, 2 * leaves_ * width_, Extent{}); }
-  [[nodiscard]] Extent& at(Index key, Index column) const {
-    return boxes_[(leaves_ + key / leaf_keys) * width_ + column];
+  void add(Index key, Index column, double x) const {
+    widen(boxes_ + (leaves_ + key / leaf_keys) * width_, width_, column, x);
   }
 
   void join_leaves() const {
@@ -160,15 +166,14 @@ class KeyBoxes {
       problem.keys.reader->pack(run.keys.transposed(), shape_.width, run.count, 1, columns);
       for (Index column = 0; column < shape_.width; ++column) {
         for (Index key = 0; key < run.count; ++key)
-          boxes.at(first + key, column).add(scratch[column * chunk + key]);
+          boxes.add(first + key, column, scratch[column * chunk + key]);
       }
       // A weight below rounding still passes on a value that is not finite.
       const Index value_width = problem.kernel.is_compact ? 0 : shape_.value_width;
       problem.keys.reader->pack(run.values.transposed(), value_width, run.count, 1, columns);
       for (Index i = 0; i < value_width * chunk; ++i) {
-        if (i % chunk >= run.count || is_finite(scratch[i])) continue;
-        for (Index column = 0; column < shape_.width; ++column)
-          boxes.at(first + i % chunk, column) = Extent::everything();
+        if (i % chunk < run.count && !is_finite(scratch[i]))
+          boxes.add(first + i % chunk, 0, scratch[i]);
       }
       first += run.count;
     }
@@ -229,7 +234,7 @@ class KeyRoute {
     for (Index column = 0; column < problem_->shape.width; ++column) {
       const auto c = static_cast<std::size_t>(column);
       for (Index row = 0; row < std::ssize(rows); ++row) {
-        box_.extents[c].add(*queries.address(row, column));
+        widen(box_.extents.data(), problem_->shape.width, column, *queries.address(row, column));
         if (row > 0 && (bandwidth == nullptr || !bandwidth->is_per_query())) continue;
         const Index query =
             batch_ * problem_->shape.queries + rows[static_cast<std::size_t>(row)].query;
