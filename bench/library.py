@@ -46,7 +46,7 @@ def _to_c(argument: object) -> object:
 
 
 def bind(name: str, *arguments: object) -> Callable[[], float]:
-    """A function of the shim with its arguments converted beforehand, so that no timing has that."""
+    """A function of the shim, with its arguments converted before any timing."""
     return partial(getattr(_shim, name), *map(_to_c, arguments))
 
 

@@ -8,7 +8,10 @@ add_executable(nadaraya_tests
   kernels/laws_test.cpp
   masks/masks_test.cpp
   modifiers/modifiers_test.cpp
-  pitfalls_test.cpp)
+  pitfalls_test.cpp
+  transformer/cache_test.cpp
+  transformer/layers_test.cpp
+  transformer/rope_test.cpp)
 nadaraya_own_target(nadaraya_tests GTest::gtest_main)
 
 # A processor that lacks an instruction set runs the next lower one again.
@@ -24,7 +27,8 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   add_test(NAME memory COMMAND nadaraya_memory_tests --gtest_brief=1)
 endif()
 
-add_executable(nadaraya_cases cases/main.cpp cases/attention_cases.cpp)
+add_executable(nadaraya_cases cases/main.cpp cases/attention_cases.cpp
+  cases/transformer_cases.cpp)
 nadaraya_own_target(nadaraya_cases nlohmann_json::nlohmann_json)
 
 # The scripts below compile these themselves. The target gives the linter their flags.
@@ -46,5 +50,12 @@ nadaraya_consumer_test(fetch fetch)
 nadaraya_consumer_test(fast_math flags -O2 -ffast-math -fno-exceptions -fno-rtti)
 
 if(NADARAYA_BUILD_EXAMPLES)
+  add_executable(nadaraya_example_tests examples/files_test.cpp)
+  nadaraya_own_target(nadaraya_example_tests GTest::gtest_main nlohmann_json::nlohmann_json)
+  if(TARGET nadaraya_generate)
+    target_sources(nadaraya_example_tests PRIVATE examples/generate_test.cpp)
+    target_link_libraries(nadaraya_example_tests PRIVATE nadaraya_language_model)
+  endif()
+  add_test(NAME examples COMMAND nadaraya_example_tests --gtest_brief=1)
   add_test(NAME demo COMMAND nadaraya_demo ${PROJECT_SOURCE_DIR}/examples/data/co2.csv pictures)
 endif()

@@ -48,5 +48,47 @@ TEST(Memory, WithAReusedWorkspaceNothingIsAllocated) {
   EXPECT_EQ(heap_use_of(calls).allocations, 0);
 }
 
+TEST(Memory, DecodingAllocatesNothingInSteadyState) {
+  const Matrix<float> x = Random().matrix(1, 128);
+  Matrix<float> out(1, 128);
+  Eigen::VectorXf totals(4000);
+  const nw::Rope rope({.head_dim = 32});
+  const nw::Threads pool{2};
+  nw::Workspace workspace;
+  nw::KvCache<std::int8_t> cache({.heads = 4, .key_dim = 32, .value_dim = 32});
+  const auto steps = [&](const auto& policy) {
+    for (int i = 0; i < 1000; ++i) {
+      rope.apply(out, cache.next_position());
+      cache.append(x, x);
+      nw::attention_into(out, x, cache, nw::Causal{}, nw::KeyTotals{totals.head(cache.size())},
+                         pool, workspace);
+      cache.add_weights(totals.head(cache.size()));
+      cache.evict(policy);
+    }
+  };
+  const auto warmed_up = [&](const auto& policy) {
+    steps(policy);
+    return heap_use_of([&] { steps(policy); }).allocations;
+  };
+  EXPECT_EQ(warmed_up(nw::SlidingWindow{.recent = 300, .first = 4}), 0);
+  EXPECT_EQ(warmed_up(nw::HeavyHitters{.recent = 150, .heavy = 150}), 0);
+  cache.reserve(4000);
+  EXPECT_EQ(heap_use_of([&] {
+              for (int i = 0; i < 3000; ++i) cache.append(x, x);
+            }).allocations,
+            0);
+}
+
+TEST(Memory, ACopyOfACacheSharesItsPages) {
+  const Matrix<float> x = Random().matrix(10000, 256);
+  nw::KvCache cache({.heads = 2, .key_dim = 128, .value_dim = 128});
+  cache.append(x, x);
+  const HeapUse use = heap_use_of([&] {
+    nw::KvCache beam = cache;
+    beam.append(x.topRows(1), x.topRows(1));
+  });
+  EXPECT_LT(use.peak_bytes, cache.bytes() / 10);
+}
+
 }  // namespace
 }  // namespace tests

@@ -33,6 +33,30 @@ struct Tensor {
     return out;
   }
 
+  /// One row of a tensor of rank 2.
+  [[nodiscard]] Tensor row(Index i) const {
+    const std::size_t length = bytes.size() / static_cast<std::size_t>(shape.at(0));
+    return {dtype,
+            {shape.at(1)},
+            bytes.substr(static_cast<std::size_t>(i) * length, length),
+            shape.at(1)};
+  }
+
+  /// Returns what `use` makes of a tensor of rank 2: a map of its bytes if they are aligned floats
+  /// of 16 or 32 bits, and else a copy in float.
+  template <class Use>
+  auto with_matrix(const Use& use) const {
+    const auto as = [&]<class S>(const S* data) {
+      return use(nadaraya::Matrix<S>::Map(data, shape.at(0), shape.at(1)));
+    };
+    if (reinterpret_cast<std::uintptr_t>(bytes.data()) % 4 == 0) {
+      if (dtype == "F32") return as(reinterpret_cast<const float*>(bytes.data()));
+      if (dtype == "F16") return as(reinterpret_cast<const Eigen::half*>(bytes.data()));
+      if (dtype == "BF16") return as(reinterpret_cast<const Eigen::bfloat16*>(bytes.data()));
+    }
+    return use(matrix<float>());
+  }
+
   /// Calls `visit` with a number of the named type, if it is a known one.
   template <class Visitor>
   static void visit_type(const std::string& name, const Visitor& visit) {
@@ -54,18 +78,21 @@ class Safetensors {
   explicit Safetensors(const std::filesystem::path& path) : Safetensors(path, read_file(path)) {}
 
   Safetensors(std::filesystem::path path, std::string bytes)
-      : path_(std::move(path)), bytes_(std::make_unique<const std::string>(std::move(bytes))) {
+      : path_(std::move(path)), bytes_(std::make_unique<std::string>(std::move(bytes))) {
     std::uint64_t length = 0;
     if (bytes_->size() < sizeof length) fail(path_, "it is too short for a safetensors file");
     std::memcpy(&length, bytes_->data(), sizeof length);
-    const auto rest = std::string_view(*bytes_).substr(sizeof length);
-    if (length > rest.size()) fail(path_, "it is truncated, or is no safetensors file");
+    if (length > bytes_->size() - sizeof length)
+      fail(path_, "it is truncated, or is no safetensors file");
     try {
-      const auto header = nlohmann::json::parse(rest.substr(0, length));
+      const auto header =
+          nlohmann::json::parse(std::string_view(*bytes_).substr(sizeof length, length));
+      // The data moves to the front, where it is aligned whatever the header's length.
+      bytes_->erase(0, sizeof length + length);
       if (!header.is_object()) fail(path_, "its header is no JSON object");
       for (const auto& [name, entry] : header.items()) {
         if (name != "__metadata__") {
-          tensors_.emplace(name, describe(name, entry, rest.substr(length)));
+          tensors_.emplace(name, describe(name, entry, *bytes_));
         } else if (!entry.is_null()) {
           entry.get_to(metadata);
         }
@@ -112,7 +139,7 @@ class Safetensors {
   }
 
   std::filesystem::path path_;
-  std::unique_ptr<const std::string> bytes_;  // so that the tensors' views survive a move
+  std::unique_ptr<std::string> bytes_;  // so that the tensors' views survive a move
   std::map<std::string, Tensor> tensors_;
 };
 

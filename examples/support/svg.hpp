@@ -6,6 +6,7 @@
 #include <string>
 
 #include "examples/support/file.hpp"
+#include "examples/support/utf8.hpp"
 
 namespace support {
 
@@ -15,38 +16,18 @@ inline std::string number(double value, int digits = 5) {
   return text.data();
 }
 
-/// The length of the UTF-8 character that starts the text, or 0 if none does.
-inline std::size_t utf8_length(std::string_view text) {
-  const auto byte = [&](std::size_t i) {
-    return i < text.size() ? static_cast<unsigned char>(text[i]) : 0U;
-  };
-  const unsigned lead = byte(0);
-  if (lead < 0x80) return text.empty() ? 0 : 1;
-  if (lead < 0xC2 || lead > 0xF4) return 0;
-  // These would be a longer form than needed, a surrogate, or beyond Unicode.
-  if ((lead == 0xE0 && byte(1) < 0xA0) || (lead == 0xED && byte(1) > 0x9F) ||
-      (lead == 0xF0 && byte(1) < 0x90) || (lead == 0xF4 && byte(1) > 0x8F))
-    return 0;
-  const std::size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  for (std::size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xC0U) != 0x80) return 0;
-  }
-  return length;
-}
-
 /// Any bytes as XML text. What XML cannot hold becomes a replacement character.
 inline std::string escaped(std::string_view text) {
   std::string out;
-  while (!text.empty()) {
-    const std::string_view character = text.substr(0, utf8_length(text));
-    if (character.empty() || character < " " || character == "\uFFFE" || character == "\uFFFF") {
+  for (const std::string_view character : characters(text)) {
+    if (utf8_length(character) == 0 || character < " " || character == "\uFFFE" ||
+        character == "\uFFFF") {
       out += character == "\n" ? "\u21B5" : "\uFFFD";
     } else if (character.find_first_of("<>&\"") == 0) {
       out += "&#" + std::to_string(static_cast<int>(character[0])) + ';';
     } else {
       out += character;
     }
-    text.remove_prefix(std::max<std::size_t>(1, character.size()));
   }
   return out;
 }

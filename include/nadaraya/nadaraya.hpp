@@ -14,3 +14,7 @@
 #include "nadaraya/modifiers/formulas.hpp"
 #include "nadaraya/reference.hpp"
 #include "nadaraya/smooth.hpp"
+#include "nadaraya/transformer/cache_attention.hpp"
+#include "nadaraya/transformer/latent_attention.hpp"
+#include "nadaraya/transformer/multi_head_attention.hpp"
+#include "nadaraya/transformer/rope.hpp"

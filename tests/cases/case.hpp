@@ -123,5 +123,8 @@ std::optional<Option> only_if(bool present, const Option& option) {
 // One function for each family of cases.
 void sdpa(Case& c);
 void onnx_attention(Case& c);
+void rope(Case& c);
+void onnx_rotary(Case& c);
+void layers(Case& c);
 
 }  // namespace cases

@@ -62,6 +62,11 @@ NADARAYA_INLINE void require(bool holds, const char* call, Pieces... pieces) {
   if (!holds) fail_with(call, pieces...);
 }
 
+inline void require_positive(const char* call, const char* name, double value) {
+  require(is_finite(value) && value > 0, call, name, " must be positive and finite, but is ",
+          value);
+}
+
 /// The product of sizes that are not negative, refused if no memory could hold that many bytes.
 inline Index checked_product(const char* call, std::initializer_list<Index> sizes) {
   constexpr Index limit = far_position / 8;

@@ -150,6 +150,30 @@ Heads<const ScalarOf<M>> const_view_of(M&& data) {
   return view_of(std::forward<M>(data));
 }
 
+/// A view of one head, as `count` heads side by side.
+template <class T>
+Heads<T> split_columns(const Heads<T>& view, Index count) {
+  const Axes& size = view.shape();
+  const Axes& step = view.strides();
+  const Index dim = size.dim / count;
+  return {view.data(),
+          {size.batch, count, size.tokens, dim},
+          {step.batch, dim * step.dim, step.tokens, step.dim},
+          view.owner()};
+}
+
+/// A matrix cut into heads of a width, or a view that has that width.
+template <Data M>
+auto heads_of_width(const char* call, M& data, Index width) {
+  const auto view = view_of(data);
+  const Index columns = view.shape().dim;
+  require(Dense<M> ? columns > 0 && columns % width == 0 : columns == width, call,
+          Dense<M> ? "the columns must be a multiple of the head width "
+                   : "the heads must have the width ",
+          width, ", but there are ", columns, " columns");
+  return Dense<M> ? split_columns(view, columns / width) : view;
+}
+
 /// Data that a call can write to.
 template <class M>
 concept Writable = Data<M> && requires(std::remove_reference_t<M>& m) {

@@ -33,9 +33,11 @@ namespace detail {
 template <class T>
 concept Arithmetic = std::is_arithmetic_v<T>;
 
+template <class X, class... Candidates>
+concept OneOf = (std::same_as<X, Candidates> || ...);
+
 template <class T>
-concept Real = std::same_as<T, float> || std::same_as<T, double> || std::same_as<T, Eigen::half> ||
-    std::same_as<T, Eigen::bfloat16>;
+concept Real = OneOf<T, float, double, Eigen::half, Eigen::bfloat16>;
 
 /// The type in which data stored as `S` is summed.
 template <class S>

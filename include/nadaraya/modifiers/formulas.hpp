@@ -17,10 +17,7 @@ struct Softcap {
     return cap * nadaraya::tanh(score * (1 / cap));
   }
 
-  void check(const Shape& shape) const {
-    detail::require(detail::is_finite(cap) && cap > 0, shape.call,
-                    "a Softcap must be positive and finite, but is ", cap);
-  }
+  void check(const Shape& shape) const { detail::require_positive(shape.call, "a Softcap", cap); }
 
   double cap;
 };

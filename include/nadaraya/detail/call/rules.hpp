@@ -25,9 +25,6 @@ struct Unwrap<std::optional<X>> {
 template <class Argument>
 using OptionType = typename Unwrap<std::remove_cvref_t<Argument>>::Type;
 
-template <class X, class... Candidates>
-concept OneOf = (std::same_as<X, Candidates> || ...);
-
 template <class X, class T>
 concept Option =
     OneOf<X, std::nullopt_t, QueryOffset, Unnormalized, IfEmpty, Sinks, KeyTotals, Workspace> ||

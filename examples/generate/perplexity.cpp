@@ -1,0 +1,105 @@
+// What each cache storage and eviction policy costs a model in perplexity.
+#include "examples/generate/model.hpp"
+#include "examples/generate/tokenizer.hpp"
+#include "examples/support/program.hpp"
+#include "examples/support/svg.hpp"
+
+namespace generate {
+namespace {
+
+/// The text is read in chunks, with an eviction after each.
+constexpr Index chunk = 16;
+
+class Trial {
+ public:
+  Trial(const std::filesystem::path& folder, const std::string& text, Index count)
+      : model_(folder) {
+    tokens_ = with_json(folder / "tokenizer.json", [](const json& description) {
+                return Tokenizer(description);
+              }).encode(text);
+    if (count < 4 * chunk || count >= std::ssize(tokens_))
+      throw std::runtime_error("--tokens must be at least 64, and below the text's " +
+                               std::to_string(tokens_.size()));
+    tokens_.resize(static_cast<std::size_t>(count) + 1);
+  }
+
+  [[nodiscard]] const std::vector<int>& tokens() const { return tokens_; }
+
+  /// Prints a row. `evict(cache)` runs on each layer's cache after each chunk.
+  template <class Storage, class Evict>
+  void measure(const std::string& name, const Evict& evict) const {
+    std::vector caches(model_.blocks.size(), model_.blocks.front().attention.make_cache<Storage>());
+    const auto attend = [&](std::size_t block, const Attention& layer, const Rows& x) {
+      auto& cache = caches[block];
+      Eigen::VectorXf totals(cache.size() + x.rows());
+      Rows out = layer(x, cache, nw::Causal{}, nw::KeyTotals{totals}, threads_);
+      cache.add_weights(totals);
+      evict(cache);
+      return out;
+    };
+    const Index count = std::ssize(tokens_) - 1;
+    double loss = 0;
+    Index largest = 0;
+    for (Index first = 0; first < count; first += chunk) {
+      const std::span<const int> part(tokens_.begin() + first,
+                                      tokens_.begin() + std::min(count, first + chunk));
+      const Rows logits = model_.logits(model_.forward(part, first, attend, threads_), threads_);
+      for (Index i = 0; i < logits.rows(); ++i) {
+        const Eigen::ArrayXd row = logits.row(i).cast<double>().array() - logits.row(i).maxCoeff();
+        loss += std::log(row.exp().sum()) - row[tokens_[static_cast<std::size_t>(first + i + 1)]];
+      }
+      largest = std::max(largest, caches.front().size());
+    }
+    std::cout << "| " << name << " | " << largest << " | "
+              << support::number(std::exp(loss / static_cast<double>(count))) << " |" << std::endl;
+  }
+
+ private:
+  Model model_;
+  std::vector<int> tokens_;
+  nw::Threads threads_{std::max(1U, std::thread::hardware_concurrency())};
+};
+
+void run(support::Arguments arguments) {
+  const Index count = support::take_count(arguments, "--tokens", 1024);
+  if (arguments.size() != 2)
+    throw std::runtime_error("usage: perplexity MODEL TEXT_FILE [--tokens N]");
+  const Trial trial(arguments[0], support::read_file(arguments[1]), count);
+
+  std::cout << "| Cache | Most keys kept | Perplexity |\n|---|---|---|\n";
+  const auto keep_all = [](auto& /*cache*/) {};
+  trial.measure<float>("`float`", keep_all);
+  trial.measure<Eigen::half>("`Eigen::half`", keep_all);
+  trial.measure<Eigen::bfloat16>("`Eigen::bfloat16`", keep_all);
+  trial.measure<std::int8_t>("`std::int8_t`", keep_all);
+
+  const Index budget = count / 4;
+  const auto with = [](auto policy) {
+    return [=](nw::KvCache<float>& cache) { cache.evict(policy); };
+  };
+  trial.measure<float>("`SlidingWindow`, no first tokens", with(nw::SlidingWindow{budget}));
+  trial.measure<float>("`SlidingWindow`, 4 first tokens", with(nw::SlidingWindow{budget - 4, 4}));
+  trial.measure<float>("`HeavyHitters`, half of them recent",
+                       with(nw::HeavyHitters{budget / 2, budget / 2}));
+
+  // A stand-in for a learned predictor: the first tokens live forever, and rare ones, which have
+  // high ids, live four times as long as common ones.
+  std::vector<int> sorted = trial.tokens();
+  std::sort(sorted.begin(), sorted.end());
+  const auto lifespan = [&](Index position) {
+    const bool is_rare =
+        trial.tokens()[static_cast<std::size_t>(position)] > sorted[sorted.size() * 3 / 4];
+    return position < 4 ? count : budget / 2 * (is_rare ? 4 : 1);
+  };
+  trial.measure<float>("`Expired`, rare tokens live longer", [&](nw::KvCache<float>& cache) {
+    const Index added = (cache.next_position() - 1) % chunk + 1;
+    cache.set_lifespans(Eigen::VectorX<Index>::NullaryExpr(
+        added, [&](Index i) { return lifespan(cache.next_position() - added + i); }));
+    cache.evict(nw::Expired{});
+  });
+}
+
+}  // namespace
+}  // namespace generate
+
+int main(int argc, char** argv) { return support::run_program(argc, argv, generate::run); }

@@ -1,0 +1,106 @@
+// out = x w^T + bias on the tile primitives, so that a plain -O2 build has the widest vectors here
+// too, and 16-bit weights are converted as they are read.
+#pragma once
+
+#include "nadaraya/detail/engine/problem.hpp"
+
+namespace nadaraya::detail {
+
+template <class T>
+struct Affine {
+  Strided weight;  // outputs x inputs
+  Index outputs = 0;
+  Index inputs = 0;
+  const Reader<T>* reader = nullptr;
+  const List<double>* bias = nullptr;
+
+  /// `x` and `out` are row-major, and the rows of `x` are contiguous.
+  void apply(const T* x, Index x_stride, Index rows, T* out, Index out_stride,
+             const AnyExecutor& executor) const {
+    const Index row_blocks = divide_up(rows, block_rows);
+    const Index tasks = row_blocks * divide_up(outputs, tile_outputs(rows));
+    // Few rows wait for memory, where a second thread helps sooner.
+    const Index workers =
+        executor.workers_for(tasks, static_cast<double>(std::max<Index>(rows, 4)) *
+                                        static_cast<double>(outputs * inputs));
+    const Index sum_size = std::min(rows, block_rows) * (tile_outputs(rows) + line<T>);
+    const Index size = sum_size + Panels<T>::size_of_tall(tile_inputs, packed_outputs);
+    Buffer buffer;
+    T* const memory = buffer.reserve<T>(workers * size);
+    executor.run(tasks, workers, [&](Index task, Index worker) {
+      const Span own_rows = intersect(
+          {task % row_blocks * block_rows, (task % row_blocks + 1) * block_rows}, {0, rows});
+      const Index first = task / row_blocks * tile_outputs(rows);
+      const Span columns{first, std::min(outputs, first + tile_outputs(rows))};
+      T* const sums = memory + worker * size;
+      const Index stride = tile_outputs(rows) + line<T>;
+      multiply_tile({.a = x + own_rows.begin * x_stride,
+                     .a_stride = x_stride,
+                     .out = sums,
+                     .out_stride = stride,
+                     .rows = own_rows.size()},
+                    columns, sums + sum_size);
+      T* const biases = sums + sum_size;
+      for (Index c = 0; c < columns.size(); ++c)
+        biases[c] = bias != nullptr ? static_cast<T>((*bias)[first + c]) : 0;
+      using Row = Eigen::Map<Eigen::RowVectorX<T>>;
+      for (Index row = 0; row < own_rows.size(); ++row) {
+        Row(out + (own_rows.begin + row) * out_stride + first, columns.size()) =
+            Row(sums + row * stride, columns.size()) + Row(biases, columns.size());
+      }
+    });
+  }
+
+ private:
+  static constexpr Index block_rows = 192;
+  static constexpr Index tile_inputs = 256;
+  static constexpr Index packed_outputs = 128;
+  static constexpr Index most_rows_in_place = 8;
+
+  /// Weights of inputs x outputs that are read in place are read in long rows.
+  [[nodiscard]] Index tile_outputs(Index rows) const {
+    return rows <= most_rows_in_place && weight.row_stride == 1 ? 3 * packed_outputs
+                                                                : packed_outputs;
+  }
+
+  /// inputs x outputs, from a corner on
+  [[nodiscard]] Strided block(Index output, Index input) const {
+    return weight.from_row(output).transposed().from_row(input);
+  }
+
+  void multiply_tile(Product<T> product, Span columns, T* scratch) const {
+    const Index lanes = active_lanes<T>();
+    const bool is_thin = product.rows <= most_rows_in_place;
+    if (is_thin && weight.column_stride == 1 && inputs % lanes == 0) {
+      product.columns = columns.size();
+      product.depth = inputs;
+      reader->dot(product, weight.from_row(columns.begin));
+      return;
+    }
+    std::array<T, block_rows> ones;
+    ones.fill(1);
+    const bool in_place = is_thin && weight.row_stride == 1 && columns.size() % lanes == 0;
+    const Index depth = in_place ? prefetch_rows : tile_inputs;
+    const Index width = in_place ? columns.size() : packed_outputs;
+    for (Index first = 0; first < columns.size(); first += width) {
+      const Index count = std::min(width, columns.size() - first);
+      for (Index input = 0; input == 0 || input < inputs; input += depth) {
+        Product<T> part = product;
+        part.a += input;
+        part.out += first;
+        part.columns = round_up(count, lanes);
+        part.depth = std::min(depth, inputs - input);
+        part.keep = input > 0 ? ones.data() : nullptr;
+        if (in_place) {
+          reader->multiply(part, block(columns.begin, input));
+        } else {
+          const auto panels = Panels<T>::tall(scratch, part.depth);
+          reader->pack(block(columns.begin + first, input), part.depth, count, 1, panels);
+          multiply(part, panels);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,77 @@
+// Policies for `KvCache::evict`. In a step, append, attend and then evict, so that the first
+// queries of a chunk still find their keys.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "nadaraya/core/error.hpp"
+
+namespace nadaraya {
+
+/// What a cache knows of its keys, oldest first.
+struct CacheSlots {
+  std::span<const Index> positions;
+  std::span<const double> weights;  ///< the sums of what `add_weights` was given
+  std::span<const Index> lifespans;
+  Index next_position = 0;
+
+  [[nodiscard]] Index size() const { return std::ssize(positions); }
+};
+
+/// `choose(slots, evicted)` adds the numbers of the slots to drop to the vector, in any order.
+template <class Policy>
+concept EvictionPolicy = requires(Policy& policy, const CacheSlots& slots,
+                                  std::vector<Index>& evicted) {
+  policy.choose(slots, evicted);
+};
+
+/// Keeps the `recent` last positions and the `first` ones. Throws if either is negative.
+struct SlidingWindow {
+  Index recent = 0;
+  Index first = 0;
+
+  void choose(const CacheSlots& slots, std::vector<Index>& evicted) const {
+    detail::require(recent >= 0 && first >= 0, "SlidingWindow",
+                    "recent and first must not be negative, but are ", recent, " and ", first);
+    for (Index slot = 0; const Index position : slots.positions) {
+      if (position >= slots.next_position - recent) break;
+      if (position >= first) evicted.push_back(slot);
+      ++slot;
+    }
+  }
+};
+
+/// Keeps the `recent` newest keys, and of the others the `heavy` ones with the most accumulated
+/// weight. Of two that weigh the same, the older goes. Throws if either count is negative.
+struct HeavyHitters {
+  Index recent = 0;
+  Index heavy = 0;
+
+  void choose(const CacheSlots& slots, std::vector<Index>& evicted) const {
+    detail::require(recent >= 0 && heavy >= 0, "HeavyHitters",
+                    "recent and heavy must not be negative, but are ", recent, " and ", heavy);
+    const Index candidates = slots.size() - recent;
+    if (candidates <= heavy) return;
+    for (Index slot = 0; slot < candidates; ++slot) evicted.push_back(slot);
+    const auto rank = [&](Index slot) {
+      return std::pair(slots.weights[static_cast<std::size_t>(slot)], slot);
+    };
+    std::nth_element(evicted.end() - candidates, evicted.end() - heavy, evicted.end(),
+                     [&](Index a, Index b) { return rank(a) < rank(b); });
+    evicted.erase(evicted.end() - heavy, evicted.end());
+  }
+};
+
+/// Drops the keys whose lifespan is over. One at position p with lifespan n serves the queries up
+/// to position p + n.
+struct Expired {
+  static void choose(const CacheSlots& slots, std::vector<Index>& evicted) {
+    for (std::size_t slot = 0; slot < slots.positions.size(); ++slot) {
+      if (slots.next_position - slots.positions[slot] > slots.lifespans[slot])
+        evicted.push_back(static_cast<Index>(slot));
+    }
+  }
+};
+
+}  // namespace nadaraya

@@ -1,0 +1,183 @@
+// DeepSeek's multi-head latent attention: all heads' keys and values are linear in one small latent
+// vector, so only that is cached.
+#pragma once
+
+#include "nadaraya/transformer/layer_input.hpp"
+
+namespace nadaraya {
+
+/// The comments give the names in DeepSeek's checkpoints.
+template <class T = float>
+struct LatentParts {
+  Index heads = 0;
+  Projection<T> query_down = {};  ///< q_a_proj; may be absent
+  RmsNorm query_norm = {};        ///< q_a_layernorm
+  Projection<T> query = {};       ///< q_b_proj, or q_proj; the last columns of each head rotate
+  Projection<T> latent = {};  ///< kv_a_proj_with_mqa: the latent, then the key columns that rotate
+  RmsNorm latent_norm = {};   ///< kv_a_layernorm
+  Projection<T> key_value = {};  ///< kv_b_proj, with no bias: for each head its key, then its value
+  Projection<T> output = {};     ///< o_proj
+  std::optional<Rope> rope = {};  ///< its head_dim is the number of columns that rotate
+};
+
+/// Inputs, options and errors are as for `MultiHeadAttention`.
+template <std::floating_point T = float>
+class LatentAttention {
+ public:
+  /// Throws unless the parts fit together.
+  explicit LatentAttention(LatentParts<T> parts) : parts_(std::move(parts)) {
+    const char* const call = "LatentAttention";
+    const Index count = parts_.heads;
+    detail::require(
+        count > 0 && parts_.query.outputs() % count == 0 && parts_.key_value.outputs() % count == 0,
+        call, "the ", count,
+        " heads must divide the outputs of query and key_value, but there are ",
+        parts_.query.outputs(), " and ", parts_.key_value.outputs());
+    detail::require(rank() > 0 && parts_.latent.outputs() == rank() + rotary(), call,
+                    "latent needs ", rank(), " + ", rotary(),
+                    " outputs (the inputs of key_value, and the Rope's head_dim), but has ",
+                    parts_.latent.outputs());
+    detail::require(plain() >= 0 && value_dim() > 0, call, "a head has ", plain(),
+                    " key columns that do not rotate, and ", value_dim(), " value columns");
+    detail::require(parts_.output.inputs() == count * value_dim(), call,
+                    "the output projection needs ", count * value_dim(), " inputs, but has ",
+                    parts_.output.inputs());
+    detail::require(!has_query_down() || parts_.query_down.outputs() == parts_.query.inputs(), call,
+                    "query needs the ", parts_.query_down.outputs(),
+                    " outputs of query_down, but takes ", parts_.query.inputs());
+    detail::require(!parts_.key_value.has_bias(), call, "key_value must have no bias");
+    parts_.query_norm.check(parts_.query.inputs());
+    parts_.latent_norm.check(rank());
+  }
+
+  [[nodiscard]] const LatentParts<T>& parts() const { return parts_; }
+
+  /// One head, which holds a token's latent and its rotated columns once.
+  template <class Storage = T>
+  [[nodiscard]] KvCache<Storage> make_cache() const {
+    return KvCache<Storage>(
+        {.heads = 1, .key_dim = rank() + rotary(), .value_dim = rank(), .values_in_keys = true});
+  }
+
+  /// Self attention with positions from 0, on keys and values that are made from the latents.
+  template <detail::Data X, class... Options>
+  requires(!detail::is_cache<std::remove_cvref_t<Options>> && ...) Matrix<T>
+  operator()(const X& x, Options&&... options) const {
+    const auto executor = detail::executor_among(options...);
+    const Index count = parts_.heads;
+    const Index batch = detail::batch_size(x);
+    const Matrix<T> latent = latents(x, 0, executor);
+    const Matrix<T> expanded = project(parts_.key_value, latent.leftCols(rank()), executor);
+    Matrix<T> keys(latent.rows(), count * head_dim());
+    for (Index head = 0; head < count; ++head) {
+      keys.middleCols(head * head_dim(), plain()) =
+          expanded.middleCols(head * (plain() + value_dim()), plain());
+      keys.middleCols(head * head_dim() + plain(), rotary()) = latent.rightCols(rotary());
+    }
+    return project(
+        parts_.output,
+        attention(heads(queries(x, 0, executor), count, batch), heads(keys, count, batch),
+                  columns_from(heads(expanded, count, batch), plain()), options...),
+        executor);
+  }
+
+  /// Appends the latents of x, and attends to the cache with key_value absorbed: its key rows go
+  /// into the queries, and its value rows are applied to the result. That holds for any kernel of
+  /// the dot product.
+  template <detail::Data X, class S, class... Options>
+  Matrix<T> operator()(const X& x, KvCache<S>& cache, Options&&... options) const {
+    const CacheOptions& has = cache.options();
+    detail::require(has.values_in_keys && has.heads == 1 && has.key_dim == rank() + rotary() &&
+                        has.value_dim == rank(),
+                    "LatentAttention",
+                    "the cache must come from make_cache of a layer of these widths");
+    const auto executor = detail::executor_among(options...);
+    const Index position = cache.next_position();
+    return detail::all_or_nothing(cache, [&] {
+      cache.append(heads(latents(x, position, executor), 1, detail::batch_size(x)));
+      const Matrix<T> q = queries(x, position, executor) *
+                          static_cast<T>(rescaling(detail::default_kernel(options...), options...));
+      Matrix<T> absorbed(q.rows(), parts_.heads * has.key_dim);
+      Matrix<T> out(q.rows(), parts_.heads * value_dim());
+      const auto rows_of_head = [&](Index head, Index first, Index count) {
+        return Span{head * (plain() + value_dim()) + first,
+                    head * (plain() + value_dim()) + first + count};
+      };
+      for (Index head = 0; head < parts_.heads; ++head) {
+        const auto query = q.middleCols(head * head_dim(), head_dim());
+        absorbed.middleCols(head * has.key_dim, rank()) =
+            project(slice(parts_.key_value, rows_of_head(head, 0, plain()), true),
+                    query.leftCols(plain()), executor);
+        absorbed.middleCols(head * has.key_dim + rank(), rotary()) = query.rightCols(rotary());
+      }
+      const Matrix<T> mixed = attention(absorbed, cache, options...);
+      for (Index head = 0; head < parts_.heads; ++head) {
+        out.middleCols(head * value_dim(), value_dim()) =
+            project(slice(parts_.key_value, rows_of_head(head, plain(), value_dim()), false),
+                    mixed.middleCols(head * rank(), rank()), executor);
+      }
+      return project(parts_.output, out, executor);
+    });
+  }
+
+ private:
+  [[nodiscard]] bool has_query_down() const { return parts_.query_down.outputs() > 0; }
+  [[nodiscard]] Index rank() const { return parts_.key_value.inputs(); }
+  [[nodiscard]] Index rotary() const { return parts_.rope ? parts_.rope->options().head_dim : 0; }
+  [[nodiscard]] Index head_dim() const { return parts_.query.outputs() / parts_.heads; }
+  [[nodiscard]] Index plain() const { return head_dim() - rotary(); }
+  [[nodiscard]] Index value_dim() const {
+    return parts_.key_value.outputs() / parts_.heads - plain();
+  }
+
+  /// Each head without its first columns.
+  template <class S>
+  static Heads<S> columns_from(const Heads<S>& view, Index first) {
+    const Axes& size = view.shape();
+    return {view.empty() ? view.data() : view.data() + first,
+            {size.batch, size.heads, size.tokens, size.dim - first},
+            view.strides()};
+  }
+
+  template <class X>
+  Matrix<T> queries(const X& x, Index position, const detail::AnyExecutor& executor) const {
+    Matrix<T> q = has_query_down() ? project(parts_.query_down, detail::rows_of_input(x), executor)
+                                   : Matrix<T>(detail::rows_of_input(x));
+    parts_.query_norm.apply(q);
+    q = project(parts_.query, q, executor);
+    if (parts_.rope)
+      parts_.rope->apply(columns_from(heads(q, parts_.heads, detail::batch_size(x)), plain()),
+                         position);
+    return q;
+  }
+
+  template <class X>
+  Matrix<T> latents(const X& x, Index position, const detail::AnyExecutor& executor) const {
+    Matrix<T> latent = project(parts_.latent, detail::rows_of_input(x), executor);
+    parts_.latent_norm.apply(latent.leftCols(rank()));
+    if (parts_.rope)
+      parts_.rope->apply(columns_from(heads(latent, 1, detail::batch_size(x)), rank()), position);
+    return latent;
+  }
+
+  /// A kernel's scale may follow the width, which absorbing changes.
+  template <class... Options>
+  double rescaling(const Options&... options) const {
+    double factor = 1;
+    detail::for_each_option(
+        [&]<class X>(const X& kernel) {
+          if constexpr (detail::NamesGeometry<X>) {
+            static_assert(detail::HasGeometry<X, Dot>,
+                          "nadaraya: a latent cache needs a kernel of the dot product");
+            const double used = detail::dot_scale(kernel, rank() + rotary());
+            if (used != 0) factor = detail::dot_scale(kernel, head_dim()) / used;
+          }
+        },
+        options...);
+    return factor;
+  }
+
+  LatentParts<T> parts_;
+};
+
+}  // namespace nadaraya

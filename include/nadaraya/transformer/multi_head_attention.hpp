@@ -1,0 +1,234 @@
+// The attention layer of a transformer: project, norm, rotate, attend, and project again.
+#pragma once
+
+#include "nadaraya/modifiers/formulas.hpp"
+#include "nadaraya/transformer/layer_input.hpp"
+
+namespace nadaraya {
+
+/// The widths of the heads, and the number of key heads, follow from the weights.
+template <class T = float>
+struct MultiHeadParts {
+  Index heads = 0;
+  Projection<T> query = {};
+  Projection<T> key = {};
+  Projection<T> value = {};
+  Projection<T> output = {};
+  RmsNorm query_norm = {};
+  RmsNorm key_norm = {};
+  std::optional<Rope> rope = {};
+};
+
+/// For `merged`: the tokens in use in each batch item of the memory.
+struct MemoryLengths : detail::List<Index> {
+  using List::List;
+};
+
+/// An input is a matrix of tokens x width, or a batch as `heads(x, 1, batch)`. The result has a row
+/// for each of its rows. Each call takes the options of `attention`, a kernel among them, and
+/// throws as that does; a cache then stays as it was.
+template <std::floating_point T = float>
+class MultiHeadAttention {
+ public:
+  /// Throws unless the parts fit together.
+  explicit MultiHeadAttention(MultiHeadParts<T> parts) : parts_(std::move(parts)) {
+    const char* const call = "MultiHeadAttention";
+    const auto divides = [](Index part, Index whole) {
+      return part > 0 && whole > 0 && whole % part == 0;
+    };
+    detail::require(divides(parts_.heads, parts_.query.outputs()), call,
+                    "the heads must divide the query's outputs, but there are ", parts_.heads,
+                    " and ", parts_.query.outputs());
+    detail::require(divides(head_dim(), parts_.key.outputs()) && divides(kv_heads(), parts_.heads),
+                    call, "the key's ", parts_.key.outputs(), " outputs must be heads of width ",
+                    head_dim(), ", whose number divides ", parts_.heads);
+    detail::require(divides(kv_heads(), parts_.value.outputs()), call, "the ", kv_heads(),
+                    " key heads must divide the value's outputs, but there are ",
+                    parts_.value.outputs());
+    detail::require(parts_.output.inputs() == parts_.heads * value_dim(), call,
+                    "the output projection needs ", parts_.heads * value_dim(), " inputs, but has ",
+                    parts_.output.inputs());
+    detail::require(!parts_.rope || parts_.rope->options().head_dim == head_dim(), call,
+                    "the Rope must be for heads of width ", head_dim());
+    parts_.query_norm.check(parts_.query.outputs());
+    parts_.key_norm.check(parts_.key.outputs());
+  }
+
+  [[nodiscard]] const MultiHeadParts<T>& parts() const { return parts_; }
+  [[nodiscard]] Index head_dim() const { return parts_.query.outputs() / parts_.heads; }
+  [[nodiscard]] Index kv_heads() const { return parts_.key.outputs() / head_dim(); }
+  [[nodiscard]] Index value_dim() const { return parts_.value.outputs() / kv_heads(); }
+
+  template <class Storage = T>
+  [[nodiscard]] KvCache<Storage> make_cache() const {
+    return KvCache<Storage>({.heads = kv_heads(), .key_dim = head_dim(), .value_dim = value_dim()});
+  }
+
+  /// Self attention, with positions from 0.
+  template <detail::Data X, class... Options>
+  requires(!detail::is_cache<std::remove_cvref_t<Options>> && ...) Matrix<T>
+  operator()(const X& x, Options&&... options) const { return cross(x, x, x, options...); }
+
+  /// Self attention that appends the keys and values of x to the cache, and attends to all of it.
+  template <detail::Data X, class S, class... Options>
+  Matrix<T> operator()(const X& x, KvCache<S>& cache, Options&&... options) const {
+    const auto executor = detail::executor_among(options...);
+    return detail::all_or_nothing(cache, [&] {
+      const auto q = advance(x, cache, executor);
+      return project(parts_.output, attention(q, cache, options...), executor);
+    });
+  }
+
+  /// Cross attention. A Rope counts both sequences from 0.
+  template <detail::Data X, detail::Data K, detail::Data V, class... Options>
+  requires(!detail::BooleanData<V>) Matrix<T> cross(const X& x, const K& key_source,
+                                                    const V& value_source, Options&&... options)
+  const {
+    const auto executor = detail::executor_among(options...);
+    return project(parts_.output,
+                   attention(queries(x, 0, executor), keys(key_source, 0, executor),
+                             values(value_source, executor), options...),
+                   executor);
+  }
+
+  template <detail::Data X, detail::Data Memory, class... Options>
+  Matrix<T> cross(const X& x, const Memory& memory, Options&&... options) const
+      requires(!(detail::Data<Options> && !detail::BooleanData<Options>)&&...) {
+    return cross(x, memory, memory, options...);
+  }
+
+  /// The keys and values of an encoder's output, projected once for `cross` and `merged`. They are
+  /// not rotated.
+  template <class Storage = T, detail::Data Memory, class... Options>
+  KvCache<Storage> remember(const Memory& memory, Options&&... executor_option) const {
+    const auto executor = detail::executor_among(executor_option...);
+    auto cache = make_cache<Storage>();
+    cache.append(keys(memory, std::nullopt, executor), values(memory, executor));
+    return cache;
+  }
+
+  /// Throws if the layer has a Rope, since nothing tells where the queries are.
+  template <detail::Data X, class S, class... Options>
+  Matrix<T> cross(const X& x, const KvCache<S>& memory, Options&&... options) const {
+    detail::require(!parts_.rope, "MultiHeadAttention::cross",
+                    "a remembered memory is not rotated, but the layer has a Rope");
+    check_cache(memory);
+    const auto executor = detail::executor_among(options...);
+    return project(parts_.output, attention(queries(x, 0, executor), memory, options...), executor);
+  }
+
+  /// Merged attention: one softmax over the keys of x and those of an encoder's output, which are
+  /// not rotated. The kernel, `Softcap` and the options for running serve both; `MemoryLengths`
+  /// serves the memory; all others serve the keys of x. `memory` may come from `remember`.
+  template <detail::Data X, class Memory, class... Options>
+  requires(!detail::is_cache<std::remove_cvref_t<Options>> &&
+           ...) Matrix<T> merged(const X& x, const Memory& memory, Options&&... options)
+  const {
+    const auto executor = detail::executor_among(options...);
+    const auto q = queries(x, 0, executor);
+    return merge_with(
+        q, memory,
+        [&](auto&... own) { return partial(q, keys(x, 0, executor), values(x, executor), own...); },
+        options...);
+  }
+
+  /// The same, with the decoder's own keys in a cache.
+  template <detail::Data X, class Memory, class S, class... Options>
+  Matrix<T> merged(const X& x, const Memory& memory, KvCache<S>& cache,
+                   Options&&... options) const {
+    return detail::all_or_nothing(cache, [&] {
+      const auto q = advance(x, cache, detail::executor_among(options...));
+      return merge_with(
+          q, memory, [&](auto&... own) { return partial(q, cache, own...); }, options...);
+    });
+  }
+
+  /// The weights of self attention, as `nadaraya::weights` lays them out.
+  template <detail::Data X, class... Options>
+  Matrix<T> weights(const X& x, Options&&... options) const {
+    const auto executor = detail::executor_among(options...);
+    return nadaraya::weights(queries(x, 0, executor), keys(x, 0, executor),
+                             detail::default_kernel(options...), options...);
+  }
+
+ private:
+  using View = Heads<const T>;
+
+  template <class X>
+  View prepare(const X& x, const Projection<T>& projection, const RmsNorm& norm, Index count,
+               std::optional<Index> position, const detail::AnyExecutor& executor) const {
+    Matrix<T> y = project(projection, detail::rows_of_input(x), executor);
+    norm.apply(y);
+    if (parts_.rope && position)
+      parts_.rope->apply(heads(y, count, detail::batch_size(x)), *position);
+    return heads(std::move(y), count, detail::batch_size(x));
+  }
+
+  template <class X>
+  View queries(const X& x, Index position, const detail::AnyExecutor& executor) const {
+    return prepare(x, parts_.query, parts_.query_norm, parts_.heads, position, executor);
+  }
+  template <class X>
+  View keys(const X& x, std::optional<Index> position, const detail::AnyExecutor& executor) const {
+    return prepare(x, parts_.key, parts_.key_norm, kv_heads(), position, executor);
+  }
+  template <class X>
+  View values(const X& x, const detail::AnyExecutor& executor) const {
+    return prepare(x, parts_.value, {}, kv_heads(), std::nullopt, executor);
+  }
+
+  template <class S>
+  void check_cache(const KvCache<S>& cache) const {
+    const CacheOptions& has = cache.options();
+    detail::require(
+        has.heads == kv_heads() && has.key_dim == head_dim() && has.value_dim == value_dim(),
+        "MultiHeadAttention", "the cache must have ", kv_heads(), " heads of widths ", head_dim(),
+        " and ", value_dim(), ", but has ", has.heads, " of ", has.key_dim, " and ", has.value_dim);
+  }
+
+  /// Appends the keys and values of x, and returns its queries.
+  template <class X, class S>
+  View advance(const X& x, KvCache<S>& cache, const detail::AnyExecutor& executor) const {
+    check_cache(cache);
+    const Index position = cache.next_position();
+    cache.append(keys(x, position, executor), values(x, executor));
+    return queries(x, position, executor);
+  }
+
+  template <class X>
+  static constexpr bool serves_memory =
+      detail::NamesGeometry<X> || Executor<X> || detail::OneOf<X, Softcap, Workspace>;
+
+  template <class Memory, class Own, class... Options>
+  Matrix<T> merge_with(const View& q, const Memory& memory, const Own& own_part,
+                       Options&... options) const {
+    const auto executor = detail::executor_among(options...);
+    const auto kernel = detail::default_kernel(options...);
+    std::optional<KeyLengths> lengths;
+    detail::for_each_option(
+        [&]<class X>(const X& option) {
+          if constexpr (std::same_as<X, MemoryLengths>)
+            static_cast<detail::List<Index>&>(lengths.emplace()) = option;
+        },
+        options...);
+    const auto memory_part = [&](const auto&... source) {
+      return partial(q, source..., kernel, lengths,
+                     detail::only_if<serves_memory<detail::OptionType<Options>>>(options)...);
+    };
+    Partial<T> both = own_part(
+        kernel,
+        detail::only_if<!std::same_as<detail::OptionType<Options>, MemoryLengths>>(options)...);
+    if constexpr (detail::is_cache<Memory>) {
+      check_cache(memory);
+      both = merge(both, memory_part(memory));
+    } else {
+      both =
+          merge(both, memory_part(keys(memory, std::nullopt, executor), values(memory, executor)));
+    }
+    return project(parts_.output, both.out, executor);
+  }
+
+  MultiHeadParts<T> parts_;
+};
+
+}  // namespace nadaraya

@@ -1,0 +1,182 @@
+// Which slots of which pages hold a cache's keys, in order. Copies share their pages, and a page is
+// copied before a table that shares it writes to it.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "nadaraya/transformer/page.hpp"
+
+namespace nadaraya::detail {
+
+template <class S>
+class PageTable {
+ public:
+  explicit PageTable(const CacheOptions& options) : options_(options) {}
+  PageTable(const PageTable& other) : options_(other.options_), runs_(other.runs_) {}
+  PageTable(PageTable&&) noexcept = default;
+  PageTable& operator=(const PageTable& other) { return *this = PageTable(other); }
+  PageTable& operator=(PageTable&&) noexcept = default;
+  ~PageTable() = default;
+
+  [[nodiscard]] const CacheOptions& options() const { return options_; }
+  [[nodiscard]] Index size() const {
+    return runs_.empty() ? 0 : runs_.back().first_key + runs_.back().slots.size();
+  }
+
+  [[nodiscard]] Index bytes() const {
+    Index total = 0;
+    for (const Run& run : runs_) total += run.page->bytes();
+    for (const auto& page : spares_) total += page->bytes();
+    return total;
+  }
+
+  [[nodiscard]] KeyRun locate(Index head, Index key) const {
+    const Run& run = *(std::partition_point(runs_.begin(), runs_.end(),
+                                            [&](const Run& r) { return r.first_key <= key; }) -
+                       1);
+    const Index slot = run.slots.begin + key - run.first_key;
+    return {run.page->rows(0, head, slot), run.page->rows(1, head, slot), run.slots.end - slot};
+  }
+
+  void reserve(Index keys) {
+    const Index room = runs_.empty() ? 0 : options_.page_tokens - runs_.back().slots.end;
+    const auto pages = static_cast<std::size_t>(
+        divide_up(std::max<Index>(0, keys - size() - room), options_.page_tokens));
+    runs_.reserve(runs_.size() + pages);
+    spares_.reserve(runs_.size() + pages);
+    while (spares_.size() < pages) spares_.push_back(std::make_shared<Page<S>>(options_));
+  }
+
+  /// Calls `write(page, slot, tokens)` for each piece. If that throws, the earlier pieces stay.
+  template <class Write>
+  void append(Index count, const Write& write) {
+    for (Index done = 0; done < count;) {
+      if (runs_.empty() || runs_.back().slots.end == options_.page_tokens)
+        runs_.push_back({fresh_page(), {}, size()});
+      Run& run = runs_.back();
+      own(run);
+      const Span tokens{done, std::min(count, done + options_.page_tokens - run.slots.end)};
+      write(*run.page, run.slots.end, tokens);
+      run.slots.end += tokens.size();
+      done = tokens.end;
+    }
+  }
+
+  void truncate(Index keys) noexcept {
+    for (; !runs_.empty() && runs_.back().first_key >= keys; runs_.pop_back())
+      release(runs_.back());
+    if (size() > keys) runs_.back().slots.end -= size() - keys;
+  }
+
+  /// Takes out keys, given in rising order. Rows move within their page only, and never more than
+  /// have to: a sliding window moves next to nothing.
+  void erase(std::span<const Index> keys) {
+    for_each_run(keys, [&](Run& run, std::span<const Index> own_keys) {
+      if (!is_at_an_end(run, own_keys)) own(run);
+    });
+    // Nothing below can fail.
+    for_each_run(keys, close_gaps);
+    auto kept = runs_.begin();
+    Index count = 0;
+    for (Run& run : runs_) {
+      run.first_key = count;
+      count += run.slots.size();
+      if (run.slots.empty() || (kept != runs_.begin() && absorb(kept[-1], run))) {
+        release(run);
+      } else {
+        std::swap(*kept++, run);
+      }
+    }
+    runs_.erase(kept, runs_.end());
+  }
+
+ private:
+  struct Run {
+    std::shared_ptr<Page<S>> page;
+    Span slots;
+    Index first_key;
+  };
+
+  std::shared_ptr<Page<S>> fresh_page() {
+    if (spares_.empty()) {
+      spares_.reserve(2);
+      return std::make_shared<Page<S>>(options_);
+    }
+    auto page = std::move(spares_.back());
+    spares_.pop_back();
+    return page;
+  }
+
+  /// A few pages are kept for later, so that a cache of steady size allocates none.
+  void release(Run& run) noexcept {
+    if (run.page.use_count() == 1 && spares_.size() < spares_.capacity())
+      spares_.push_back(std::move(run.page));
+  }
+
+  void own(Run& run) {
+    if (run.page.use_count() == 1) return;
+    auto copy = fresh_page();
+    copy->copy(run.slots.begin, *run.page, run.slots);
+    run.page = std::move(copy);
+  }
+
+  template <class Visit>
+  void for_each_run(std::span<const Index> keys, const Visit& visit) {
+    for (Run& run : runs_) {
+      const auto count = static_cast<std::size_t>(
+          std::lower_bound(keys.begin(), keys.end(), run.first_key + run.slots.size()) -
+          keys.begin());
+      if (count > 0) visit(run, keys.first(count));
+      keys = keys.subspan(count);
+    }
+  }
+
+  static Index rows_before(const Run& run, std::span<const Index> keys) {
+    return keys.back() - run.first_key + 1 - std::ssize(keys);
+  }
+  static Index rows_after(const Run& run, std::span<const Index> keys) {
+    return run.first_key + run.slots.size() - keys.front() - std::ssize(keys);
+  }
+  static bool is_at_an_end(const Run& run, std::span<const Index> keys) {
+    return rows_before(run, keys) == 0 || rows_after(run, keys) == 0;
+  }
+
+  static void close_gaps(Run& run, std::span<const Index> keys) {
+    const Index count = std::ssize(keys);
+    // The slots that stay between gap i - 1 and gap i.
+    const auto between = [&](Index i) {
+      const auto slot = [&](Index gap) {
+        return run.slots.begin + keys[static_cast<std::size_t>(gap)] - run.first_key;
+      };
+      return Span{i > 0 ? slot(i - 1) + 1 : run.slots.begin, i < count ? slot(i) : run.slots.end};
+    };
+    const auto move = [&](Span slots, Index by) {
+      if (!slots.empty()) run.page->copy(slots.begin + by, *run.page, slots);
+    };
+    if (rows_before(run, keys) < rows_after(run, keys)) {
+      for (Index i = count - 1; i >= 0; --i) move(between(i), count - i);
+      run.slots.begin += count;
+    } else {
+      for (Index i = 1; i <= count; ++i) move(between(i), -i);
+      run.slots.end -= count;
+    }
+  }
+
+  /// Joins neighbours that fill at most half a page, so that memory follows the keys that are left.
+  bool absorb(Run& run, const Run& next) const {
+    const Index count = run.slots.size();
+    if (2 * (count + next.slots.size()) > options_.page_tokens || run.page.use_count() > 1)
+      return false;
+    run.page->copy(0, *run.page, run.slots);
+    run.page->copy(count, *next.page, next.slots);
+    run.slots = {0, count + next.slots.size()};
+    return true;
+  }
+
+  CacheOptions options_;
+  std::vector<Run> runs_;
+  std::vector<std::shared_ptr<Page<S>>> spares_;
+};
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,130 @@
+// The small parts of a layer: a linear map and the RMS norm, on borrowed weights.
+#pragma once
+
+#include "nadaraya/detail/call/rules.hpp"
+#include "nadaraya/detail/engine/affine.hpp"
+
+namespace nadaraya {
+namespace detail {
+
+/// The executor among the options, or none.
+template <class... Options>
+AnyExecutor executor_among(Options&... options) {
+  AnyExecutor found;
+  for_each_option(
+      [&]<class X>(X& option) {
+        if constexpr (Executor<X>) found = AnyExecutor(option);
+      },
+      options...);
+  return found;
+}
+
+}  // namespace detail
+
+/// x -> x weight^T + bias, for x of T. The weight is outputs x inputs, as PyTorch's `Linear` has
+/// it; for one of inputs x outputs, as GPT-2's, pass `weight.transpose()`. For float it may have 16
+/// bits. Lvalues, blocks and maps are borrowed, and temporaries are owned.
+template <std::floating_point T = float>
+class Projection {
+ public:
+  /// One that is absent.
+  Projection() = default;
+
+  /// Throws unless the bias is empty, or has a number for each output.
+  template <detail::Dense M>
+  Projection(M&& weight, detail::List<double> bias = {}) : bias_(std::move(bias)) {
+    using S = detail::ScalarOf<M>;
+    static_assert(
+        detail::Real<S> && std::same_as<detail::SumType<S>, T>,
+        "nadaraya: weights are double for a layer of double, and else float, half or bfloat16");
+    const auto view = detail::const_view_of(std::forward<M>(weight));
+    map_ = {detail::rows_of(view, 0, 0, 0), view.shape().tokens, view.shape().dim,
+            &detail::reader_of<T, S>};
+    owner_ = view.owner();
+    detail::require(bias_.size() == 0 || bias_.size() == outputs(), "Projection",
+                    "the bias needs a number for each of the ", outputs(), " outputs, but has ",
+                    bias_.size());
+  }
+
+  [[nodiscard]] Index inputs() const { return map_.inputs; }
+  [[nodiscard]] Index outputs() const { return map_.outputs; }
+  [[nodiscard]] bool has_bias() const { return bias_.size() > 0; }
+
+  /// tokens x inputs -> tokens x outputs. Throws if the width is wrong.
+  template <detail::Dense X>
+  Matrix<T> operator()(const X& x) const {
+    return project(*this, x, {});
+  }
+  template <detail::Dense X, Executor E>
+  Matrix<T> operator()(const X& x, E&& executor) const {
+    return project(*this, x, detail::AnyExecutor(executor));
+  }
+
+ private:
+  template <detail::Dense X>
+  friend Matrix<T> project(const Projection& self, const X& x,
+                           const detail::AnyExecutor& executor) {
+    static_assert(std::same_as<typename X::Scalar, T>,
+                  "nadaraya: the input has another scalar than the layer");
+    detail::require(x.cols() == self.inputs(), "Projection", "the input must have ", self.inputs(),
+                    " columns, but has ", x.cols());
+    Matrix<T> out(x.rows(), self.outputs());
+    if (out.size() == 0) return out;
+    const Eigen::Ref<const Matrix<T>> rows(x.matrix());
+    detail::Affine<T> map = self.map_;
+    if (self.has_bias()) map.bias = &self.bias_;
+    map.apply(rows.data(), rows.outerStride(), rows.rows(), out.data(), out.cols(), executor);
+    return out;
+  }
+
+  /// Some of the outputs alone, or the transpose of that, with no bias.
+  friend Projection slice(const Projection& self, Span outputs, bool transposed) {
+    Projection part = self;
+    part.bias_ = {};
+    part.map_.weight = self.map_.weight.from_row(outputs.begin);
+    part.map_.outputs = outputs.size();
+    if (transposed) {
+      part.map_.weight = part.map_.weight.transposed();
+      std::swap(part.map_.inputs, part.map_.outputs);
+    }
+    return part;
+  }
+
+  detail::Affine<T> map_;
+  detail::List<double> bias_;
+  std::shared_ptr<const void> owner_;
+};
+
+/// x -> weight * x / sqrt(mean(x^2) + epsilon), in place, on each run of as many columns as there
+/// are weights: a head, or the whole row. With no weights it does nothing.
+struct RmsNorm {
+  detail::List<double> weight = {};
+  double epsilon = 1e-6;
+
+  /// Throws unless the weights divide the columns, and epsilon is finite and not negative.
+  void check(Index columns) const {
+    detail::require(weight.size() == 0 || columns % weight.size() == 0, "RmsNorm", "its ",
+                    weight.size(), " weights must divide the columns, but there are ", columns);
+    detail::require(detail::is_finite(epsilon) && epsilon >= 0, "RmsNorm",
+                    "epsilon must be finite and not negative, but is ", epsilon);
+  }
+
+  template <detail::Dense X>
+  requires detail::Writable<X>
+  void apply(X&& x) const {
+    using T = detail::ScalarOf<X>;
+    check(x.cols());
+    const Index width = weight.size();
+    const auto gains = Eigen::Array<T, 1, Eigen::Dynamic>::NullaryExpr(width, [&](Index i) {
+                         return static_cast<T>(weight[i]);
+                       }).eval();
+    for (Index row = 0; row < x.rows() && width > 0; ++row) {
+      for (Index first = 0; first < x.cols(); first += width) {
+        auto run = x.row(row).segment(first, width).array();
+        run *= gains * (1 / std::sqrt(run.square().mean() + static_cast<T>(epsilon)));
+      }
+    }
+  }
+};
+
+}  // namespace nadaraya

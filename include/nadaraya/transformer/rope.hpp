@@ -1,0 +1,228 @@
+// Rotary position embeddings: pair i of a head's columns turns by the angle position * f_i.
+#pragma once
+
+#include "nadaraya/core/any_view.hpp"
+#include "nadaraya/core/list.hpp"
+#include "nadaraya/detail/simd/rotation.hpp"
+#include "nadaraya/transformer/rope_scaling.hpp"
+
+namespace nadaraya {
+
+/// Pair i is the columns (i, i + rotary_dim / 2), as in Llama, or (2i, 2i + 1), as in GPT-J.
+enum class Pairing { halves, interleaved };
+
+namespace detail {
+
+template <class X>
+concept Rotatable = Writable<X> && Real<ScalarOf<X>>;
+
+/// Rotates in runs along the axis that is contiguous. `fill(angles, batch, tokens, pairs)` gives
+/// the angles of a run, in which one of the two spans has a single element.
+template <class S, class Fill>
+void rotate_view(const Heads<S>& x, Index pairs, Pairing pairing, const Fill& fill) {
+  if (x.empty()) return;
+  Angles<SumType<S>> angles;
+  const bool along_tokens = x.strides().dim != 1 && x.strides().tokens == 1;
+  const Index token_run = along_tokens ? angles.most : 1;
+  const Index pair_run = along_tokens ? 1 : angles.most;
+  const Index spacing = pairing == Pairing::halves ? 1 : 2;
+  const Index gap = (pairing == Pairing::halves ? pairs : 1) * x.strides().dim;
+  for (Index pair = 0; pair < pairs; pair += pair_run) {
+    const Span run_pairs{pair, std::min(pairs, pair + pair_run)};
+    for (Index batch = 0; batch < x.shape().batch; ++batch) {
+      for (Index token = 0; token < x.shape().tokens; token += token_run) {
+        const Span tokens{token, std::min(x.shape().tokens, token + token_run)};
+        fill(angles, batch, tokens, run_pairs);
+        for (Index head = 0; head < x.shape().heads; ++head) {
+          rotate_run(&x(batch, head, token, pair * spacing),
+                     along_tokens ? 1 : spacing * x.strides().dim, gap, angles,
+                     tokens.size() * run_pairs.size());
+        }
+      }
+    }
+  }
+}
+
+}  // namespace detail
+
+/// Rotates the first 2 * cosines.cols() columns of each head in place, by the caller's own tables.
+/// They have a column for each pair, and a row for each token or for each of the batch * tokens. A
+/// matrix is one head. To undo it, negate the sines. Throws if the shapes do not fit.
+template <detail::Rotatable X, detail::Dense Cosines, detail::Dense Sines>
+void rotate_pairs(X&& x, const Cosines& cosines, const Sines& sines,
+                  Pairing pairing = Pairing::halves) {
+  const auto view = detail::view_of(x);
+  const Axes& size = view.shape();
+  const Index rows = cosines.rows();
+  detail::require(
+      sines.rows() == rows && sines.cols() == cosines.cols() && 2 * cosines.cols() <= size.dim &&
+          (rows == size.tokens || rows == size.batch * size.tokens),
+      "rotate_pairs", "both tables need ", size.tokens, " or ", size.batch * size.tokens,
+      " rows (tokens, or batch * tokens) and the same columns, at most ", size.dim / 2,
+      ", but are ", rows, " x ", cosines.cols(), " and ", sines.rows(), " x ", sines.cols());
+  detail::check_distinct_elements("rotate_pairs", view);
+  const auto cos = detail::const_view_of(cosines);
+  const auto sin = detail::const_view_of(sines);
+  detail::require(!detail::may_overlap(view, cos) && !detail::may_overlap(view, sin),
+                  "rotate_pairs", "a table overlaps the data");
+  detail::rotate_view(
+      view, cosines.cols(), pairing,
+      [&]<class T>(detail::Angles<T>& angles, Index batch, Span tokens, Span pairs) {
+        std::size_t i = 0;
+        for (Index token = tokens.begin; token < tokens.end; ++token) {
+          const Index row = rows == size.tokens ? token : batch * size.tokens + token;
+          for (Index pair = pairs.begin; pair < pairs.end; ++pair, ++i) {
+            angles.cosines[i] = detail::convert<T>(cos(0, 0, row, pair));
+            angles.sines[i] = detail::convert<T>(sin(0, 0, row, pair));
+          }
+        }
+      });
+}
+
+struct RopeOptions {
+  Index head_dim = 0;
+  Index rotary_dim = 0;  ///< the leading columns of a head that turn; 0 means all
+  double base = 1e4;
+  Pairing pairing = Pairing::halves;
+  RopeScaling scaling = {};
+};
+
+/// Works in place on a matrix of tokens x (heads * head_dim), or on a `Heads` view. Positions are
+/// either that of the first token, or a list with one for each token or for each of the batch *
+/// tokens, and may be negative. Angles are formed in double. A wrong shape throws.
+class Rope {
+ public:
+  /// Throws unless rotary_dim is even and within the head, and the base and the scaling are valid.
+  explicit Rope(RopeOptions options) : options_(std::move(options)) {
+    if (options_.rotary_dim == 0) options_.rotary_dim = options_.head_dim;
+    detail::require(0 < options_.rotary_dim && options_.rotary_dim <= options_.head_dim &&
+                        options_.rotary_dim % 2 == 0,
+                    "Rope", "rotary_dim must be even, and from 2 to head_dim, but they are ",
+                    options_.rotary_dim, " and ", options_.head_dim);
+    detail::require_positive("Rope", "the base", options_.base);
+    detail::require(options_.base > 1 || !std::holds_alternative<YarnScaling>(options_.scaling),
+                    "Rope", "YaRN needs a base above 1, but has ", options_.base);
+    std::visit(
+        [&](const auto& scaling) {
+          detail::check_scaling(scaling, pairs());
+          attention_factor_ = detail::attention_factor_of(scaling);
+          if constexpr (detail::OneOf<std::remove_cvref_t<decltype(scaling)>, DynamicNtkScaling,
+                                      LongRopeScaling>)
+            fixed_up_to_ = scaling.original_length;
+        },
+        options_.scaling);
+    frequencies_ = frequencies();
+  }
+
+  [[nodiscard]] const RopeOptions& options() const { return options_; }
+
+  /// The angle per position of each pair, in a call whose largest position is `length - 1`.
+  [[nodiscard]] Eigen::VectorXd frequencies(Index length = 0) const {
+    return Eigen::VectorXd::NullaryExpr(pairs(),
+                                        [&](Index pair) { return frequency(pair, length); });
+  }
+
+  /// How many times as long `apply` makes the columns that it turns.
+  [[nodiscard]] double attention_factor() const { return attention_factor_; }
+
+  template <detail::Rotatable X>
+  void apply(X&& x, Index first_position = 0) const {
+    turn("Rope::apply", x, {.first = first_position}, 1, attention_factor_);
+  }
+  template <detail::Rotatable X>
+  void apply(X&& x, const detail::List<Index>& positions) const {
+    turn("Rope::apply", x, {.list = &positions}, 1, attention_factor_);
+  }
+
+  /// The inverse of `apply` with the same positions.
+  template <detail::Rotatable X>
+  void undo(X&& x, Index first_position = 0) const {
+    turn("Rope::undo", x, {.first = first_position}, -1, 1 / attention_factor_);
+  }
+  template <detail::Rotatable X>
+  void undo(X&& x, const detail::List<Index>& positions) const {
+    turn("Rope::undo", x, {.list = &positions}, -1, 1 / attention_factor_);
+  }
+
+  /// Moves rows that are already rotated `by` positions on, with no second attention factor.
+  /// `length` is as in `frequencies`.
+  template <detail::Rotatable X>
+  void shift(X&& x, Index by, Index length = 0) const {
+    turn("Rope::shift", x, {.first = by, .step = 0, .length = length}, 1, 1);
+  }
+
+ private:
+  struct Positions {
+    const detail::List<Index>* list = nullptr;
+    Index first = 0;
+    Index step = 1;
+    std::optional<Index> length = {};
+
+    [[nodiscard]] Index at(const Axes& size, Index batch, Index token) const {
+      if (list == nullptr) return first + step * token;
+      return (*list)[list->size() == size.tokens ? token : batch * size.tokens + token];
+    }
+
+    /// Checks them, and returns the length that the frequencies are for.
+    Index checked_length(const char* call, const Axes& size) const {
+      const Index count = list != nullptr ? list->size() : 1;
+      detail::require(list == nullptr || count == size.tokens || count == size.batch * size.tokens,
+                      call, "there must be ", size.tokens, " or ", size.batch * size.tokens,
+                      " positions (tokens, or batch * tokens), but there are ", count);
+      Index largest = 0;
+      for (Index i = 0; i < count; ++i) {
+        const Index position = list != nullptr ? (*list)[i] : first;
+        detail::require(-detail::far_position < position && position < detail::far_position, call,
+                        "a position must lie within 2^60 of zero, but is ", position);
+        largest = std::max(largest, list != nullptr ? position : at(size, 0, size.tokens - 1));
+      }
+      return length.value_or(largest + 1);
+    }
+  };
+
+  [[nodiscard]] Index pairs() const { return options_.rotary_dim / 2; }
+
+  [[nodiscard]] double frequency(Index pair, Index length) const {
+    return std::visit(
+        [&](const auto& scaling) {
+          return detail::scaled_frequency(scaling, {pair, pairs(), options_.base, length});
+        },
+        options_.scaling);
+  }
+
+  template <class X>
+  void turn(const char* call, X& x, const Positions& positions, double direction,
+            double factor) const {
+    const auto view = detail::heads_of_width(call, x, options_.head_dim);
+    detail::check_distinct_elements(call, view);
+    const Index length = positions.checked_length(call, view.shape());
+    constexpr auto most = static_cast<std::size_t>(detail::Angles<float>::most);
+    std::array<double, most> rates{};
+    std::array<double, most> turns{};
+    Index rates_from = -1;
+    detail::rotate_view(
+        view, pairs(), options_.pairing, [&](auto& angles, Index batch, Span tokens, Span run) {
+          if (std::exchange(rates_from, run.begin) != run.begin) {
+            for (Index pair = run.begin; pair < run.end; ++pair) {
+              rates[static_cast<std::size_t>(pair - run.begin)] =
+                  direction / detail::full_turn *
+                  (length <= fixed_up_to_ ? frequencies_[pair] : frequency(pair, length));
+            }
+          }
+          double* next = turns.data();
+          for (Index token = tokens.begin; token < tokens.end; ++token) {
+            const auto position = static_cast<double>(positions.at(view.shape(), batch, token));
+            next = std::transform(rates.data(), rates.data() + run.size(), next,
+                                  [=](double rate) { return position * rate; });
+          }
+          angles.set(turns.data(), next - turns.data(), factor);
+        });
+  }
+
+  RopeOptions options_;
+  Eigen::VectorXd frequencies_;
+  Index fixed_up_to_ = std::numeric_limits<Index>::max();  // the length up to which they hold
+  double attention_factor_ = 1;
+};
+
+}  // namespace nadaraya

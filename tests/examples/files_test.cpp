@@ -1,0 +1,36 @@
+#include "tests/examples/files.hpp"
+
+#include "examples/support/svg.hpp"
+
+namespace tests {
+namespace {
+
+using nlohmann::json;
+
+support::Safetensors one_tensor(const json& shape, const json& offsets,
+                                const std::string& dtype = "BF16") {
+  const json header{{"w", {{"dtype", dtype}, {"shape", shape}, {"data_offsets", offsets}}}};
+  return {"file", safetensors_bytes(header, std::string("\x80\x3f\x00\xc0", 4))};
+}
+
+TEST(Safetensors, ReadsATensor) {
+  EXPECT_TRUE(same(one_tensor({1, 2}, {0, 4})["w"].matrix<float>(), row({1, -2})));
+}
+
+TEST(Safetensors, ClaimsAreCheckedAgainstTheFile) {
+  EXPECT_FAILS(one_tensor({1, 3}, {0, 6}), "file: it is truncated");
+  EXPECT_FAILS(one_tensor({1, 3}, {0, 4}), "does not match its bytes");
+  EXPECT_FAILS(one_tensor({1L << 32, 1L << 32}, {0, 0}), "too large");
+  EXPECT_FAILS(one_tensor({-1, -2}, {0, 4}), "no natural number");
+  EXPECT_FAILS(one_tensor({1, 2}, {0, 4}, "F8"), "unsupported type F8");
+  EXPECT_FAILS(one_tensor({1, 2}, "all"), "header is damaged");
+  EXPECT_FAILS(support::Safetensors("file", "version https://git-lfs"), "no safetensors file");
+  EXPECT_FAILS(support::Safetensors("file", ""), "too short");
+}
+
+TEST(Svg, AnyBytesStayText) {
+  EXPECT_EQ(support::escaped("<a>&é\xff\x01"), "&#60;a&#62;&#38;é\uFFFD\uFFFD");
+}
+
+}  // namespace
+}  // namespace tests

@@ -1,0 +1,135 @@
+#include "tests/support/testing.hpp"
+
+namespace tests {
+namespace {
+
+TEST(Projection, EveryLayoutEqualsEigensProduct) {
+  for (Index seed = 0; seed < 60; ++seed) {
+    Random random(seed);
+    const Matrix<float> x =
+        random.matrix(random.pick({0, 1, 3, 8, 9, 200}), random.pick({1, 16, 45, 320}));
+    const Matrix<Eigen::bfloat16> stored =
+        random.matrix<Eigen::bfloat16>(random.pick({1, 7, 128, 400, 515}), x.cols());
+    const Matrix<float> weight = stored.cast<float>();
+    const Matrix<float> transposed = weight.transpose();
+    const Matrix<float> bias = random.matrix(1, weight.rows());
+    const Matrix<double> wanted = (wide(x) * wide(transposed)).rowwise() + wide(bias).row(0);
+    EXPECT_TRUE(near(nw::Projection<>(stored, bias)(x), wanted)) << seed;
+    EXPECT_TRUE(near(
+        nw::Projection<>(transposed.transpose(), bias)(Eigen::MatrixXf(x), nw::Threads{2}), wanted))
+        << seed;
+  }
+}
+
+class Layers : public testing::Test {
+ protected:
+  Random random;
+  const Matrix<float> wq = weight(32, 20), wk = weight(16, 20), wv = weight(12, 20),
+                      wo = weight(20, 24);
+  const Matrix<float> gains = random.matrix(1, 8, 0.5, 1.5);
+  const nw::Rope rope{{.head_dim = 8}};
+  const nw::MultiHeadAttention<> layer{{.heads = 4,
+                                        .query = wq,
+                                        .key = wk,
+                                        .value = wv,
+                                        .output = wo,
+                                        .query_norm = {gains},
+                                        .key_norm = {gains},
+                                        .rope = rope}};
+  const Matrix<float> x = random.matrix(30, 20);
+  const Matrix<float> memory = random.matrix(14, 20);
+
+  Matrix<float> weight(Index outputs, Index inputs) {
+    return random.matrix(outputs, inputs, -0.4, 0.4);
+  }
+
+  [[nodiscard]] Matrix<float> normed(Matrix<float> y, bool rotate) const {
+    for (auto head : Matrix<float>::Map(y.data(), y.size() / 8, 8).rowwise())
+      head = head.cwiseProduct(gains) / std::sqrt(head.squaredNorm() / 8 + 1e-6F);
+    if (rotate) rope.apply(y);
+    return y;
+  }
+
+  template <class... Options>
+  Matrix<float> plainly(const Matrix<float>& keys, const Matrix<float>& sources,
+                        const Options&... options) {
+    return nw::reference::attention(nw::heads(normed(x * wq.transpose(), true), 4),
+                                    nw::heads(keys, 2), nw::heads(sources * wv.transpose(), 2),
+                                    options...) *
+           wo.transpose();
+  }
+
+  template <class Step>
+  Matrix<float> in_chunks(const Step& step) {
+    Matrix<float> out(30, 20);
+    out.topRows(19) = step(x.topRows(19));
+    for (Index i = 19; i < 30; ++i) out.row(i) = step(x.row(i));
+    return out;
+  }
+};
+
+TEST_F(Layers, SelfAttentionWithAnyKernelAndACache) {
+  const Matrix<float> wanted =
+      plainly(normed(x * wk.transpose(), true), x, nw::Gaussian{2}, nw::Causal{});
+  EXPECT_TRUE(near(layer(x, nw::Gaussian{2}, nw::Causal{}), wanted));
+  auto cache = layer.make_cache();
+  EXPECT_TRUE(near(in_chunks([&](const auto& rows) {
+                     return layer(rows, cache, nw::Gaussian{2}, nw::Causal{});
+                   }),
+                   wanted));
+  EXPECT_TRUE(near(layer(nw::heads(x, 1, 2)).bottomRows(15), layer(x.bottomRows(15))));
+}
+
+TEST_F(Layers, CrossAttention) {
+  const Matrix<bool> shown = random.matrix(30, 14).array() > 0;
+  EXPECT_TRUE(near(layer.cross(x, memory, shown),
+                   plainly(normed(memory * wk.transpose(), true), memory, shown)));
+  const nw::MultiHeadAttention<> unrotated({4, wq, wk, wv, wo});
+  EXPECT_TRUE(near(unrotated.cross(x, unrotated.remember(memory)), unrotated.cross(x, memory)));
+}
+
+TEST_F(Layers, MergedAttentionIsOneSoftmaxOverBothSetsOfKeys) {
+  Matrix<float> keys(39, 16);
+  Matrix<float> sources(39, 20);
+  keys << normed(memory.topRows(9) * wk.transpose(), false), normed(x * wk.transpose(), true);
+  sources << memory.topRows(9), x;
+  const Matrix<float> wanted = plainly(keys, sources, nw::Causal{}, nw::Softcap{2});
+  EXPECT_TRUE(
+      near(layer.merged(x, memory, nw::Causal{}, nw::Softcap{2}, nw::MemoryLengths{9}), wanted));
+  auto cache = layer.make_cache();
+  const auto encoded = layer.remember(memory.topRows(9));
+  EXPECT_TRUE(near(in_chunks([&](const auto& rows) {
+                     return layer.merged(rows, encoded, cache, nw::Causal{}, nw::Softcap{2});
+                   }),
+                   wanted));
+}
+
+TEST_F(Layers, LatentDecodingEqualsTheExpandedForm) {
+  const nw::LatentAttention<> latent({.heads = 3,
+                                      .query = weight(3 * 14, 20),
+                                      .latent = weight(16 + 8, 20),
+                                      .latent_norm = {random.matrix(1, 16)},
+                                      .key_value = weight(3 * (6 + 5), 16),
+                                      .output = weight(20, 3 * 5),
+                                      .rope = rope});
+  auto cache = latent.make_cache();
+  EXPECT_TRUE(near(in_chunks([&](const auto& rows) { return latent(rows, cache, nw::Causal{}); }),
+                   latent(x, nw::Causal{})));
+  EXPECT_EQ(cache.bytes(), cache.options().page_tokens * 24 * Index{sizeof(float)});
+}
+
+TEST_F(Layers, BadInputLeavesTheCacheAsItWas) {
+  auto cache = layer.make_cache();
+  layer(x, cache);
+  EXPECT_REFUSED(layer(x, cache, nw::Softcap{-1}), "Softcap");
+  EXPECT_REFUSED(layer(x.leftCols(19), cache), "must have 20 columns");
+  EXPECT_REFUSED(layer(nw::heads(x, 1, 2), cache), "one sequence");
+  EXPECT_EQ(cache.next_position(), 30);
+  EXPECT_EQ(cache.size(), 30);
+  EXPECT_REFUSED(nw::MultiHeadAttention<>({5, wq, wk, wv, wo}), "5 and 32");
+  EXPECT_REFUSED(nw::MultiHeadAttention<>({4, wq, wk, wv, wq}), "needs 24 inputs");
+  EXPECT_REFUSED(nw::Projection<>(wq, gains), "32 outputs, but has 8");
+}
+
+}  // namespace
+}  // namespace tests
