@@ -5,11 +5,12 @@ import platform
 from pathlib import Path
 
 import attention_race
+import cache_race
 import library
 import onnxruntime
 import torch
 
-RACES = [(attention_race.SHAPES, attention_race.run)]
+RACES = [attention_race, cache_race]
 
 
 def processor() -> str:
@@ -22,7 +23,7 @@ def processor() -> str:
 
 
 def main() -> None:
-    known = [name for shapes, _ in RACES for name in shapes]
+    known = [name for race in RACES for name in race.SHAPES]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", help=f"of {', '.join(known)}, or a prefix of them")
     parser.add_argument("--seconds", type=float, default=3, help="for each row")
@@ -33,9 +34,11 @@ def main() -> None:
 
     print(f"{processor()}, {library.isa()}")
     print(f"PyTorch {torch.__version__}, ONNX Runtime {onnxruntime.__version__}")
-    for shapes, run in RACES:
-        if names := [name for name in shapes if name.startswith(tuple(arguments.shapes) or "")]:
-            run(names, arguments.seconds)
+    for race in RACES:
+        if names := [
+            name for name in race.SHAPES if name.startswith(tuple(arguments.shapes) or "")
+        ]:
+            race.run(names, arguments.seconds)
 
 
 if __name__ == "__main__":

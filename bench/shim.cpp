@@ -28,6 +28,10 @@ nw::Heads<const float> key_view(const Workload& w, const float* data) {
   return {data, {1, w.kv_heads, w.keys, w.width}};
 }
 
+std::tuple<std::optional<nw::KvCache<float>>, std::optional<nw::KvCache<Eigen::half>>,
+           std::optional<nw::KvCache<std::int8_t>>>
+    caches;
+
 }  // namespace
 
 EXPORTED const char* isa() { return nw::isa().data(); }
@@ -54,4 +58,24 @@ EXPORTED void attention(const Workload* w, const float* q, const float* k, const
     nw::attention_into(query_view(*w, out), query_view(*w, q), key_view(*w, k), key_view(*w, v),
                        options..., threads(), workspace());
   });
+}
+
+EXPORTED void fill_caches(const Workload* w, const float* k, const float* v) {
+  std::apply(
+      [&](auto&... cache) {
+        (cache.emplace(nw::CacheOptions{w->kv_heads, w->width, w->width})
+             .append(key_view(*w, k), key_view(*w, v)),
+         ...);
+      },
+      caches);
+}
+
+EXPORTED void cached_attention(const Workload* w, Index storage_bytes, const float* q, float* out) {
+  const auto attend = [&](const auto& cache) {
+    nw::attention_into(query_view(*w, out), query_view(*w, q), cache.value(), threads(),
+                       workspace());
+  };
+  if (storage_bytes == 4) attend(std::get<0>(caches));
+  if (storage_bytes == 2) attend(std::get<1>(caches));
+  if (storage_bytes == 1) attend(std::get<2>(caches));
 }

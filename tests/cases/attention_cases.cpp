@@ -7,7 +7,7 @@ namespace {
 /// The tokens of `past`, if the case has it, and then those of `name`.
 template <class T>
 nw::Heads<const T> after_past(const Case& c, const std::string& name) {
-  const nw::Heads<const T> fresh = c.view<T>(name, "kv_num_heads");
+  nw::Heads<const T> fresh = c.view<T>(name, "kv_num_heads");
   if (!c.has("past_" + name)) return fresh;
   const nw::Heads<T> past = c.view<T>("past_" + name);
   const Index old = past.shape().tokens;

@@ -91,8 +91,8 @@ REGISTER_TYPED_TEST_SUITE_P(KernelLaws, FastEqualsReference, ConstantsAreReprodu
 
 struct KernelNames {
   template <class Maker>
-  static std::string GetName(
-      int /*index*/) {  // NOLINT(readability-identifier-naming): GoogleTest's name
+  // NOLINTNEXTLINE(readability-identifier-naming): GoogleTest calls it so
+  static std::string GetName(int /*index*/) {
     return Maker::name;
   }
 };

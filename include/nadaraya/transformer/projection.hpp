@@ -98,8 +98,13 @@ class Projection {
 /// x -> weight * x / sqrt(mean(x^2) + epsilon), in place, on each run of as many columns as there
 /// are weights: a head, or the whole row. With no weights it does nothing.
 struct RmsNorm {
-  detail::List<double> weight = {};
+  detail::List<double> weight;
   double epsilon = 1e-6;
+
+  // No aggregate: GCC 12 mishandles the clean-up of nested ones when an initialiser throws.
+  RmsNorm() = default;
+  RmsNorm(detail::List<double> gains, double floor = 1e-6)
+      : weight(std::move(gains)), epsilon(floor) {}
 
   /// Throws unless the weights divide the columns, and epsilon is finite and not negative.
   void check(Index columns) const {

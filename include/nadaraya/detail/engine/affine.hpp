@@ -43,10 +43,10 @@ struct Affine {
       T* const biases = sums + sum_size;
       for (Index c = 0; c < columns.size(); ++c)
         biases[c] = bias != nullptr ? static_cast<T>((*bias)[first + c]) : 0;
-      using Row = Eigen::Map<Eigen::RowVectorX<T>>;
+      using Numbers = Eigen::Map<Eigen::RowVectorX<T>>;
       for (Index row = 0; row < own_rows.size(); ++row) {
-        Row(out + (own_rows.begin + row) * out_stride + first, columns.size()) =
-            Row(sums + row * stride, columns.size()) + Row(biases, columns.size());
+        Numbers(out + (own_rows.begin + row) * out_stride + first, columns.size()) =
+            Numbers(sums + row * stride, columns.size()) + Numbers(biases, columns.size());
       }
     });
   }
