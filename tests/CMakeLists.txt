@@ -28,6 +28,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
 endif()
 
 add_executable(nadaraya_cases cases/main.cpp cases/attention_cases.cpp
+  cases/smoothing_cases.cpp
   cases/transformer_cases.cpp)
 nadaraya_own_target(nadaraya_cases nlohmann_json::nlohmann_json)
 

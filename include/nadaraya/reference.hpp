@@ -12,9 +12,18 @@ namespace detail {
 /// The kernel's log weight if it gives one, else its weight. `query` is a row of the batch *
 /// queries.
 template <class T, class K>
-double plain_score(const K& kernel, const Eigen::RowVectorXd& q, const Eigen::RowVectorXd& k,
-                   Index query) {
-  if constexpr (HasGeometry<K, Pairwise>) {
+double plain_score(const K& kernel, Shape shape, const Eigen::RowVectorXd& q,
+                   const Eigen::RowVectorXd& k, Index query) {
+  if constexpr (HasGeometry<K, Mapped>) {
+    Matrix<T> left = q.cast<T>();
+    Matrix<T> right = k.cast<T>();
+    apply_maps(kernel, shape, left, right);
+    return plain_score<T>(kernel.inner(), shape, left.template cast<double>(),
+                          right.template cast<double>(), query);
+  } else if constexpr (HasGeometry<K, Combination>) {
+    return combined<T>(kernel, plain_score<T>(kernel.left, shape, q, k, query),
+                       plain_score<T>(kernel.right, shape, q, k, query));
+  } else if constexpr (HasGeometry<K, Pairwise>) {
     const Eigen::Matrix<T, 1, Eigen::Dynamic> left = q.cast<T>();
     const Eigen::Matrix<T, 1, Eigen::Dynamic> right = k.cast<T>();
     return static_cast<double>(profile<T>(kernel, RowView<T>(left.data(), left.size()),
@@ -28,7 +37,7 @@ double plain_score(const K& kernel, const Eigen::RowVectorXd& q, const Eigen::Ro
         const Bandwidth* const bandwidth = bandwidth_of(kernel);
         measure +=
             std::pow((q[c] - k[c]) / (bandwidth != nullptr ? bandwidth->at(query, c) : 1), 2);
-      } else {
+      } else if constexpr (HasGeometry<K, Additive>) {
         measure += kernel.term(q[c], k[c], c);
       }
     }
@@ -60,8 +69,8 @@ PlainWeight plain_weight(const Shape& shape, const Pair& at, const Eigen::RowVec
   for_each_option(
       [&]<class X>(const X& kernel) {
         if constexpr (NamesGeometry<X>)
-          (GivesLogWeight<X, T> ? weight.log : weight.factor) =
-              plain_score<T>(kernel, q, k, at.batch * shape.queries + at.row);
+          (gives_logs<X, T> ? weight.log : weight.factor) =
+              plain_score<T>(kernel, shape, q, k, at.batch * shape.queries + at.row);
       },
       options...);
 
@@ -89,6 +98,20 @@ inline Eigen::RowVectorXd plain_row(const AnyView& view, Index batch, Index head
   Eigen::RowVectorXd row(view.shape.dim);
   for (Index c = 0; c < row.size(); ++c) row[c] = view.get(batch, head, token, c);
   return row;
+}
+
+/// log sum_i w_ij for each key j
+template <class WeightsOf>
+std::vector<double> column_log_totals(const Sequence& sequence, const WeightsOf& weights_of) {
+  std::vector<double> totals(static_cast<std::size_t>(sequence.keys.size()),
+                             minus_infinity<double>());
+  for (Index i = sequence.queries.begin; i < sequence.queries.end; ++i) {
+    for (std::size_t j = 0; const PlainWeight& w : weights_of(i)) {
+      totals[j] = log_add(totals[j], std::log(w.factor) + w.log);
+      ++j;
+    }
+  }
+  return totals;
 }
 
 /// Turns a query's weights into their shares of the total. Returns false if there is no weight at
@@ -131,7 +154,7 @@ Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries
     const Index batch = sequence.batch;
     for (Index head = 0; head < shape.heads; ++head) {
       const Index kv_head = head / shape.group();
-      for (Index i = sequence.queries.begin; i < sequence.queries.end; ++i) {
+      const auto weights_of = [&](Index i) {
         const Eigen::RowVectorXd query = plain_row(queries, batch, head, i);
         std::vector<PlainWeight> weights;
         for (Index j = sequence.keys.begin; j < sequence.keys.end; ++j) {
@@ -142,6 +165,15 @@ Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries
           weights.push_back(plain_weight<SumType<Query>>(
               shape, at, query, plain_row(data.keys, batch, kv_head, j), options...));
         }
+        return weights;
+      };
+      const std::vector<double> column_logs = settings.over_queries != nullptr
+                                                  ? column_log_totals(sequence, weights_of)
+                                                  : std::vector<double>();
+      for (Index i = sequence.queries.begin; i < sequence.queries.end; ++i) {
+        std::vector<PlainWeight> weights = weights_of(i);
+        for (std::size_t j = 0; j < column_logs.size(); ++j)
+          weights[j].log -= weights[j].is_zero() ? 0 : column_logs[j];
         if (!normalize_plainly(weights, rule, head)) continue;
 
         auto sum =

@@ -126,5 +126,6 @@ void onnx_attention(Case& c);
 void rope(Case& c);
 void onnx_rotary(Case& c);
 void layers(Case& c);
+void smoothing(Case& c);
 
 }  // namespace cases

@@ -12,7 +12,7 @@ void run_case(const std::filesystem::path& path) {
   const std::map<std::string, void (*)(Case&)> families{
       {"sdpa", sdpa},     {"onnx_attention", onnx_attention},
       {"rope", rope},     {"onnx_rotary", onnx_rotary},
-      {"layers", layers},
+      {"layers", layers}, {"smoothing", smoothing},
   };
   Case c(path);
   const auto family = families.find(c.text("family"));

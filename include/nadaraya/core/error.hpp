@@ -62,9 +62,25 @@ NADARAYA_INLINE void require(bool holds, const char* call, Pieces... pieces) {
   if (!holds) fail_with(call, pieces...);
 }
 
+inline void require_finite(const char* call, const char* name, double value) {
+  require(is_finite(value), call, name, " must be finite, but is ", value);
+}
+
 inline void require_positive(const char* call, const char* name, double value) {
   require(is_finite(value) && value > 0, call, name, " must be positive and finite, but is ",
           value);
+}
+
+template <class T>
+bool is_finite_row(const Matrix<T>& rows, Index row) {
+  const T* const first = rows.data() + row * rows.cols();
+  return std::all_of(first, first + rows.cols(), [](T x) { return is_finite(x); });
+}
+
+template <class T>
+void require_finite_rows(const char* call, const char* name, const Matrix<T>& rows) {
+  for (Index row = 0; row < rows.rows(); ++row)
+    require(is_finite_row(rows, row), call, "row ", row, " of ", name, " is not finite");
 }
 
 /// The product of sizes that are not negative, refused if no memory could hold that many bytes.

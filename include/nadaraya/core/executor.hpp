@@ -67,18 +67,25 @@ class TaskQueue {
   std::exception_ptr error_;
 };
 
-/// Any executor, or none.
+/// Any executor, or none. It is an executor itself.
 class AnyExecutor {
  public:
   AnyExecutor() = default;
 
-  template <Executor E>
-  explicit AnyExecutor(E& executor)
+  template <class E>
+  requires(!std::same_as<std::remove_const_t<E>, AnyExecutor> &&
+           Executor<E>) explicit AnyExecutor(E& executor)
       : executor_(&executor),
         concurrency_(std::max<Index>(1, static_cast<Index>(executor.concurrency()))),
         parallel_for_([](const void* self, Index n, Callback<Index> task) {
           const_cast<E*>(static_cast<const E*>(self))->parallel_for(n, task);
         }) {}
+
+  [[nodiscard]] Index concurrency() const { return concurrency_; }
+  void parallel_for(Index n, Callback<Index> task) const {
+    if (is_set()) return parallel_for_(executor_, n, task);
+    for (Index i = 0; i < n; ++i) task(i);
+  }
 
   [[nodiscard]] bool is_set() const { return executor_ != nullptr; }
 

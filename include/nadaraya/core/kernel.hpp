@@ -28,6 +28,11 @@ struct Additive {};
 /// The profile gets the two rows themselves, as Eigen row vectors, one pair at a time.
 struct Pairwise {};
 
+/// Another kernel, `inner()`, on rows that are first mapped. The kernel has no profile, but
+/// `map_queries(rows)` and `map_keys(rows)`, from a `Matrix` of rows to one with as many. For
+/// gradients, `pull_queries(rows, gradient)` and `pull_keys` take a gradient back through them.
+struct Mapped {};
+
 /// The unit of distance: one number, or one for each column. See also `per_query`.
 class Bandwidth : public detail::List<double> {
  public:
@@ -69,6 +74,22 @@ namespace detail {
 template <class K, class Geometry>
 concept HasGeometry = std::same_as<typename K::Geometry, Geometry>;
 
+/// Of two kernels, `left` and `right`, whose scores `combine(a, b)` joins. These are logs if
+/// `in_logs`, and else weights.
+struct Combination {};
+
+/// Of a kernel, `inner()`, that sees only the `columns`.
+struct SomeColumns {};
+
+/// Of a weight that is the same for all pairs.
+struct NoMeasure {};
+
+template <class K>
+using InnerKernel = std::remove_cvref_t<decltype(std::declval<const K&>().inner())>;
+
+template <class K>
+concept WrapsKernel = HasGeometry<K, Mapped> || HasGeometry<K, SomeColumns>;
+
 template <class T>
 using RowView = Eigen::Map<const Eigen::Matrix<T, 1, Eigen::Dynamic>>;
 
@@ -100,6 +121,24 @@ template <class K>
 inline constexpr bool is_signed_kernel = requires {
   requires K::is_signed;
 };
+template <WrapsKernel K>
+inline constexpr bool is_signed_kernel<K> = is_signed_kernel<InnerKernel<K>> || requires {
+  requires K::is_signed;
+};
+
+/// Whether a kernel's scores are log weights, or the weights themselves.
+template <class K, class T>
+inline constexpr bool gives_logs = GivesLogWeight<K, T>;
+template <WrapsKernel K, class T>
+inline constexpr bool gives_logs<K, T> = gives_logs<InnerKernel<K>, T>;
+template <HasGeometry<Combination> K, class T>
+inline constexpr bool gives_logs<K, T> = K::in_logs;
+
+template <class K>
+inline constexpr bool maps_inputs = HasGeometry<K, Mapped>;
+template <HasGeometry<Combination> K>
+inline constexpr bool maps_inputs<K> =
+    maps_inputs<decltype(K::left)> || maps_inputs<decltype(K::right)>;
 
 template <class K>
 inline constexpr bool has_identity_profile = requires {
@@ -115,7 +154,8 @@ inline constexpr bool has_identity_profile = requires {
 ///   - `has_identity_profile`: the profile returns its argument, so the engine need not call it.
 template <class K, class T = double>
 concept Kernel = detail::NamesGeometry<K> &&
-    (detail::GivesLogWeight<K, T> || detail::GivesWeight<K, T>);
+    (detail::WrapsKernel<K> || detail::HasGeometry<K, detail::Combination> ||
+     detail::GivesLogWeight<K, T> || detail::GivesWeight<K, T>);
 
 namespace detail {
 
@@ -138,10 +178,36 @@ double dot_scale(const K& kernel, Index width) {
   }
 }
 
+/// The inner kernel of a map is checked once the map has given it a width.
 template <class K>
 void check_kernel(const K& kernel, const Shape& shape) {
+  if constexpr (HasGeometry<K, Combination>) {
+    check_kernel(kernel.left, shape);
+    check_kernel(kernel.right, shape);
+  } else if constexpr (!OneOf<typename K::Geometry, Mapped, NoMeasure>) {
+    require(shape.width == shape.key_width, shape.call,
+            "queries and keys must have the same width, but have ", shape.width, " and ",
+            shape.key_width);
+  }
+  if constexpr (HasGeometry<K, Dot>)
+    require_finite(shape.call, "the scale", dot_scale(kernel, shape.width));
   if constexpr (HasBandwidth<K>) kernel.bandwidth.check(shape);
   check_option(kernel, shape);
+}
+
+/// Replaces the rows by what a `Mapped` kernel makes of them, and checks its inner kernel.
+template <class K, class T>
+void apply_maps(const K& kernel, Shape& shape, Matrix<T>& queries, Matrix<T>& keys) {
+  const auto replace = [&](Matrix<T>& rows, Matrix<T> mapped) {
+    require(mapped.rows() == rows.rows(), shape.call, "a kernel's map must keep the ", rows.rows(),
+            " rows, but returns ", mapped.rows());
+    rows = std::move(mapped);
+  };
+  replace(queries, kernel.map_queries(std::as_const(queries)));
+  replace(keys, kernel.map_keys(std::as_const(keys)));
+  shape.width = queries.cols();
+  shape.key_width = keys.cols();
+  check_kernel(kernel.inner(), shape);
 }
 
 /// A user's function with the parameters that it gets as its last argument. An lvalue is borrowed.

@@ -64,6 +64,13 @@ class List {
   /// Entry i, where a single entry stands for all.
   [[nodiscard]] Element for_item(Index i) const { return (*this)[size_ == 1 ? 0 : i]; }
 
+  /// Takes a copy of what it borrows.
+  void detach() {
+    std::vector<Element> copy;
+    for (Index i = 0; i < size_; ++i) copy.push_back((*this)[i]);
+    *this = List(std::move(copy));
+  }
+
  private:
   template <class Number>
   void borrow(const Number* data, Index size, Index stride) {

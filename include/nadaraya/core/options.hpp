@@ -26,6 +26,13 @@ struct QueryOffset : detail::List<Index> {
 /// out_i = sum_j w_ij v_j, with no division by the total weight.
 struct Unnormalized {};
 
+/// Normalises over the queries in place of the keys: each weight is divided by the total of its
+/// key, sum_i w_ij, within its head and sequence. With `then_keys` the result is also divided by
+/// each query's total of these, which is the weighted mean of slot attention.
+struct OverQueries {
+  bool then_keys = false;
+};
+
 /// What a query with no weight at all gets. The default is NaN in `smooth`, where a 0 would read as
 /// an estimate, and 0 in `attention`, in `weights` and with `Unnormalized`.
 struct IfEmpty {

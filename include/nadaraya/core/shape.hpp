@@ -17,6 +17,7 @@ struct Shape {
   Index keys = 0;
   Index width = 0;
   Index value_width = 0;
+  Index key_width = width;  ///< only a `Mapped` kernel lets it differ
 
   /// The query heads that share a key head.
   [[nodiscard]] Index group() const { return kv_heads > 0 ? heads / kv_heads : 0; }

@@ -64,7 +64,18 @@ struct Carver {
   }
 };
 
-enum class Use { sequences, boxes, workers, splits, normalizers, key_totals, staged_output, count };
+enum class Use {
+  sequences,
+  boxes,
+  workers,
+  splits,
+  normalizers,
+  key_totals,
+  column_totals,
+  ordered,
+  staged_output,
+  count
+};
 
 class WorkspaceLoan;
 

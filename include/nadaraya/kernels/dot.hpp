@@ -1,4 +1,5 @@
-// Kernels of the dot product.
+// Kernels of s = scale * q . k. The default scale is 1 / sqrt(key width), and calls throw unless
+// the numbers of a kernel are finite.
 #pragma once
 
 #include <optional>
@@ -6,9 +7,15 @@
 #include "nadaraya/core/kernel.hpp"
 
 namespace nadaraya {
+namespace detail {
 
-/// w = exp(scale * q . k): softmax attention. The default scale is 1 / sqrt(key width). Calls throw
-/// unless the scale is finite.
+inline double scale_or_default(std::optional<double> scale, Index width) {
+  return scale ? *scale : 1 / std::sqrt(static_cast<double>(std::max<Index>(width, 1)));
+}
+
+}  // namespace detail
+
+/// w = exp(s): softmax attention.
 struct ScaledDot {
   using Geometry = Dot;
   static constexpr bool has_identity_profile = true;
@@ -16,13 +23,65 @@ struct ScaledDot {
   std::optional<double> scale = {};
 
   [[nodiscard]] double scale_for(Index width) const {
-    return scale ? *scale : 1 / std::sqrt(static_cast<double>(std::max<Index>(width, 1)));
+    return detail::scale_or_default(scale, width);
   }
-  [[nodiscard]] static auto log_weight(const auto& product) { return product; }
+  [[nodiscard]] static auto log_weight(const auto& s) { return s; }
+};
+
+// The next three are meant for `Unnormalized`. What their papers derive from the length of the
+// sequence is a plain number here, so that a weight never depends on how many keys a call has.
+
+/// w = factor * s^degree. Its paper has a degree of 3 and a factor of 1 / sqrt(length).
+struct Polynomial {
+  using Geometry = Dot;
+  static constexpr bool is_signed = true;
+
+  int degree = 3;
+  double factor = 1;
+  std::optional<double> scale = {};
+
+  [[nodiscard]] double scale_for(Index width) const {
+    return detail::scale_or_default(scale, width);
+  }
+  [[nodiscard]] auto weight(const auto& s) const { return factor * nadaraya::pow(s, degree); }
 
   void check(const Shape& shape) const {
-    detail::require(detail::is_finite(scale.value_or(1)), shape.call,
-                    "the scale must be finite, but is ", scale.value_or(1));
+    detail::require(degree >= 0, shape.call, "the degree must not be negative, but is ", degree);
+    detail::require_finite(shape.call, "the factor", factor);
+  }
+};
+
+/// w = 1 / (1 + exp(-s - bias)). The usual bias is -log(length).
+struct Sigmoid {
+  using Geometry = Dot;
+
+  double bias = 0;
+  std::optional<double> scale = {};
+
+  [[nodiscard]] double scale_for(Index width) const {
+    return detail::scale_or_default(scale, width);
+  }
+  [[nodiscard]] auto weight(const auto& s) const {
+    const auto x = s + bias;
+    const auto small = nadaraya::exp(nadaraya::where(x < 0, x, -x));
+    return nadaraya::where(x < 0, small, 1) / (1 + small);
+  }
+  void check(const Shape& shape) const { detail::require_finite(shape.call, "the bias", bias); }
+};
+
+/// w = factor * max(s, 0). The usual factor is 1 / length, and it must be positive.
+struct Relu {
+  using Geometry = Dot;
+
+  double factor = 1;
+  std::optional<double> scale = {};
+
+  [[nodiscard]] double scale_for(Index width) const {
+    return detail::scale_or_default(scale, width);
+  }
+  [[nodiscard]] auto weight(const auto& s) const { return nadaraya::where(s > 0, factor * s, 0); }
+  void check(const Shape& shape) const {
+    detail::require_positive(shape.call, "the factor", factor);
   }
 };
 

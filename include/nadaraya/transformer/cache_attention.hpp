@@ -134,7 +134,9 @@ concept Caches = requires(const C& caches) {
 
 template <class Q, class C>
 Heads<const ScalarOf<Q>> queries_for(const char* call, const Q& queries, const C& caches) {
-  return heads_of_width(call, queries, cache_keys(caches).options().key_dim);
+  if constexpr (Dense<Q>)
+    return heads_of_width(call, queries, cache_keys(caches).options().key_dim);
+  return const_view_of(queries);
 }
 
 }  // namespace detail

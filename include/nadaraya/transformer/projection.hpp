@@ -5,21 +5,6 @@
 #include "nadaraya/detail/engine/affine.hpp"
 
 namespace nadaraya {
-namespace detail {
-
-/// The executor among the options, or none.
-template <class... Options>
-AnyExecutor executor_among(Options&... options) {
-  AnyExecutor found;
-  for_each_option(
-      [&]<class X>(X& option) {
-        if constexpr (Executor<X>) found = AnyExecutor(option);
-      },
-      options...);
-  return found;
-}
-
-}  // namespace detail
 
 /// x -> x weight^T + bias, for x of T. The weight is outputs x inputs, as PyTorch's `Linear` has
 /// it; for one of inputs x outputs, as GPT-2's, pass `weight.transpose()`. For float it may have 16

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "nadaraya/detail/call/settings.hpp"
-#include "nadaraya/detail/engine/bind_kernel.hpp"
+#include "nadaraya/detail/engine/bind_mapped.hpp"
 #include "nadaraya/detail/engine/bind_options.hpp"
+#include "nadaraya/detail/engine/column_totals.hpp"
 
 namespace nadaraya::detail {
 
@@ -42,13 +43,28 @@ struct Call {
     for_each_option(
         [&](const auto& option) { bind(option, slots.masks.data(), slots.modifiers.data()); },
         options...);
+    if constexpr ((std::same_as<OptionType<Options>, OverQueries> || ...)) {
+      if (after_modifiers_ == nullptr || function == Function::log_weights) return;
+      problem.needs_logs = true;
+      after_modifiers_[problem.modifiers.size()] = divide_by_column_totals(problem, workspace);
+      problem.modifiers = {after_modifiers_, problem.modifiers.size() + 1};
+    }
   }
 
  private:
+  std::shared_ptr<const void> mapped_;
+  Pass<T>* after_modifiers_ = nullptr;
   template <class X>
   void bind(const X& option, AnyMask* masks, Pass<T>* modifiers) {
     if constexpr (NamesGeometry<X>) {
-      problem.kernel = bind_kernel<T>(option, problem.shape);
+      if constexpr (maps_inputs<X>) {
+        mapped_ = bind_mapped(option, problem);
+      } else {
+        problem.kernel = bind_kernel<T>(option, problem.shape);
+      }
+    } else if constexpr (std::same_as<X, OverQueries>) {
+      // It comes last, and takes its place once the totals are known.
+      after_modifiers_ = modifiers;
     } else if constexpr (Mask<X>) {
       if (OneOf<X, KeyLengths, QueryLengths, Segments> && settings.covers(&option)) return;
       masks[problem.masks.size()] = bind_mask(option);

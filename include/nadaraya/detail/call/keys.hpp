@@ -22,8 +22,6 @@ inline constexpr bool shares_queries = requires(const Keys& keys) {
 /// dim].
 inline Shape shape_of_call(const char* call, const Axes& queries, const Axes& keys,
                            Index value_width) {
-  require(queries.dim == keys.dim, call, "queries and keys must have the same width, but have ",
-          queries.dim, " and ", keys.dim);
   require(queries.batch == keys.batch, call,
           "queries and keys must have the same batch size, but have ", queries.batch, " and ",
           keys.batch);
@@ -31,11 +29,11 @@ inline Shape shape_of_call(const char* call, const Axes& queries, const Axes& ke
           "the query heads must be a positive multiple of the key heads, but there are ",
           queries.heads, " and ", keys.heads);
   checked_product(call, {queries.batch, queries.heads, queries.tokens,
-                         std::max<Index>({value_width, keys.dim, 16})});
-  checked_product(call, {queries.heads, std::max<Index>(keys.dim, value_width), 1024});
+                         std::max<Index>({value_width, queries.dim, 16})});
+  checked_product(call, {queries.heads, std::max({queries.dim, keys.dim, value_width}), 1024});
   checked_product(call, {keys.batch, queries.heads, keys.tokens});
-  return {call,           queries.batch, queries.heads, keys.heads,
-          queries.tokens, keys.tokens,   keys.dim,      value_width};
+  return {call,        queries.batch, queries.heads, keys.heads, queries.tokens,
+          keys.tokens, queries.dim,   value_width,   keys.dim};
 }
 
 template <class K, class V>

@@ -4,6 +4,7 @@
 
 #include "nadaraya/detail/call/call.hpp"
 #include "nadaraya/detail/engine/inspect.hpp"
+#include "nadaraya/detail/engine/reorder.hpp"
 
 namespace nadaraya::detail {
 
@@ -41,8 +42,8 @@ Normalizer<T>* reserve_normalizers(Call<T>& call) {
                                                         shape.batch * shape.queries * shape.heads);
 }
 
-template <class... Options>
-inline constexpr bool has_key_totals = (std::same_as<OptionType<Options>, KeyTotals> || ...);
+template <class K>
+inline constexpr bool may_have_reach = HasGeometry<K, SquaredDistance> || HasGeometry<K, Mapped>;
 
 /// Copies one view to another of the same shape and scalar.
 inline void copy_queries(std::span<const Sequence> sequences, const AnyView& from,
@@ -61,7 +62,7 @@ inline void copy_queries(std::span<const Sequence> sequences, const AnyView& fro
 
 /// The forward pass, and the one for `KeyTotals` in the calls that can have that option. An output
 /// that may lie in an input is written to the workspace first.
-template <bool MayTotal, class T, class Keys>
+template <class... Options, class T, class Keys>
 void run_into(Call<T>& call, const Keys& keys, Results<T> results) {
   const AnyView out = results.out;
   const bool staged =
@@ -74,10 +75,15 @@ void run_into(Call<T>& call, const Keys& keys, Results<T> results) {
   }
   const KeyTotals* const totals = call.settings.key_totals;
   if (totals != nullptr) results.normalizers = reserve_normalizers(call);
-  const Plan<T> plan(call.problem, call.workspace);
-  Forward<T>(plan, results).run();
-  if constexpr (MayTotal) {
-    if (totals != nullptr) write_key_totals(plan, results.normalizers, target_of(*totals));
+  bool done = false;
+  if constexpr ((may_have_reach<OptionType<Options>> || ...))
+    done = totals == nullptr && run_in_spatial_order(call.problem, call.workspace, results);
+  if (!done) {
+    const Plan<T> plan(call.problem, call.workspace);
+    Forward<T>(plan, results).run();
+    if constexpr ((std::same_as<OptionType<Options>, KeyTotals> || ...)) {
+      if (totals != nullptr) write_key_totals(plan, results.normalizers, target_of(*totals));
+    }
   }
   if (staged) copy_queries(call.problem.sequences, results.out, out);
 }
@@ -97,7 +103,7 @@ void write_result(const char* name, Out&& out, const Heads<const Query>& queries
           Results<T> results;
           results.write_to(
               output_view<Keys>(call.problem.shape, call.problem.shape.value_width, out));
-          run_into<has_key_totals<Options...>>(call, keys, results);
+          run_into<Options...>(call, keys, results);
         },
         options...);
   }
@@ -113,7 +119,7 @@ Matrix<Query> new_result(const char* name, const Heads<const Query>& queries, co
         Matrix<Query> out(result_rows<Keys>(shape), shape.heads * shape.value_width);
         Results<T> results;
         results.write_to(output_view<Keys>(shape, shape.value_width, out));
-        run_into<has_key_totals<Options...>>(call, keys, results);
+        run_into<Options...>(call, keys, results);
         return out;
       },
       options...);
@@ -141,7 +147,7 @@ void write_partial(const char* name, Partial<T>& part, const Heads<const Query>&
           require(!may_overlap(logs, call.problem.queries) && !keys.overlaps(logs) &&
                       !call.settings.may_read(logs),
                   name, "the log_weight of the output is also an input");
-          run_into<has_key_totals<Options...>>(call, keys, results);
+          run_into<Options...>(call, keys, results);
         },
         options...);
   }

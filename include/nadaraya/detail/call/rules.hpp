@@ -26,9 +26,9 @@ template <class Argument>
 using OptionType = typename Unwrap<std::remove_cvref_t<Argument>>::Type;
 
 template <class X, class T>
-concept Option =
-    OneOf<X, std::nullopt_t, QueryOffset, Unnormalized, IfEmpty, Sinks, KeyTotals, Workspace> ||
-    NamesGeometry<X> || BooleanData<X> || Mask<X> || Executor<X> || Modifier<X, T>;
+concept Option = OneOf<X, std::nullopt_t, QueryOffset, Unnormalized, OverQueries, IfEmpty, Sinks,
+                       KeyTotals, Workspace> || NamesGeometry<X> || BooleanData<X> || Mask<X> ||
+    Executor<X> || Modifier<X, T>;
 
 template <class... Arguments>
 inline constexpr int kernel_count = (0 + ... + (NamesGeometry<OptionType<Arguments>> ? 1 : 0));
@@ -65,9 +65,10 @@ struct Rules {
                 "nadaraya: a kernel needs a const weight or log_weight that takes one auto "
                 "argument, or two rows if it is pairwise");
 
-  static constexpr bool needs_logs = function == Function::partial ||
-                                     function == Function::log_weights ||
-                                     (Modifier<OptionType<Arguments>, T> || ...);
+  static constexpr bool needs_logs =
+      function == Function::partial || function == Function::log_weights ||
+      ((Modifier<OptionType<Arguments>, T> || std::same_as<OptionType<Arguments>, OverQueries>) ||
+       ...);
   static constexpr bool signs_fit =
       !needs_logs || !(is_signed_kernel<OptionType<Arguments>> || ...);
   static_assert(signs_fit,
@@ -103,6 +104,18 @@ void for_each_option(const Visitor& visit, Arguments&... arguments) {
     }
   };
   (unwrap(arguments), ...);
+}
+
+/// The executor among the options, or none.
+template <class... Options>
+AnyExecutor executor_among(Options&... options) {
+  AnyExecutor found;
+  for_each_option(
+      [&]<class X>(X& option) {
+        if constexpr (Executor<X>) found = AnyExecutor(option);
+      },
+      options...);
+  return found;
 }
 
 }  // namespace nadaraya::detail

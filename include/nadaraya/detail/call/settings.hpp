@@ -10,6 +10,7 @@ namespace nadaraya::detail {
 class Settings {
  public:
   const KeyTotals* key_totals = nullptr;
+  const OverQueries* over_queries = nullptr;
   Workspace* workspace = nullptr;
   AnyExecutor executor;
   bool has_kernel = false;
@@ -36,7 +37,11 @@ class Settings {
   }
 
   [[nodiscard]] Normalization normalization(Function function) const {
-    Normalization rule{unnormalized_ == nullptr, sinks_, 0};
+    const bool skips_keys = over_queries != nullptr && !over_queries->then_keys;
+    require(!skips_keys || function != Function::partial, shape_.call,
+            "a Partial is normalised over its keys, so OverQueries needs then_keys; other results "
+            "simply add");
+    Normalization rule{unnormalized_ == nullptr && !skips_keys, sinks_, 0};
     if (function == Function::smooth && rule.divides) rule.fill = not_a_number<double>();
     if (function != Function::partial && if_empty_ != nullptr) rule.fill = if_empty_->value;
     return rule;
@@ -86,6 +91,7 @@ class Settings {
 
   void note(const QueryOffset& option) { once(offset_, option, "QueryOffset"); }
   void note(const Unnormalized& option) { once(unnormalized_, option, "Unnormalized"); }
+  void note(const OverQueries& option) { once(over_queries, option, "OverQueries"); }
   void note(const IfEmpty& option) { once(if_empty_, option, "IfEmpty"); }
   void note(const Sinks& option) { once(sinks_, option, "Sinks"); }
   void note(const KeyTotals& option) { once(key_totals, option, "KeyTotals"); }

@@ -18,7 +18,8 @@ T reciprocal(double h) {
 template <class T>
 Operands<T> operands_of(const Tile<T>& tile) {
   return {tile.queries, tile.query_stride,
-          tile.key_tile->key_columns().from(0, tile.in_key_tile.begin), tile.shape->width};
+          tile.key_tile->key_columns().from(tile.columns.begin, tile.in_key_tile.begin),
+          tile.columns.size()};
 }
 
 /// The reciprocals of a bandwidth for a tile: the one for a row and a column of the queries is at
@@ -37,10 +38,9 @@ Scales<T> scales_of(const Tile<T>& tile, const Bandwidth* bandwidth) {
     return {tile.spare, 0, 0};
   }
   const bool per_query = bandwidth->is_per_query();
-  for (Index i = 0; i < (per_query ? tile.scores.rows : tile.shape->width); ++i) {
+  for (Index i = 0; i < (per_query ? tile.scores.rows : tile.columns.size()); ++i) {
     tile.spare[i] = reciprocal<T>(
-        (*bandwidth)[per_query ? tile.sequence->batch * tile.shape->queries + tile.rows[i].query
-                               : i]);
+        (*bandwidth)[per_query ? tile.sequence->row_of_query(*tile.shape, tile.rows[i].query) : i]);
   }
   return {tile.spare, per_query ? 1 : 0, per_query ? 0 : 1};
 }
@@ -58,12 +58,13 @@ template <class T, class K>
 void score_pairs(const K& kernel, const Tile<T>& tile) {
   const Panels<T> keys = tile.key_tile->key_rows().from(tile.in_key_tile.begin, 0);
   for (Index row = 0; row < tile.scores.rows; ++row) {
-    const RowView<T> query(tile.queries + row * tile.query_stride, tile.shape->width);
+    const RowView<T> query(tile.queries + row * tile.query_stride, tile.columns.size());
     for (Index column = 0; column < tile.scores.columns; ++column) {
       const bool shown = column < tile.keys.size() && tile.shows(row, column);
       tile.scores.row(row)[column] =
-          shown ? static_cast<T>(profile<T>(kernel, query,
-                                            RowView<T>(keys.address(column, 0), tile.shape->width)))
+          shown ? static_cast<T>(profile<T>(
+                      kernel, query,
+                      RowView<T>(keys.address(column, tile.columns.begin), tile.columns.size())))
                 : 0;
     }
   }
@@ -79,7 +80,9 @@ void measure(const K& kernel, const Tile<T>& tile) {
                         .out = scores.data,
                         .out_stride = scores.stride,
                         .rows = scores.rows},
-                       tile.in_key_tile);
+                       tile.in_key_tile, tile.columns);
+  } else if constexpr (HasGeometry<K, NoMeasure>) {
+    std::fill_n(scores.data, scores.rows * scores.stride, T{0});
   } else if constexpr (HasGeometry<K, SquaredDistance>) {
     const Scales<T> scales = scales_of(tile, bandwidth_of(kernel));
     squared_distances(scores, operands_of(tile), scales.data, scales.row_step, scales.column_step);
@@ -93,12 +96,51 @@ void measure(const K& kernel, const Tile<T>& tile) {
   }
 }
 
-template <class T, class K>
+template <class T>
+Tile<T> on_columns(Tile<T> tile, Span columns) {
+  tile.queries += columns.begin;
+  tile.columns = {tile.columns.begin + columns.begin, tile.columns.begin + columns.end};
+  return tile;
+}
+
+/// A part's score in the form that its combination takes.
+template <bool InLogs, class Part, class T, class X>
+NADARAYA_INLINE X score_as(const X& score) {
+  if constexpr (InLogs == gives_logs<Part, T>) {
+    return score;
+  } else if constexpr (InLogs) {
+    return nadaraya::log(score);
+  } else {
+    return nadaraya::exp(score);
+  }
+}
+
+template <class T, class K, class X>
+NADARAYA_INLINE_CALLS X combined(const K& kernel, const X& left, const X& right) {
+  return kernel.combine(score_as<K::in_logs, decltype(K::left), T>(left),
+                        score_as<K::in_logs, decltype(K::right), T>(right));
+}
+
+/// The queries are scaled as they are packed, unless the kernel `IsPart` of another.
+template <bool IsPart, class T, class K>
 void score_tile(const K& kernel, const Tile<T>& tile) {
   if constexpr (HasGeometry<K, Pairwise>) {
     score_pairs(kernel, tile);
+  } else if constexpr (HasGeometry<K, SomeColumns>) {
+    score_tile<true>(kernel.inner(), on_columns(tile, kernel.columns));
+  } else if constexpr (HasGeometry<K, Combination>) {
+    SpareScores<T> spare;
+    const Tile<T> other = spare.for_tile(tile);
+    score_tile<true>(kernel.left, tile);
+    score_tile<true>(kernel.right, other);
+    transform(tile.scores, [&kernel, right = other.scores]<class P>(
+                               const P& left, Index row, Index column) NADARAYA_INLINE_LAMBDA {
+      return combined<T>(kernel, left, P::load(right.row(row) + column));
+    });
   } else {
     measure(kernel, tile);
+    if constexpr (IsPart && HasGeometry<K, Dot>)
+      multiply_scores(tile.scores, static_cast<T>(dot_scale(kernel, tile.columns.size())));
     if constexpr (!has_identity_profile<K>) {
       transform(tile.scores, [&kernel]<class P>(const P& x, Index, Index) NADARAYA_INLINE_LAMBDA {
         const P weight(profile<T>(kernel, x));
@@ -113,9 +155,9 @@ template <class T, class K>
 AnyKernel<T> bind_kernel(const K& kernel, const Shape& shape) {
   AnyKernel<T> bound;
   bound.score = {&kernel, [](const void* self, const Tile<T>& tile) {
-                   score_tile(*static_cast<const K*>(self), tile);
+                   score_tile<false>(*static_cast<const K*>(self), tile);
                  }};
-  bound.gives_logs = GivesLogWeight<K, T>;
+  bound.gives_logs = gives_logs<K, T>;
   if constexpr (HasGeometry<K, Dot>)
     bound.query_scale = static_cast<T>(dot_scale(kernel, shape.width));
   if constexpr (HasGeometry<K, SquaredDistance>) {

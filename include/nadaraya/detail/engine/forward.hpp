@@ -68,7 +68,7 @@ class Forward {
     Scratch(const Plan<T>& plan, Carver& memory)
         : walk(plan, memory),
           sums(plan.tiling.block_rows, plan.problem.shape.value_width, memory),
-          keep(memory.take<T>(Tiling::strip_rows + line<T>)) {}
+          keep(memory.take<T>(strip_rows + line<T>)) {}
   };
 
   [[nodiscard]] Index rows_in(const Block& block) const {
@@ -92,7 +92,7 @@ class Forward {
     const bool logarithmic = problem_.is_logarithmic();
     const Index width = problem_.shape.value_width;
     all.clear(rows_in(block), logarithmic);
-    std::fill_n(scratch.keep, Tiling::strip_rows, T{1});
+    std::fill_n(scratch.keep, strip_rows, T{1});
     scratch.walk.over(
         block, logarithmic ? all.largest : nullptr, [&](const Tile<T>& tile, Index first_row) {
           const Sums<T> sums = all.from(first_row);

@@ -44,11 +44,9 @@ void write_scores(const Plan<T>& plan, const Normalizer<T>* normalizers, T* out)
       });
 }
 
-/// Sums each key's normalised weight over the queries. A task owns its keys, and adds in a fixed
-/// order.
+/// Sums each key's normalised weight over the queries.
 template <class T>
 void write_key_totals(const Plan<T>& plan, const Normalizer<T>* normalizers, const AnyView& out) {
-  constexpr Index task_keys = 1024;
   const Shape& shape = plan.problem.shape;
   const Index size = shape.batch * shape.heads * shape.keys;
   auto* const totals = plan.workspace.template reserve<double>(Use::key_totals, size);
@@ -63,20 +61,7 @@ void write_key_totals(const Plan<T>& plan, const Normalizer<T>* normalizers, con
       for (Index key = 0; key < tile.keys.size(); ++key) sums[key] += tile.scores.row(row)[key];
     }
   };
-  const Index pieces = divide_up(plan.tiling.longest, task_keys);
-  plan.run(
-      std::ssize(plan.problem.sequences) * shape.kv_heads * pieces,
-      [&](Carver& memory) { Walk<T>(plan, memory); },
-      [&](Index task, Carver& memory) {
-        Walk<T> walk(plan, memory);
-        const Sequence& sequence =
-            plan.problem.sequences[static_cast<std::size_t>(task / pieces / shape.kv_heads)];
-        const Span keys = Tiling::piece(sequence.keys, task_keys, task % pieces);
-        for (Index block = 0; block < sequence.blocks && !keys.empty(); ++block) {
-          const Span queries = Tiling::piece(sequence.queries, sequence.block_queries, block);
-          walk.over({&sequence, task / pieces % shape.kv_heads, queries, keys}, nullptr, add_tile);
-        }
-      });
+  walk_by_keys<T>(plan, add_tile);
 
   const Index heads_in_column = shape.heads / out.shape.dim;
   for (Index batch = 0; batch < shape.batch; ++batch) {

@@ -31,8 +31,10 @@ struct KeyRun {
 template <class T>
 class KeyTile {
  public:
-  KeyTile(const Reader<T>& reader, Index width, Index value_width, Index capacity, Carver& memory)
-      : reader_(&reader),
+  KeyTile(const Reader<T>& key_reader, const Reader<T>& value_reader, Index width,
+          Index value_width, Index capacity, Carver& memory)
+      : key_reader_(&key_reader),
+        value_reader_(&value_reader),
         width_(width),
         value_width_(value_width),
         lanes_(active_lanes<T>()),
@@ -53,7 +55,7 @@ class KeyTile {
   Panels<T> key_columns() {
     const auto panels = Panels<T>::tall(key_columns_, width_);
     if (!std::exchange(has_key_columns_, true))
-      reader_->pack(run_.keys.transposed(), width_, run_.count, 1, panels);
+      key_reader_->pack(run_.keys.transposed(), width_, run_.count, 1, panels);
     return panels;
   }
 
@@ -61,7 +63,7 @@ class KeyTile {
   Panels<T> key_rows() {
     const Panels<T> panels{key_rows_, round_up(width_, line<T>), line<T>};
     if (!std::exchange(has_key_rows_, true))
-      reader_->pack(run_.keys, run_.count, width_, 1, panels);
+      key_reader_->pack(run_.keys, run_.count, width_, 1, panels);
     return panels;
   }
 
@@ -70,9 +72,9 @@ class KeyTile {
     const bool narrow = has_narrow_values();
     const auto panels = Panels<T>::tall(values_, narrow ? value_width_ : run_.count);
     if (!std::exchange(has_values_, true)) {
-      reader_->pack(narrow ? run_.values.transposed() : run_.values,
-                    narrow ? value_width_ : run_.count, narrow ? run_.count : value_width_, 1,
-                    panels);
+      value_reader_->pack(narrow ? run_.values.transposed() : run_.values,
+                          narrow ? value_width_ : run_.count, narrow ? run_.count : value_width_, 1,
+                          panels);
     }
     return panels;
   }
@@ -85,15 +87,16 @@ class KeyTile {
 
   [[nodiscard]] bool has_narrow_values() const { return 2 * value_width_ <= lanes_; }
 
-  /// The product of queries with the keys in `keys`, which starts at a whole line.
-  void dot(Product<T> product, Span keys) {
-    product.depth = width_;
-    if (rows_ <= most_rows_to_dot_in_place && can_read_in_place(run_.keys, width_)) {
+  /// The product of queries with some columns of the keys in `keys`, which starts at a whole line.
+  void dot(Product<T> product, Span keys, Span columns) {
+    product.depth = columns.size();
+    if (columns.size() == width_ && rows_ <= most_rows_to_dot_in_place &&
+        can_read_in_place(run_.keys, width_)) {
       product.columns = keys.size();
-      reader_->dot(product, run_.keys.from_row(keys.begin));
+      key_reader_->dot(product, run_.keys.from_row(keys.begin));
     } else {
       product.columns = (keys.size() + lanes_ - 1) & -lanes_;
-      multiply(product, key_columns().from(0, keys.begin));
+      multiply(product, key_columns().from(columns.begin, keys.begin));
     }
   }
 
@@ -106,7 +109,7 @@ class KeyTile {
       multiply_narrow(product, values().from(0, keys.begin));
     } else if (rows_ <= most_rows_to_weigh_in_place && !has_values_ &&
                can_read_in_place(run_.values, value_width_)) {
-      reader_->multiply(product, run_.values.from_row(keys.begin));
+      value_reader_->multiply(product, run_.values.from_row(keys.begin));
     } else {
       multiply(product, values().from(keys.begin, 0));
     }
@@ -121,7 +124,8 @@ class KeyTile {
     return rows.column_stride == 1 && (width & (lanes_ - 1)) == 0;
   }
 
-  const Reader<T>* reader_;
+  const Reader<T>* key_reader_;
+  const Reader<T>* value_reader_;
   Index width_;
   Index value_width_;
   Index lanes_;

@@ -47,7 +47,8 @@ template <class T>
 struct KeySource {
   const void* self = nullptr;
   KeyRun (*locate)(const void* self, Index batch, Index head, Index key) = nullptr;
-  const Reader<T>* reader = nullptr;
+  const Reader<T>* key_reader = nullptr;
+  const Reader<T>* value_reader = key_reader;
 };
 
 /// From the sums to the result.
@@ -74,6 +75,24 @@ struct Problem {
   /// Whether the scores are log weights, or the weights themselves.
   [[nodiscard]] bool is_logarithmic() const {
     return kernel.gives_logs || needs_logs || !modifiers.empty();
+  }
+
+  /// A modifier can raise a weight that is merely small.
+  [[nodiscard]] bool has_reach() const {
+    return kernel.is_compact || (kernel.reach_at != nullptr && modifiers.empty());
+  }
+
+  /// Copies some keys, or their values, to rows of whole lines.
+  void copy_keys(Index batch, Index head, Span wanted, Strided KeyRun::*part,
+                 const Panels<T>& to) const {
+    const bool of_keys = part == &KeyRun::keys;
+    for (Index key = wanted.begin; key < wanted.end;) {
+      const KeyRun run = locate(batch, head, {key, wanted.end});
+      (of_keys ? keys.key_reader : keys.value_reader)
+          ->pack(run.*part, run.count, of_keys ? shape.key_width : shape.value_width, 1,
+                 to.from(key - wanted.begin, 0));
+      key += run.count;
+    }
   }
 
   [[nodiscard]] KeyRun locate(Index batch, Index head, Span wanted) const {

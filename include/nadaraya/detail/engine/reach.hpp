@@ -2,127 +2,10 @@
 // runs of consecutive keys. It skips the more, the closer together consecutive points lie.
 #pragma once
 
+#include "nadaraya/detail/engine/box_tree.hpp"
 #include "nadaraya/detail/engine/problem.hpp"
 
 namespace nadaraya::detail {
-
-/// In more dimensions boxes rarely exclude anything.
-inline constexpr Index most_box_columns = 8;
-
-/// The lowest and the highest value of one column.
-struct Extent {
-  double low = std::numeric_limits<double>::max();
-  double high = std::numeric_limits<double>::lowest();
-
-  void add(const Extent& other) {
-    low = std::min(low, other.low);
-    high = std::max(high, other.high);
-  }
-};
-
-/// Widens a box of `width` columns to a point's value in one of them. What is not finite has to
-/// reach the result, so it is near to everything, in all columns.
-inline void widen(Extent* box, Index width, Index column, double x) {
-  if (is_finite(x)) {
-    box[column].add({x, x});
-  } else {
-    std::fill_n(box, width, Extent{Extent{}.high, Extent{}.low});
-  }
-}
-
-/// A block of queries, with the unit of distance in each column.
-struct QueryBox {
-  std::array<Extent, most_box_columns> extents;
-  std::array<double, most_box_columns> units{};
-};
-
-/// The boxes of one head's keys. Node 1 is the root, and node n has the children 2n and 2n + 1.
-class BoxTree {
- public:
-  static constexpr Index leaf_keys = 32;
-
-  static Index leaves_for(Index keys) {
-    return static_cast<Index>(std::bit_ceil(static_cast<std::size_t>(divide_up(keys, leaf_keys))));
-  }
-
-  BoxTree(Extent* boxes, Index keys, Index width)
-      : boxes_(boxes), leaves_(leaves_for(keys)), width_(width) {}
-
-  void clear() const { std::fill_n(boxes_, 2 * leaves_ * width_, Extent{}); }
-  void add(Index key, Index column, double x) const {
-    widen(boxes_ + (leaves_ + key / leaf_keys) * width_, width_, column, x);
-  }
-
-  void join_leaves() const {
-    for (Index i = (2 * leaves_) * width_ - 1; i >= 2 * width_; --i) {
-      boxes_[i / width_ / 2 * width_ + i % width_].add(boxes_[i]);
-    }
-  }
-
-  /// The first run of `keys`, of at most `most`, that may be nearer than `reach`.
-  [[nodiscard]] Span first_in_reach(const QueryBox& box, double reach, Span keys,
-                                    Index most) const {
-    // The margin covers the rounding of the distances in the tiles.
-    const double limit = reach * reach * (1 + 1e-5);
-    Index node = leaves_ + keys.begin / leaf_keys;
-    while (node < leaves_ || squared_gap(box, node) > limit) {
-      if (node < leaves_ && squared_gap(box, node) <= limit) {
-        node *= 2;
-        continue;
-      }
-      while (node % 2 == 1) node /= 2;
-      if (node++ == 0) return {};
-    }
-    Span run{std::max(keys.begin, (node - leaves_) * leaf_keys), (node - leaves_ + 1) * leaf_keys};
-    while (run.end < keys.end && run.size() < most && squared_gap(box, ++node) <= limit)
-      run.end += leaf_keys;
-    return intersect(run, {keys.begin, std::min(keys.end, run.begin + most)});
-  }
-
-  /// The first key of the leaf that is nearest to the middle of the box.
-  [[nodiscard]] Index nearest(QueryBox box) const {
-    for (Extent& extent : box.extents) extent.low = extent.high = extent.low / 2 + extent.high / 2;
-    Nearest best;
-    search(box, 1, best);
-    return best.leaf * leaf_keys;
-  }
-
- private:
-  struct Nearest {
-    double squared_gap = std::numeric_limits<double>::max();
-    Index leaf = 0;
-  };
-
-  // NOLINTNEXTLINE(misc-no-recursion): as deep as the tree
-  void search(const QueryBox& box, Index node, Nearest& best) const {
-    const double gap = squared_gap(box, node);
-    if (gap >= best.squared_gap) return;
-    if (node >= leaves_) {
-      best = {gap, node - leaves_};
-      return;
-    }
-    const Index nearer =
-        2 * node + (squared_gap(box, 2 * node + 1) < squared_gap(box, 2 * node) ? 1 : 0);
-    search(box, nearer, best);
-    search(box, nearer ^ 1, best);
-  }
-
-  [[nodiscard]] double squared_gap(const QueryBox& box, Index node) const {
-    double sum = 0;
-    for (Index column = 0; column < width_; ++column) {
-      const Extent& keys = boxes_[node * width_ + column];
-      const Extent& queries = box.extents[static_cast<std::size_t>(column)];
-      const double gap = std::max({0.0, keys.low - queries.high, queries.low - keys.high});
-      const double scaled = std::min(gap / box.units[static_cast<std::size_t>(column)], 1e150);
-      sum += scaled * scaled;
-    }
-    return sum;
-  }
-
-  Extent* boxes_;
-  Index leaves_;
-  Index width_;
-};
 
 /// A tree for each batch item and key head, or none where the kernel has no reach or it would not
 /// pay.
@@ -130,11 +13,8 @@ template <class T>
 class KeyBoxes {
  public:
   KeyBoxes(const Problem<T>& problem, WorkspaceLoan& workspace) : shape_(problem.shape) {
-    const AnyKernel<T>& kernel = problem.kernel;
-    const bool has_reach =
-        kernel.is_compact || (kernel.reach_at != nullptr && problem.modifiers.empty());
-    if (!has_reach || shape_.width == 0 || shape_.width > most_box_columns || shape_.keys < 512 ||
-        shape_.queries < 16)
+    if (!problem.has_reach() || shape_.width == 0 || shape_.width > most_box_columns ||
+        shape_.keys < 512 || shape_.queries < 16)
       return;
     tree_size_ = 2 * BoxTree::leaves_for(shape_.keys) * shape_.width;
     boxes_ = workspace.reserve<Extent>(Use::boxes, shape_.batch * shape_.kv_heads * tree_size_);
@@ -163,14 +43,14 @@ class KeyBoxes {
     for (Index first = sequence.keys.begin; first < sequence.keys.end;) {
       const KeyRun run =
           problem.locate(sequence.batch, head, {first, std::min(first + chunk, sequence.keys.end)});
-      problem.keys.reader->pack(run.keys.transposed(), shape_.width, run.count, 1, columns);
+      problem.keys.key_reader->pack(run.keys.transposed(), shape_.width, run.count, 1, columns);
       for (Index column = 0; column < shape_.width; ++column) {
         for (Index key = 0; key < run.count; ++key)
           boxes.add(first + key, column, scratch[column * chunk + key]);
       }
       // A weight below rounding still passes on a value that is not finite.
       const Index value_width = problem.kernel.is_compact ? 0 : shape_.value_width;
-      problem.keys.reader->pack(run.values.transposed(), value_width, run.count, 1, columns);
+      problem.keys.value_reader->pack(run.values.transposed(), value_width, run.count, 1, columns);
       for (Index i = 0; i < value_width * chunk; ++i) {
         if (i % chunk < run.count && !is_finite(scratch[i]))
           boxes.add(first + i % chunk, 0, scratch[i]);
@@ -201,7 +81,7 @@ class KeyRoute {
     if (!skips_) return;
     batch_ = sequence.batch;
     kv_head_ = kv_head;
-    measure(rows, queries);
+    measure(sequence, rows, queries);
     if (problem_->kernel.is_compact) return;
     // The nearest keys come first: their weights tell which of the others are too small to count.
     const Index nearest = boxes_->tree(batch_, kv_head_).nearest(box_);
@@ -228,7 +108,7 @@ class KeyRoute {
   void advance_to(Index key) { legs_[leg_].begin = key; }
 
  private:
-  void measure(std::span<const Row> rows, const Panels<T>& queries) {
+  void measure(const Sequence& sequence, std::span<const Row> rows, const Panels<T>& queries) {
     const Bandwidth* const bandwidth = problem_->kernel.bandwidth;
     box_ = {};
     for (Index column = 0; column < problem_->shape.width; ++column) {
@@ -237,7 +117,7 @@ class KeyRoute {
         widen(box_.extents.data(), problem_->shape.width, column, *queries.address(row, column));
         if (row > 0 && (bandwidth == nullptr || !bandwidth->is_per_query())) continue;
         const Index query =
-            batch_ * problem_->shape.queries + rows[static_cast<std::size_t>(row)].query;
+            sequence.row_of_query(problem_->shape, rows[static_cast<std::size_t>(row)].query);
         box_.units[c] =
             std::max(box_.units[c], bandwidth != nullptr ? bandwidth->at(query, column) : 1);
       }

@@ -7,6 +7,12 @@
 
 namespace nadaraya::detail {
 
+/// The rows that are scored at once. Their scores stay in the first-level cache.
+inline constexpr Index strip_rows = 24;
+
+template <class T>
+inline constexpr Index most_tile_keys = 16 * line<T>;
+
 /// Queries that share their keys and count their positions together: a batch item or a segment.
 struct Sequence {
   Index batch = 0;
@@ -15,12 +21,19 @@ struct Sequence {
   Index query_position = 0;              // of the first query
   const Index* key_positions = nullptr;  // rising; without them the keys count from 0
 
+  const Index* query_rows = nullptr;  // where the call had the queries, if they were reordered
+
   // How it is cut into tasks.
   Index block_queries = 0;
   Index blocks = 0;
   Index splits = 0;
   Index first_task = 0;
   Index first_split_row = 0;
+
+  /// A query's row among the call's batch * queries.
+  [[nodiscard]] Index row_of_query(const Shape& shape, Index query) const {
+    return query_rows != nullptr ? query_rows[query] : batch * shape.queries + query;
+  }
 
   [[nodiscard]] Index position_of_key(Index column) const {
     return key_positions != nullptr ? key_positions[column - keys.begin] : column - keys.begin;
@@ -65,6 +78,7 @@ struct Tile : TilePairs {
 
   const T* queries = nullptr;
   Index query_stride = 0;
+  Span columns;  // of the queries and the keys that the kernel sees; `queries` starts at the first
   const Shape* shape = nullptr;
   KeyTile<T>* key_tile = nullptr;
   Span in_key_tile;
@@ -81,6 +95,20 @@ struct Tile : TilePairs {
     return shown[row].contains(keys.begin + column) &&
            (visible == nullptr || visible[row * scores.stride + column]);
   }
+};
+
+/// Room on the stack for the scores of one more tile.
+template <class T>
+class SpareScores {
+ public:
+  /// The same tile, with its scores here.
+  Tile<T> for_tile(Tile<T> tile) {
+    tile.scores.data = numbers_.data();
+    return tile;
+  }
+
+ private:
+  alignas(64) std::array<T, strip_rows*(most_tile_keys<T> + line<T>)> numbers_;
 };
 
 }  // namespace nadaraya::detail

@@ -20,9 +20,6 @@ struct Block {
 
 class Tiling {
  public:
-  /// The rows that are scored at once. Their scores stay in the first-level cache.
-  static constexpr Index strip_rows = 24;
-
   Index tile_keys = 0;
   Index block_rows = 0;  // of the largest block
   Index longest = 0;     // the most keys in a sequence
@@ -30,23 +27,26 @@ class Tiling {
   Index split_rows = 0;
   double work = 0;  // multiply-adds, were nothing masked
 
-  /// Smaller blocks are more compact, which pays where keys can be out of reach.
+  /// Smaller blocks are more compact, which pays where keys can be out of reach. They are two cells
+  /// of a spatial order.
   Tiling(const Shape& shape, std::span<Sequence> sequences, Index scalar_bytes, bool small_blocks)
       : sequences_(sequences), group_(shape.group()) {
     // A block's queries and sums, and a tile's keys and values, share the second-level cache.
     const Index row_bytes = std::max<Index>(64, (shape.width + shape.value_width) * scalar_bytes);
-    tile_keys = std::clamp<Index>((Index{256} << 10) / row_bytes & -64, 64, 1024 / scalar_bytes);
+    tile_keys = std::clamp<Index>((Index{256} << 10) / row_bytes & -64, 64,
+                                  most_tile_keys<char> / scalar_bytes);
     Index all_rows = 0;
     for (const Sequence& sequence : sequences) all_rows += sequence.queries.size() * shape.heads;
-    const Index most_rows =
-        small_blocks ? 96 : std::clamp<Index>((Index{384} << 10) / row_bytes, 96, 528);
-    const Index most_queries =
-        std::max<Index>(1, std::clamp<Index>(all_rows / 22, 96, most_rows) / group_);
+    const Index most_rows = std::clamp<Index>((Index{384} << 10) / row_bytes, 96, 528);
+    const Index most_queries = std::max<Index>(
+        1, (small_blocks ? 64 : std::clamp<Index>(all_rows / 22, 96, most_rows)) / group_);
 
     Index unsplit_tasks = 0;
     for (Sequence& sequence : sequences) {
       const Index queries = sequence.queries.size();
-      sequence.block_queries = queries <= most_queries ? queries : even_cut(queries, most_queries);
+      sequence.block_queries = queries <= most_queries || small_blocks
+                                   ? std::min(queries, most_queries)
+                                   : even_cut(queries, most_queries);
       sequence.blocks = queries <= most_queries ? 1 : divide_up(queries, sequence.block_queries);
       block_rows = std::max(block_rows, sequence.block_queries * group_);
       longest = std::max(longest, sequence.keys.size());

@@ -50,15 +50,14 @@ class Walk {
         query_stride_(round_up(problem_.shape.width, line<T>)),
         rows_(memory.take<Row>(plan.tiling.block_rows)),
         shown_(memory.take<Span>(plan.tiling.block_rows)),
-        strips_(memory.take<Strip>(divide_up(plan.tiling.block_rows, Tiling::strip_rows))),
+        strips_(memory.take<Strip>(divide_up(plan.tiling.block_rows, strip_rows))),
         queries_(memory.take<T>(plan.tiling.block_rows * query_stride_)),
-        scores_(memory.take<T>(std::min(Tiling::strip_rows, plan.tiling.block_rows) * stride_)),
+        scores_(memory.take<T>(std::min(strip_rows, plan.tiling.block_rows) * stride_)),
         key_offsets_(memory.take<T>(stride_)),
-        spare_(memory.take<T>(std::max(Tiling::strip_rows, problem_.shape.width))),
-        visible_(
-            memory.take<bool>(problem_.masks.empty() ? 0 : (Tiling::strip_rows + 1) * stride_)),
-        key_tile_(*problem_.keys.reader, problem_.shape.width, problem_.shape.value_width,
-                  tile_keys_, memory),
+        spare_(memory.take<T>(std::max(strip_rows, problem_.shape.width))),
+        visible_(memory.take<bool>(problem_.masks.empty() ? 0 : (strip_rows + 1) * stride_)),
+        key_tile_(*problem_.keys.key_reader, *problem_.keys.value_reader, problem_.shape.width,
+                  problem_.shape.value_width, tile_keys_, memory),
         route_(problem_, plan.boxes) {}
 
   /// Calls `visit(tile, first row)` for each tile with a visible pair. Hidden pairs hold the score
@@ -71,7 +70,7 @@ class Walk {
          keys = route_.peek(tile_keys_, maxima)) {
       load_keys(keys);
       route_.advance_to(keys_.end);
-      for (Index row = 0; row < row_count_; row += Tiling::strip_rows) {
+      for (Index row = 0; row < row_count_; row += strip_rows) {
         Tile<T> tile;
         if (score(row, tile)) visit(tile, row);
       }
@@ -120,18 +119,17 @@ class Walk {
     }
     if (!narrowed) {
       std::fill_n(shown_, row_count_, block_.keys);
-      std::fill_n(strips_, divide_up(row_count_, Tiling::strip_rows),
-                  Strip{block_.keys, block_.keys});
+      std::fill_n(strips_, divide_up(row_count_, strip_rows), Strip{block_.keys, block_.keys});
       return block_.keys;
     }
     Span keys;
-    for (Index first = 0; first < row_count_; first += Tiling::strip_rows) {
+    for (Index first = 0; first < row_count_; first += strip_rows) {
       Strip strip{{}, block_.keys};
-      for (Index row = first; row < std::min(row_count_, first + Tiling::strip_rows); ++row) {
+      for (Index row = first; row < std::min(row_count_, first + strip_rows); ++row) {
         shown_[row] = intersect(block_.sequence->keys_at(shown_[row]), block_.keys);
         strip = {hull(strip.some, shown_[row]), intersect(strip.all, shown_[row])};
       }
-      strips_[first / Tiling::strip_rows] = strip;
+      strips_[first / strip_rows] = strip;
       keys = hull(keys, strip.some);
     }
     return keys;
@@ -152,17 +150,18 @@ class Walk {
   }
 
   bool score(Index first_row, Tile<T>& tile) {
-    const Strip& strip = strips_[first_row / Tiling::strip_rows];
+    const Strip& strip = strips_[first_row / strip_rows];
     const Span seen = intersect(strip.some, keys_);
     if (seen.empty()) return false;
     const Span local{(seen.begin - keys_.begin) & -line<T>, seen.end - keys_.begin};
     tile.sequence = block_.sequence;
     tile.rows = rows_ + first_row;
     tile.keys = {keys_.begin + local.begin, seen.end};
-    tile.scores = {scores_, stride_, std::min(Tiling::strip_rows, row_count_ - first_row),
+    tile.scores = {scores_, stride_, std::min(strip_rows, row_count_ - first_row),
                    round_up(local.size(), line<T>)};
     tile.queries = queries_ + first_row * query_stride_;
     tile.query_stride = query_stride_;
+    tile.columns = {0, problem_.shape.width};
     tile.shape = &problem_.shape;
     tile.key_tile = &key_tile_;
     tile.in_key_tile = local;
@@ -200,7 +199,7 @@ class Walk {
           mask.mark != nullptr ? mask.coverage(mask.self, region) : Coverage::full;
       if (coverage == Coverage::empty) return false;
       if (coverage == Coverage::full) continue;
-      bool* const extra = visible_ + Tiling::strip_rows * stride_;
+      bool* const extra = visible_ + strip_rows * stride_;
       for (Index row = 0; row < rows; ++row) {
         bool* const visible = visible_ + row * stride_;
         mask.mark(mask.self, tile, row, marked ? extra : visible);
@@ -250,5 +249,26 @@ class Walk {
   Span keys_;
   Index anchor_ = 0;
 };
+
+/// Visits all tiles so that a task owns its keys, and meets their queries in a fixed order.
+template <class T>
+void walk_by_keys(const Plan<T>& plan, Callback<const Tile<T>&, Index> visit) {
+  constexpr Index task_keys = 1024;
+  const Shape& shape = plan.problem.shape;
+  const Index pieces = divide_up(plan.tiling.longest, task_keys);
+  plan.run(
+      std::ssize(plan.problem.sequences) * shape.kv_heads * pieces,
+      [&](Carver& memory) { Walk<T>(plan, memory); },
+      [&](Index task, Carver& memory) {
+        Walk<T> walk(plan, memory);
+        const Sequence& sequence =
+            plan.problem.sequences[static_cast<std::size_t>(task / pieces / shape.kv_heads)];
+        const Span keys = Tiling::piece(sequence.keys, task_keys, task % pieces);
+        for (Index block = 0; block < sequence.blocks && !keys.empty(); ++block) {
+          const Span queries = Tiling::piece(sequence.queries, sequence.block_queries, block);
+          walk.over({&sequence, task / pieces % shape.kv_heads, queries, keys}, nullptr, visit);
+        }
+      });
+}
 
 }  // namespace nadaraya::detail

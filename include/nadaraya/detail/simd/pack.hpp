@@ -114,6 +114,15 @@ struct Pack {
     }
   }
 
+  /// Writes `count` elements and no more.
+  NADARAYA_INLINE void store_first(T* to, Index count) const {
+    if (count >= lanes) return store(to);
+    NADARAYA_UNROLL
+    for (int i = 0; i < lanes - 1; ++i) {
+      if (i < count) to[i] = value[i];
+    }
+  }
+
   /// 0, 1, 2, ...
   NADARAYA_INLINE static Pack iota() {
     const T steps[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

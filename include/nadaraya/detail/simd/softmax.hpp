@@ -31,6 +31,12 @@ void transform(const Scores<T>& scores, const Change& change) {
   });
 }
 
+template <class T>
+void multiply_scores(const Scores<T>& scores, T factor) {
+  transform(scores,
+            [=](const auto& score, Index, Index) NADARAYA_INLINE_LAMBDA { return score * factor; });
+}
+
 /// One step of the running softmax. Turns log weights into weights relative to each row's `largest`
 /// so far, and updates that and the `total`. `keep` gets the factor for each row's earlier sums,
 /// and is written in whole packs.

@@ -1,0 +1,130 @@
+// Kernels on mapped rows. The maps run once over all rows, and the engine gets what is left of the
+// kernel, on the mapped rows.
+#pragma once
+
+#include "nadaraya/detail/engine/bind_kernel.hpp"
+
+namespace nadaraya::detail {
+
+template <class K>
+struct OnColumns {
+  using Geometry = SomeColumns;
+  K kernel;
+  Span columns;
+
+  [[nodiscard]] const K& inner() const { return kernel; }
+};
+
+/// Maps the rows in place, and returns the kernel that scores them. The two parts of a combination
+/// get their rows side by side.
+template <class K, class T>
+auto without_maps(const K& kernel, Shape shape, Matrix<T>& queries, Matrix<T>& keys) {
+  if constexpr (HasGeometry<K, Mapped>) {
+    apply_maps(kernel, shape, queries, keys);
+    return without_maps(kernel.inner(), shape, queries, keys);
+  } else if constexpr (maps_inputs<K>) {
+    Matrix<T> right_queries = queries;
+    Matrix<T> right_keys = keys;
+    auto left = without_maps(kernel.left, shape, queries, keys);
+    auto right = without_maps(kernel.right, shape, right_queries, right_keys);
+    // A constant takes rows of any widths, and reads none.
+    const Index middle = std::min(queries.cols(), keys.cols());
+    const Index rest = std::min(right_queries.cols(), right_keys.cols());
+    for (const auto& [rows, more] :
+         {std::pair(&queries, &right_queries), std::pair(&keys, &right_keys)}) {
+      rows->conservativeResize(Eigen::NoChange, middle + rest);
+      rows->rightCols(rest) = more->leftCols(rest);
+    }
+    return kernel.with(OnColumns<decltype(left)>{std::move(left), {0, middle}},
+                       OnColumns<decltype(right)>{std::move(right), {middle, middle + rest}});
+  } else {
+    return kernel;
+  }
+}
+
+/// A call's queries and keys as plain rows, by batch item, head and token. Those in no sequence are
+/// 0.
+template <class T>
+struct PlainRows {
+  Shape shape;
+  KeySource<T> source;
+  Matrix<T> queries;
+  Matrix<T> keys;
+  bool shares_queries;
+
+  explicit PlainRows(const Problem<T>& problem)
+      : shape(problem.shape),
+        source(problem.keys),
+        shares_queries(problem.queries.shape.batch < shape.batch) {
+    queries.setZero(problem.queries.shape.batch * shape.heads * shape.queries,
+                    round_up(shape.width, line<T>));
+    keys.setZero(shape.batch * shape.kv_heads * shape.keys, round_up(shape.key_width, line<T>));
+    for (const Sequence& s : problem.sequences) {
+      for (Index head = 0; head < shape.heads && !s.keys.empty(); ++head) {
+        problem.pack_queries(
+            rows_of(problem.queries, s.batch, head, s.queries.begin), s.queries.size(), shape.width,
+            1, {view_queries(queries).address(s.batch, head, s.queries.begin), queries.cols()});
+        if (head < shape.kv_heads)
+          problem.copy_keys(s.batch, head, s.keys, &KeyRun::keys,
+                            {view_keys(keys).address(s.batch, head, s.keys.begin), keys.cols()});
+      }
+    }
+    queries.conservativeResize(Eigen::NoChange, shape.width);
+    keys.conservativeResize(Eigen::NoChange, shape.key_width);
+  }
+
+  struct View : Heads<T> {
+    [[nodiscard]] T* address(Index batch, Index head, Index token) const {
+      return this->empty() ? nullptr : &(*this)(batch, head, token, 0);
+    }
+  };
+
+  /// Any matrix with the rows of the queries, or of the keys.
+  View view_queries(Matrix<T>& rows) const {
+    const Index width = rows.cols();
+    return {{rows.data(),
+             {shape.batch, shape.heads, shape.queries, width},
+             {shares_queries ? 0 : shape.heads * shape.queries * width, shape.queries * width,
+              width, 1}}};
+  }
+  View view_keys(Matrix<T>& rows) const {
+    return {{rows.data(), {shape.batch, shape.kv_heads, shape.keys, rows.cols()}}};
+  }
+
+  /// Makes the problem read these rows, with the values where they were.
+  void serve(Problem<T>& problem) {
+    problem.shape.width = problem.shape.key_width = queries.cols();
+    problem.queries = Heads<T>(view_queries(queries));
+    problem.pack_queries = pack<T, T>;
+    served_keys_ = Heads<T>(view_keys(keys));
+    problem.keys = {this,
+                    [](const void* self, Index batch, Index head, Index key) {
+                      const auto& rows = *static_cast<const PlainRows*>(self);
+                      KeyRun run = rows.source.locate(rows.source.self, batch, head, key);
+                      run.keys = rows_of(rows.served_keys_, batch, head, key);
+                      return run;
+                    },
+                    &reader_of<T, T>, source.value_reader};
+  }
+
+ private:
+  AnyView served_keys_;
+};
+
+/// Binds the kernel to the problem, and returns what has to outlive that.
+template <class T, class K>
+std::shared_ptr<const void> bind_mapped(const K& kernel, Problem<T>& problem) {
+  struct Bound {
+    PlainRows<T> rows;
+    decltype(without_maps(std::declval<K>(), Shape{}, rows.queries, rows.keys)) rest;
+
+    Bound(const K& whole, const Problem<T>& of)
+        : rows(of), rest(without_maps(whole, of.shape, rows.queries, rows.keys)) {}
+  };
+  const auto bound = std::make_shared<Bound>(kernel, problem);
+  bound->rows.serve(problem);
+  problem.kernel = bind_kernel<T>(bound->rest, problem.shape);
+  return bound;
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,127 @@
+// A tree of bounding boxes over runs of consecutive points.
+#pragma once
+
+#include <array>
+
+#include "nadaraya/core/types.hpp"
+
+namespace nadaraya::detail {
+
+/// In more dimensions boxes rarely exclude anything.
+inline constexpr Index most_box_columns = 8;
+
+/// The lowest and the highest value of one column.
+struct Extent {
+  double low = std::numeric_limits<double>::max();
+  double high = std::numeric_limits<double>::lowest();
+
+  void add(const Extent& other) {
+    low = std::min(low, other.low);
+    high = std::max(high, other.high);
+  }
+};
+
+/// Widens a box of `width` columns to a point's value in one of them. What is not finite has to
+/// reach the result, so it is near to everything, in all columns.
+inline void widen(Extent* box, Index width, Index column, double x) {
+  if (is_finite(x)) {
+    box[column].add({x, x});
+  } else {
+    std::fill_n(box, width, Extent{Extent{}.high, Extent{}.low});
+  }
+}
+
+/// A block of queries, with the unit of distance in each column.
+struct QueryBox {
+  std::array<Extent, most_box_columns> extents;
+  std::array<double, most_box_columns> units{};
+};
+
+/// The boxes of one head's keys. Node 1 is the root, and node n has the children 2n and 2n + 1.
+class BoxTree {
+ public:
+  static constexpr Index leaf_keys = 32;
+
+  static Index leaves_for(Index keys) {
+    return static_cast<Index>(std::bit_ceil(static_cast<std::size_t>(divide_up(keys, leaf_keys))));
+  }
+
+  BoxTree(Extent* boxes, Index keys, Index width)
+      : boxes_(boxes), leaves_(leaves_for(keys)), width_(width) {}
+
+  void clear() const { std::fill_n(boxes_, 2 * leaves_ * width_, Extent{}); }
+  void add(Index key, Index column, double x) const {
+    widen(boxes_ + (leaves_ + key / leaf_keys) * width_, width_, column, x);
+  }
+
+  void join_leaves() const {
+    for (Index i = (2 * leaves_) * width_ - 1; i >= 2 * width_; --i) {
+      boxes_[i / width_ / 2 * width_ + i % width_].add(boxes_[i]);
+    }
+  }
+
+  /// The first run of `keys`, of at most `most`, that may be nearer than `reach`.
+  [[nodiscard]] Span first_in_reach(const QueryBox& box, double reach, Span keys,
+                                    Index most) const {
+    // The margin covers the rounding of the distances in the tiles.
+    const double limit = reach * reach * (1 + 1e-5);
+    Index node = leaves_ + keys.begin / leaf_keys;
+    while (node < leaves_ || squared_gap(box, node) > limit) {
+      if (node < leaves_ && squared_gap(box, node) <= limit) {
+        node *= 2;
+        continue;
+      }
+      while (node % 2 == 1) node /= 2;
+      if (node++ == 0) return {};
+    }
+    Span run{std::max(keys.begin, (node - leaves_) * leaf_keys), (node - leaves_ + 1) * leaf_keys};
+    while (run.end < keys.end && run.size() < most && squared_gap(box, ++node) <= limit)
+      run.end += leaf_keys;
+    return intersect(run, {keys.begin, std::min(keys.end, run.begin + most)});
+  }
+
+  /// The first key of the leaf that is nearest to the middle of the box.
+  [[nodiscard]] Index nearest(QueryBox box) const {
+    for (Extent& extent : box.extents) extent.low = extent.high = extent.low / 2 + extent.high / 2;
+    Index best = 0;
+    double bound = std::numeric_limits<double>::max();
+    search(box, bound, [&](Index first_key, double gap) {
+      best = first_key;
+      bound = gap;
+    });
+    return best;
+  }
+
+  /// Calls `visit(first key, squared gap)` for the leaves whose squared gap is below `bound`,
+  /// nearer ones first. The visitor may lower the bound.
+  template <class Visit>
+  // NOLINTNEXTLINE(misc-no-recursion): as deep as the tree
+  void search(const QueryBox& box, const double& bound, const Visit& visit, Index node = 1) const {
+    const double gap = squared_gap(box, node);
+    if (gap >= bound) return;
+    if (node >= leaves_) return visit((node - leaves_) * leaf_keys, gap);
+    const Index nearer =
+        2 * node + (squared_gap(box, 2 * node + 1) < squared_gap(box, 2 * node) ? 1 : 0);
+    search(box, bound, visit, nearer);
+    search(box, bound, visit, nearer ^ 1);
+  }
+
+ private:
+  [[nodiscard]] double squared_gap(const QueryBox& box, Index node) const {
+    double sum = 0;
+    for (Index column = 0; column < width_; ++column) {
+      const Extent& keys = boxes_[node * width_ + column];
+      const Extent& queries = box.extents[static_cast<std::size_t>(column)];
+      const double gap = std::max({0.0, keys.low - queries.high, queries.low - keys.high});
+      const double scaled = std::min(gap / box.units[static_cast<std::size_t>(column)], 1e150);
+      sum += scaled * scaled;
+    }
+    return sum;
+  }
+
+  Extent* boxes_;
+  Index leaves_;
+  Index width_;
+};
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,68 @@
+// An order of points in which neighbours in the list are neighbours in space: that of a k-d tree
+// whose cells are the nodes of a `BoxTree`.
+#pragma once
+
+#include <span>
+
+#include "nadaraya/core/kernel.hpp"
+#include "nadaraya/detail/engine/box_tree.hpp"
+
+namespace nadaraya::detail {
+
+/// In more dimensions no order makes the cells small.
+inline constexpr Index most_ordered_columns = 6;
+
+/// The coordinates only steer the order, so float will do.
+struct OrderedPoint {
+  std::array<float, most_ordered_columns> at;
+  Index index;
+};
+
+/// The column in which a sample of the points is widest.
+inline std::size_t widest_column(std::span<const OrderedPoint> points) {
+  auto low = points.front().at;
+  auto high = low;
+  for (std::size_t i = 0; i < points.size(); i += points.size() / 24) {
+    for (std::size_t c = 0; c < low.size(); ++c) {
+      low[c] = std::min(low[c], points[i].at[c]);
+      high[c] = std::max(high[c], points[i].at[c]);
+    }
+  }
+  std::size_t widest = 0;
+  for (std::size_t c = 1; c < low.size(); ++c)
+    widest = high[c] - low[c] > high[widest] - low[widest] ? c : widest;
+  return widest;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the tree
+inline void split_in_space(std::span<OrderedPoint> points) {
+  if (std::ssize(points) <= BoxTree::leaf_keys) return;
+  const std::size_t half = std::bit_floor(points.size() - 1);
+  std::nth_element(points.begin(), points.begin() + static_cast<Index>(half), points.end(),
+                   [c = widest_column(points)](const OrderedPoint& a, const OrderedPoint& b) {
+                     return a.at[c] < b.at[c];
+                   });
+  split_in_space(points.first(half));
+  split_in_space(points.subspan(half));
+}
+
+/// Fills `points` with the rows of a matrix in spatial order, measured in the bandwidth's units.
+template <class T>
+void order_in_space(const T* rows, Index stride, Index width, const Bandwidth* bandwidth,
+                    std::span<OrderedPoint> points) {
+  for (Index i = 0; OrderedPoint & point : points) point = {{}, i++};
+  if (width > most_ordered_columns || points.empty()) return;
+  for (Index c = 0; c < width; ++c) {
+    const bool has_unit = bandwidth != nullptr && !bandwidth->is_per_query();
+    const double unit = has_unit ? bandwidth->for_item(c) : 1;
+    const double origin = is_finite(rows[c]) ? rows[c] : 0;
+    for (OrderedPoint& point : points) {
+      const double x = (rows[point.index * stride + c] - origin) / unit;
+      point.at[static_cast<std::size_t>(c)] =
+          is_finite(x) ? static_cast<float>(std::clamp(x, -1e37, 1e37)) : 0;
+    }
+  }
+  split_in_space(points);
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,77 @@
+// Modern Hopfield retrieval: attention whose keys and values are both the stored patterns,
+// iterated.
+#pragma once
+
+#include "nadaraya/attention.hpp"
+
+namespace nadaraya {
+
+struct RetrievalLimits {
+  double tolerance = 1e-6;  ///< of a step, relative to the longest pattern
+  Index most_steps = 100;
+};
+
+template <class T>
+struct Retrieval {
+  Matrix<T> states;
+  Index steps = 0;
+  bool converged = false;
+};
+
+/// Patterns and states are rows. Each call may end in an executor, and throws on a wrong width.
+template <std::floating_point T>
+class Hopfield {
+ public:
+  /// Copies the patterns. Throws unless there are some, all finite, and beta is positive.
+  template <detail::Dense M>
+  Hopfield(const M& patterns, double beta) : patterns_(patterns), beta_(beta) {
+    detail::require_positive("Hopfield", "beta", beta);
+    detail::require(patterns_.rows() > 0, "Hopfield", "there must be a pattern");
+    detail::require_finite_rows("Hopfield", "the patterns", patterns_);
+    longest_ = patterns_.template cast<double>().rowwise().norm().maxCoeff();
+  }
+
+  /// softmax(beta states patterns^T) patterns. It never raises the energy.
+  template <detail::Dense M, Executor... E>
+  [[nodiscard]] Matrix<T> update(const M& states, E&&... executor) const {
+    return attention(states, patterns_, patterns_, ScaledDot{beta_}, executor...);
+  }
+
+  /// |state|^2 / 2 - log(mean_j exp(beta state . pattern_j)) / beta + max_j |pattern_j|^2 / 2
+  template <detail::Dense M, Executor... E>
+  [[nodiscard]] Eigen::VectorX<T> energy(const M& states, E&&... executor) const {
+    const Matrix<T> logs =
+        partial(states, patterns_, patterns_.leftCols(0), ScaledDot{beta_}, executor...).log_weight;
+    const double constant =
+        std::log(static_cast<double>(patterns_.rows())) / beta_ + longest_ * longest_ / 2;
+    return (states.matrix().rowwise().squaredNorm() / 2 - logs / static_cast<T>(beta_)).array() +
+           static_cast<T>(constant);
+  }
+
+  /// Updates until no state moves by more than the tolerance.
+  template <detail::Dense M, Executor... E>
+  [[nodiscard]] Retrieval<T> retrieve(const M& cues, const RetrievalLimits& limits = {},
+                                      E&&... executor) const {
+    Retrieval<T> result{cues};
+    detail::require_finite_rows("Hopfield::retrieve", "the cues", result.states);
+    while (!result.converged && result.steps < limits.most_steps) {
+      Matrix<T> next = update(result.states, executor...);
+      result.converged = ((next - result.states).rowwise().norm().array() <=
+                          static_cast<T>(limits.tolerance * longest_))
+                             .all();
+      result.states = std::move(next);
+      ++result.steps;
+    }
+    return result;
+  }
+
+ private:
+  Matrix<T> patterns_;
+  double beta_;
+  double longest_ = 0;
+};
+
+template <detail::Dense M>
+Hopfield(const M&, double) -> Hopfield<typename M::Scalar>;
+
+}  // namespace nadaraya

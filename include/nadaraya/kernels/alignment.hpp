@@ -1,0 +1,128 @@
+// The alignment scores of Luong and of Bahdanau. They copy their weights, and let queries and keys
+// differ in width. Calls throw if the weights do not fit those widths.
+#pragma once
+
+#include "nadaraya/kernels/dot.hpp"
+
+namespace nadaraya {
+namespace detail {
+
+inline void check_weights(const Shape& shape, const char* name, const Matrix<double>& weights,
+                          Index rows, Index columns) {
+  require(weights.rows() == rows && weights.cols() == columns, shape.call, name, " must be ", rows,
+          " x ", columns, ", but are ", weights.rows(), " x ", weights.cols());
+}
+
+struct TanhOfSum {
+  using Geometry = Additive;
+  static constexpr bool has_identity_profile = true;
+  Eigen::VectorXd v;
+
+  [[nodiscard]] auto term(const auto& q, const auto& k, Index column) const {
+    return v[column] * nadaraya::tanh(q + k);
+  }
+  [[nodiscard]] static auto log_weight(const auto& sum) { return sum; }
+};
+
+}  // namespace detail
+
+/// w = exp(q . k)
+struct LuongDot {
+  using Geometry = Dot;
+  static constexpr bool has_identity_profile = true;
+
+  [[nodiscard]] static auto log_weight(const auto& product) { return product; }
+};
+
+/// w = exp(q W k^T), where W is query width x key width.
+class LuongGeneral {
+ public:
+  using Geometry = Mapped;
+
+  template <detail::Dense W>
+  explicit LuongGeneral(const W& weights) : weights_(weights.template cast<double>()) {}
+
+  template <class T>
+  [[nodiscard]] Matrix<T> map_queries(const Matrix<T>& rows) const {
+    return rows * weights_.cast<T>();
+  }
+  template <class T>
+  static Matrix<T> map_keys(const Matrix<T>& rows) {
+    return rows;
+  }
+  static LuongDot inner() { return {}; }
+
+  template <class T>
+  [[nodiscard]] Matrix<T> pull_queries(const Matrix<T>& /*rows*/, const Matrix<T>& gradient) const {
+    return gradient * weights_.transpose().cast<T>();
+  }
+  template <class T>
+  static Matrix<T> pull_keys(const Matrix<T>& /*rows*/, const Matrix<T>& gradient) {
+    return gradient;
+  }
+
+  void check(const Shape& shape) const {
+    detail::check_weights(shape, "the weights", weights_, shape.width, shape.key_width);
+  }
+
+ private:
+  Matrix<double> weights_;
+};
+
+/// w = exp(v . tanh(W_q q + W_k k)), where each W has a row for each element of v.
+class Bahdanau {
+ public:
+  using Geometry = Mapped;
+
+  template <detail::Dense Wq, detail::Dense Wk>
+  Bahdanau(const Wq& query_weights, const Wk& key_weights, const detail::List<double>& v)
+      : query_weights_(query_weights.template cast<double>()),
+        key_weights_(key_weights.template cast<double>()),
+        sum_{Eigen::VectorXd::NullaryExpr(v.size(), [&](Index i) { return v[i]; })} {}
+
+  template <class T>
+  [[nodiscard]] Matrix<T> map_queries(const Matrix<T>& rows) const {
+    return rows * query_weights_.leftCols(rows.cols()).transpose().template cast<T>();
+  }
+  template <class T>
+  [[nodiscard]] Matrix<T> map_keys(const Matrix<T>& rows) const {
+    return rows * key_weights_.rightCols(rows.cols()).transpose().template cast<T>();
+  }
+  [[nodiscard]] const detail::TanhOfSum& inner() const { return sum_; }
+
+  template <class T>
+  [[nodiscard]] Matrix<T> pull_queries(const Matrix<T>& rows, const Matrix<T>& gradient) const {
+    return gradient * query_weights_.leftCols(rows.cols()).template cast<T>();
+  }
+  template <class T>
+  [[nodiscard]] Matrix<T> pull_keys(const Matrix<T>& rows, const Matrix<T>& gradient) const {
+    return gradient * key_weights_.rightCols(rows.cols()).template cast<T>();
+  }
+
+  void check(const Shape& shape) const { check_widths(shape, shape.width, shape.key_width); }
+
+ protected:
+  void check_widths(const Shape& shape, Index query_width, Index key_width) const {
+    detail::check_weights(shape, "the weights for the queries", query_weights_, sum_.v.size(),
+                          query_width);
+    detail::check_weights(shape, "the weights for the keys", key_weights_, sum_.v.size(),
+                          key_width);
+  }
+
+ private:
+  Matrix<double> query_weights_;
+  Matrix<double> key_weights_;
+  detail::TanhOfSum sum_;
+};
+
+/// w = exp(v . tanh(W [q; k])): Bahdanau's score, with its two matrices side by side.
+struct LuongConcat : Bahdanau {
+  template <detail::Dense W>
+  LuongConcat(const W& weights, const detail::List<double>& v) : Bahdanau(weights, weights, v) {}
+
+  void check(const Shape& shape) const {
+    check_widths(shape, shape.width + shape.key_width, shape.width + shape.key_width);
+  }
+};
+
+}  // namespace nadaraya

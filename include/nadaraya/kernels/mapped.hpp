@@ -1,0 +1,123 @@
+// Kernels on mapped rows. A call maps each row once, and holds the mapped copies while it runs.
+#pragma once
+
+#include "nadaraya/kernels/distance.hpp"
+#include "nadaraya/kernels/dot.hpp"
+
+namespace nadaraya {
+namespace detail {
+
+template <class F, class G, class K>
+struct MappedKernel {
+  using Geometry = Mapped;
+  F query_map;
+  G key_map;
+  K kernel;
+
+  template <class T>
+  [[nodiscard]] Matrix<T> map_queries(const Matrix<T>& rows) const {
+    return query_map(rows).template cast<T>();
+  }
+  template <class T>
+  [[nodiscard]] Matrix<T> map_keys(const Matrix<T>& rows) const {
+    return key_map(rows).template cast<T>();
+  }
+  [[nodiscard]] const K& inner() const { return kernel; }
+};
+
+}  // namespace detail
+
+/// w = kernel(f(q), g(k)). Each map takes a `Matrix` of rows, of the call's float or double, and
+/// returns a matrix with as many rows, each a function of its own row alone.
+template <class F, class G, Kernel K>
+detail::MappedKernel<F, G, K> mapped(F query_map, G key_map, K kernel) {
+  return {std::move(query_map), std::move(key_map), std::move(kernel)};
+}
+
+/// w = kernel(f(q), f(k)): a deep kernel, if f is a network.
+template <class F, Kernel K>
+detail::MappedKernel<F, F, K> mapped(const F& map, K kernel) {
+  return {map, map, std::move(kernel)};
+}
+
+/// w = exp(scale * cos(q, k)). A row of zeros has a cosine of 0 with all others.
+struct CosineSimilarity {
+  using Geometry = Mapped;
+  double scale = 1;
+
+  template <class T>
+  static Matrix<T> map_queries(const Matrix<T>& rows) {
+    return inverse_lengths(rows).asDiagonal() * rows;
+  }
+  template <class T>
+  static Matrix<T> map_keys(const Matrix<T>& rows) {
+    return map_queries(rows);
+  }
+  [[nodiscard]] ScaledDot inner() const { return {scale}; }
+
+  template <class T>
+  static Matrix<T> pull_queries(const Matrix<T>& rows, const Matrix<T>& gradient) {
+    const Matrix<T> unit = map_queries(rows);
+    return inverse_lengths(rows).asDiagonal() *
+           (gradient - unit.cwiseProduct(gradient).rowwise().sum().asDiagonal() * unit);
+  }
+  template <class T>
+  static Matrix<T> pull_keys(const Matrix<T>& rows, const Matrix<T>& gradient) {
+    return pull_queries(rows, gradient);
+  }
+
+ private:
+  template <class T>
+  static Eigen::VectorX<T> inverse_lengths(const Matrix<T>& rows) {
+    return rows.template cast<double>().rowwise().norm().unaryExpr(
+        [](double length) { return static_cast<T>(length == 0 ? 0 : 1 / length); });
+  }
+};
+
+/// w = exp(-2 sum_c sin^2(pi (q_c - k_c) / period) / bandwidth^2), with one period or one for each
+/// column. It is a Gaussian on points wound around circles. Calls throw unless all are positive.
+struct Periodic {
+  using Geometry = Mapped;
+  detail::List<double> period = 1.0;
+  double bandwidth = 1;
+
+  template <class T>
+  [[nodiscard]] Matrix<T> map_queries(const Matrix<T>& rows) const {
+    return Matrix<T>::NullaryExpr(rows.rows(), 2 * rows.cols(), [&](Index row, Index column) {
+      const double length = period.for_item(column / 2);
+      const double angle =
+          2 * std::numbers::pi * std::remainder(double{rows(row, column / 2)}, length) / length;
+      return static_cast<T>(column % 2 == 0 ? std::cos(angle) : std::sin(angle));
+    });
+  }
+  template <class T>
+  [[nodiscard]] Matrix<T> map_keys(const Matrix<T>& rows) const {
+    return map_queries(rows);
+  }
+  [[nodiscard]] Gaussian inner() const { return {bandwidth}; }
+
+  template <class T>
+  [[nodiscard]] Matrix<T> pull_queries(const Matrix<T>& rows, const Matrix<T>& gradient) const {
+    const Matrix<T> circle = map_queries(rows);
+    return Matrix<T>::NullaryExpr(rows.rows(), rows.cols(), [&](Index row, Index c) {
+      const T along = gradient(row, 2 * c + 1) * circle(row, 2 * c) -
+                      gradient(row, 2 * c) * circle(row, 2 * c + 1);
+      return static_cast<T>(2 * std::numbers::pi / period.for_item(c) * along);
+    });
+  }
+  template <class T>
+  [[nodiscard]] Matrix<T> pull_keys(const Matrix<T>& rows, const Matrix<T>& gradient) const {
+    return pull_queries(rows, gradient);
+  }
+
+  void check(const Shape& shape) const {
+    detail::require(
+        shape.width == shape.key_width && (period.size() == 1 || period.size() == shape.width),
+        shape.call, "Periodic needs one period, or one for each column, but has ", period.size(),
+        " for widths of ", shape.width, " and ", shape.key_width);
+    for (Index i = 0; i < period.size(); ++i)
+      detail::require_positive(shape.call, "a period", period[i]);
+  }
+};
+
+}  // namespace nadaraya

@@ -1,0 +1,115 @@
+// Ways to choose a bandwidth for each column of a sample. All throw on a row that is not finite.
+#pragma once
+
+#include <functional>
+
+#include "nadaraya/stats/regression.hpp"
+#include "nadaraya/stats/simplex.hpp"
+
+namespace nadaraya {
+namespace detail {
+
+/// The standard deviation of each column, times n^(-1 / (columns + 4)). It is 0 for a constant one.
+inline Eigen::VectorXd scaled_spread(const char* call, const Matrix<double>& x) {
+  require(x.rows() > 1 && x.cols() > 0, call, "the sample needs two rows and a column, but is ",
+          x.rows(), " x ", x.cols());
+  const auto n = static_cast<double>(x.rows());
+  Eigen::MatrixXd centred = x.rowwise() - x.row(0);
+  centred.rowwise() -= centred.colwise().mean().eval();
+  return centred.colwise().stableNorm() / std::sqrt(n - 1) *
+         std::pow(n, -1 / static_cast<double>(x.cols() + 4));
+}
+
+inline Eigen::VectorXd rule_of_thumb(const char* call, const Matrix<double>& x, double factor) {
+  const Eigen::VectorXd spread = scaled_spread(call, x);
+  for (Index c = 0; c < spread.size(); ++c)
+    require(spread[c] > 0, call, "column ", c, " is constant, so it has no bandwidth");
+  return factor * spread;
+}
+
+}  // namespace detail
+
+/// sigma n^(-1 / (d + 4)) for n rows of d columns, for a Gaussian. Throws on a constant column.
+template <detail::Dense X>
+Eigen::VectorXd scott_bandwidth(const X& x) {
+  return detail::rule_of_thumb("scott_bandwidth", detail::finite_copy("scott_bandwidth", "x", x),
+                               1);
+}
+
+/// Scott's, times (4 / (d + 2))^(1 / (d + 4)), which is 1.06 for one column.
+template <detail::Dense X>
+Eigen::VectorXd silverman_bandwidth(const X& x) {
+  const auto d = static_cast<double>(x.cols());
+  return detail::rule_of_thumb("silverman_bandwidth",
+                               detail::finite_copy("silverman_bandwidth", "x", x),
+                               std::pow(4 / (d + 2), 1 / (d + 4)));
+}
+
+/// The best that a search has found so far.
+struct BandwidthSearch {
+  Eigen::VectorXd bandwidth;
+  double error = 0;  ///< the leave-one-out error there
+  Index evaluations = 0;
+  bool converged = false;
+};
+
+/// A function that a search calls after each evaluation.
+struct Progress {
+  template <std::invocable<const BandwidthSearch&> F>
+  explicit Progress(F function) : report(std::move(function)) {}
+
+  std::function<void(const BandwidthSearch&)> report;
+};
+
+/// The positive bandwidths with the least `KernelRegression::leave_one_out_error`. It tries
+/// multiples of Scott's rule, and refines the best of them by a simplex search over all columns.
+/// The kernel's own bandwidth is not used. The options are `Degree`, `SampleWeights`, `Progress`
+/// and an executor.
+template <detail::Dense X, detail::Dense Y, Kernel K, class... Options>
+BandwidthSearch cross_validate_bandwidth(const X& x, const Y& y, K kernel, Options&&... options) {
+  static_assert(detail::HasBandwidth<K>, "nadaraya: this kernel has no Bandwidth to search for");
+  static_assert(((detail::OneOf<detail::OptionType<Options>, Degree, SampleWeights, Progress> ||
+                  Executor<detail::OptionType<Options>>)&&...),
+                "nadaraya: the search takes Degree, SampleWeights, Progress and an executor");
+  const char* const call = "cross_validate_bandwidth";
+  const Matrix<double> points = detail::finite_copy(call, "x", x);
+  const Matrix<double> responses = detail::finite_copy(call, "y", y);
+  const Eigen::VectorXd start =
+      detail::scaled_spread(call, points).unaryExpr([](double h) { return h > 0 ? h : 1; });
+  detail::RegressionSettings settings;
+  const Progress* progress = nullptr;
+  detail::for_each_option(
+      [&]<class O>(const O& option) {
+        if constexpr (std::same_as<O, Progress>) progress = &option;
+        if constexpr (detail::OneOf<O, Degree, SampleWeights>) settings.set(option);
+      },
+      options...);
+  SampleWeights weights;
+  static_cast<detail::List<double>&>(weights) = settings.weights;
+  const detail::AnyExecutor executor = detail::executor_among(options...);
+
+  BandwidthSearch best;
+  detail::Vertex best_vertex{};
+  const auto error_at = [&](const Eigen::VectorXd& octaves) {
+    const Eigen::VectorXd h = start.binaryExpr(octaves, [](double unit, double octave) {
+      return unit * std::exp2(std::clamp(octave, -30.0, 30.0));
+    });
+    kernel.bandwidth = h;
+    const double error = KernelRegression(points, responses, kernel, settings.degree, weights)
+                             .leave_one_out_error(executor);
+    if (best.evaluations++ == 0 || error < best.error * (1 - 1e-12)) {
+      best = {h, error, best.evaluations};
+      best_vertex = {octaves, error};
+    }
+    if (progress != nullptr) progress->report(best);
+    return error;
+  };
+  // The error can have several valleys, as where a trend and a season overlap.
+  for (int step = 8; step >= -16; --step)
+    error_at(Eigen::VectorXd::Constant(start.size(), step / 2.0));
+  best.converged =
+      detail::search_simplex(error_at, detail::Vertex(best_vertex), 0.25, 2e-3, 200 * start.size());
+  return best;
+}
+
+}  // namespace nadaraya

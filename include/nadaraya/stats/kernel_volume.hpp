@@ -1,0 +1,53 @@
+// The integral of a radial kernel over all space, by quadrature, so that a user's own has one too.
+#pragma once
+
+#include "nadaraya/core/kernel.hpp"
+
+namespace nadaraya::detail {
+
+/// Simpson's rule, halved where it has not settled, which also finds kinks and jumps.
+template <class F>
+// NOLINTNEXTLINE(misc-no-recursion): to a depth of 40
+double integrate(const F& f, double from, double width, const std::array<double, 3>& at,
+                 double tolerance) {
+  const std::array left{at[0], f(from + width / 4), at[1]};
+  const std::array right{at[1], f(from + 3 * width / 4), at[2]};
+  const auto simpson = [](const std::array<double, 3>& y) { return (y[0] + 4 * y[1] + y[2]) / 6; };
+  const double fine = width * (simpson(left) + simpson(right)) / 2;
+  const double change = fine - width * simpson(at);
+  if (!(std::abs(change) > tolerance) || width < 1e-13) return fine + change / 15;
+  return integrate(f, from, width / 2, left, tolerance) +
+         integrate(f, from + width / 2, width / 2, right, tolerance);
+}
+
+/// log of the integral of w(|u|^2) over u in `width` dimensions. Throws if that is not finite.
+template <class K>
+double log_volume(const char* call, const K& kernel, Index width) {
+  const auto d = static_cast<double>(width);
+  // Over t = log r, so that any scale and any tail has its share of the range.
+  const auto log_integrand = [&](double t) {
+    const auto score = static_cast<double>(profile<double>(kernel, std::exp(2 * t)));
+    return d * t + (gives_logs<K, double> ? score : std::log(score));
+  };
+  constexpr double end = 80;
+  constexpr double step = 0.125;
+  constexpr int steps = static_cast<int>(2 * end / step);
+  double top = std::numeric_limits<double>::lowest();
+  for (int i = 0; i <= steps; ++i) top = std::max(top, log_integrand(i * step - end));
+  const auto f = [&](double t) { return std::exp(log_integrand(t) - top); };
+  double sum = 0;
+  for (int i = 0; i < steps; ++i) {
+    const double t = i * step - end;
+    sum += integrate(f, t, step, {f(t), f(t + step / 2), f(t + step)}, 1e-13);
+  }
+  // What lies beyond is a power of r.
+  const double decay = log_integrand(end - 1) - log_integrand(end);
+  const bool has_tail = !is_minus_infinity(log_integrand(end));
+  if (has_tail && decay > 1e-6) sum += f(end) / decay;
+  require(is_finite(sum) && sum > 0 && (!has_tail || decay > 1e-6), call,
+          "the kernel has no positive, finite integral in ", width, " dimensions");
+  const double log_sphere = std::log(2.0) + d / 2 * std::log(std::numbers::pi) - std::lgamma(d / 2);
+  return log_sphere + top + std::log(sum);
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,60 @@
+// The distance to the k-th nearest point of a sample.
+#pragma once
+
+#include <vector>
+
+#include "nadaraya/core/executor.hpp"
+#include "nadaraya/detail/engine/box_tree.hpp"
+
+namespace nadaraya::detail {
+
+/// It is the faster, the nearer the points are to a spatial order. `rank` is from 1 to their
+/// number.
+inline Eigen::VectorXd neighbor_distances(const Matrix<double>& queries,
+                                          const Matrix<double>& points, Index rank,
+                                          const AnyExecutor& executor) {
+  // Boxes in the first columns alone still bound the distance from below.
+  const Index box_width = std::min(points.cols(), most_box_columns);
+  std::vector<Extent> boxes(
+      static_cast<std::size_t>(2 * BoxTree::leaves_for(points.rows()) * box_width));
+  const BoxTree tree(boxes.data(), points.rows(), box_width);
+  for (Index i = 0; i < points.rows() * box_width; ++i)
+    tree.add(i / box_width, i % box_width, points(i / box_width, i % box_width));
+  tree.join_leaves();
+
+  Eigen::VectorXd distances(queries.rows());
+  constexpr Index task_queries = 64;
+  const Index tasks = divide_up(queries.rows(), task_queries);
+  executor.run(
+      tasks, executor.workers_for(tasks, 100.0 * static_cast<double>(queries.rows() * rank)),
+      [&](Index task, Index /*worker*/) {
+        std::vector<double> nearest;
+        for (Index i = task * task_queries; i < std::min(queries.rows(), (task + 1) * task_queries);
+             ++i) {
+          QueryBox box;
+          box.units.fill(1);
+          for (Index c = 0; c < box_width; ++c)
+            widen(box.extents.data(), box_width, c, queries(i, c));
+          double bound = std::numeric_limits<double>::max();
+          const auto keep_nearest = [&] {
+            if (std::ssize(nearest) < rank) return;
+            std::nth_element(nearest.begin(), nearest.begin() + rank - 1, nearest.end());
+            nearest.resize(static_cast<std::size_t>(rank));
+            bound = nearest.back();
+          };
+          nearest.clear();
+          tree.search(box, bound, [&](Index first, double /*gap*/) {
+            for (Index j = first; j < std::min(points.rows(), first + BoxTree::leaf_keys); ++j) {
+              const double squared = (points.row(j) - queries.row(i)).squaredNorm();
+              if (squared < bound) nearest.push_back(squared);
+            }
+            if (std::ssize(nearest) >= 2 * rank) keep_nearest();
+          });
+          keep_nearest();
+          distances[i] = std::sqrt(bound);
+        }
+      });
+  return distances;
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,209 @@
+// Local regression: at each query, the constant or the line that fits y best under the kernel's
+// weights.
+#pragma once
+
+#include "nadaraya/stats/local_line.hpp"
+#include "nadaraya/stats/neighbors.hpp"
+#include "nadaraya/stats/sample.hpp"
+
+namespace nadaraya {
+
+/// 0 fits a constant, which is Nadaraya-Watson and the default. 1 fits a line.
+struct Degree {
+  int value = 0;
+};
+
+/// Each query's bandwidth is the distance to its `count`-th nearest point, which it just includes.
+/// The kernel's own bandwidth then only sets the units of the columns against each other.
+struct NearestNeighbors {
+  Index count = 0;
+};
+
+/// Each is queries x responses.
+template <class T>
+struct ConfidenceBand {
+  Matrix<T> fit;
+  Matrix<T> standard_error;
+  Matrix<T> lower;
+  Matrix<T> upper;
+};
+
+namespace detail {
+
+struct RegressionSettings {
+  Degree degree;
+  std::optional<NearestNeighbors> neighbors;
+  List<double> weights;
+
+  void set(Degree option) { degree = option; }
+  void set(NearestNeighbors option) { neighbors = option; }
+  void set(const SampleWeights& option) { weights = option; }
+};
+
+/// The z for which a standard normal lies within +-z with this probability.
+inline double normal_interval(double level) {
+  double z = 0;
+  for (double step = 8; step > 1e-15; step /= 2)
+    z += std::erfc((z + step) / std::numbers::sqrt2) > 1 - level ? step : 0;
+  return z;
+}
+
+}  // namespace detail
+
+/// Keeps a copy of the sample, and works in double. A query with no weight, or one that is not
+/// finite, gets NaN. Where the local line is singular, the fit is the constant and the slopes are
+/// 0. Results are of float for queries of float. Each call may end in an executor.
+template <Kernel K>
+class KernelRegression {
+ public:
+  /// x is rows x columns and y is rows x responses. The options are `Degree`, `SampleWeights` and
+  /// `NearestNeighbors`. Throws on a wrong shape or option, and names a row that is not finite.
+  template <detail::Dense X, detail::Dense Y, class... Options>
+  KernelRegression(const X& x, const Y& y, K kernel, const Options&... options)
+      : kernel_(std::move(kernel)) {
+    static_assert(
+        (detail::OneOf<detail::OptionType<Options>, Degree, SampleWeights, NearestNeighbors> &&
+         ...),
+        "nadaraya: KernelRegression takes the options Degree, SampleWeights and NearestNeighbors; "
+        "an executor goes to each call");
+    detail::RegressionSettings settings;
+    detail::for_each_option([&](const auto& option) { settings.set(option); }, options...);
+    degree_ = settings.degree.value;
+    detail::require(degree_ == 0 || degree_ == 1, call, "the degree must be 0 or 1, but is ",
+                    degree_);
+    detail::check_estimator_kernel(call, kernel_, x.cols());
+    if constexpr (detail::HasBandwidth<K>) kernel_.bandwidth.detach();
+    sample_ = {call, detail::finite_copy(call, "x", x), detail::finite_copy(call, "y", y),
+               settings.weights, detail::bandwidth_of(kernel_)};
+    if (!settings.neighbors) return;
+    neighbors_ = settings.neighbors->count;
+    detail::require(detail::HasBandwidth<K>, call,
+                    "NearestNeighbors needs a kernel with a Bandwidth");
+    detail::require(1 <= neighbors_ && neighbors_ <= sample_.size(), call,
+                    "the neighbours must be from 1 to ", sample_.size(), ", but are ", neighbors_);
+  }
+
+  [[nodiscard]] const K& kernel() const { return kernel_; }
+
+  /// queries x responses
+  template <detail::Dense Q, Executor... E>
+  [[nodiscard]] Matrix<detail::AnswerTo<Q>> predict(const Q& queries, E&&... executor) const {
+    const auto at = order(queries);
+    return at.template restored<detail::AnswerTo<Q>>(
+        fit(at.points, false, detail::executor_among(executor...)).means, queries.rows());
+  }
+
+  /// queries x (responses * columns): the gradient of each local line. Throws unless the degree
+  /// is 1.
+  template <detail::Dense Q, Executor... E>
+  [[nodiscard]] Matrix<detail::AnswerTo<Q>> slopes(const Q& queries, E&&... executor) const {
+    detail::require(degree_ == 1, call, "slopes need Degree{1}");
+    const auto at = order(queries);
+    return at.template restored<detail::AnswerTo<Q>>(
+        fit(at.points, false, detail::executor_among(executor...)).slopes, queries.rows());
+  }
+
+  /// Pointwise, and for the smoothed mean: it leaves out the bias. With the fit as sum_j l_j y_j,
+  /// the squared standard error is sum_j l_j^2 r_j^2 over the leave-one-out residuals r, so the
+  /// noise may vary with x. Each call finds those anew. Throws unless 0 < level < 1.
+  template <detail::Dense Q, Executor... E>
+  [[nodiscard]] ConfidenceBand<detail::AnswerTo<Q>> confidence_band(const Q& queries,
+                                                                    double level = 0.95,
+                                                                    E&&... executor) const {
+    using T = detail::AnswerTo<Q>;
+    detail::require(detail::is_finite(level) && 0 < level && level < 1, call,
+                    "the level must lie between 0 and 1, but is ", level);
+    const auto runner = detail::executor_among(executor...);
+    const auto at = order(queries);
+    Eigen::MatrixXd noise =
+        Eigen::MatrixXd::Zero(sample_.size() + detail::line<double>, sample_.responses());
+    noise.topRows(sample_.size()) = residuals(runner).cwiseAbs2();
+    Matrix<double> means;
+    Matrix<double> variances;
+    with_tiles(at.points, false, runner, [&](const detail::Plan<double>& plan) {
+      detail::Variables variables = sample_.variables(degree_, at.points);
+      const detail::LocalFits fits = detail::fit_lines(plan, variables);
+      variables.y = noise.data();
+      detail::run_variances(plan, variables, fits.lines, variances);
+      means = fits.means;
+    });
+    const Matrix<double> errors = variances.binaryExpr(means, [](double variance, double mean) {
+      return detail::is_nan(mean) ? mean : std::sqrt(variance);
+    });
+    const double z = detail::normal_interval(level);
+    const auto restored = [&](const Matrix<double>& results) {
+      return at.template restored<T>(results, queries.rows());
+    };
+    return {restored(means), restored(errors), restored(means - z * errors),
+            restored(means + z * errors)};
+  }
+
+  /// The weighted mean squared error, over all responses, of predicting each row from the others. A
+  /// row with none of them in reach is predicted by their mean.
+  template <Executor... E>
+  [[nodiscard]] double leave_one_out_error(E&&... executor) const {
+    return sample_.weights().dot(
+               residuals(detail::executor_among(executor...)).cwiseAbs2().rowwise().mean()) /
+           static_cast<double>(sample_.size());
+  }
+
+ private:
+  static constexpr const char* call = "KernelRegression";
+
+  template <class Q>
+  [[nodiscard]] detail::OrderedRows order(const Q& queries) const {
+    return sample_.queries(call, queries, detail::bandwidth_of(kernel_));
+  }
+
+  void with_tiles(const Matrix<double>& at, bool leave_one_out, const detail::AnyExecutor& executor,
+                  detail::Callback<const detail::Plan<double>&> pass) const {
+    if constexpr (detail::HasBandwidth<K>) {
+      if (neighbors_ > 0 && at.rows() > 0) {
+        const auto in_units = [&](const Matrix<double>& rows) -> Matrix<double> {
+          return Matrix<double>::NullaryExpr(rows.rows(), rows.cols(), [&](Index i, Index c) {
+            return (rows(i, c) - sample_.points(0, c)) / kernel_.bandwidth.for_item(c);
+          });
+        };
+        const Matrix<double> queries = in_units(at);
+        const Matrix<double> points = in_units(sample_.points);
+        const Index rank = std::min(neighbors_ + (leave_one_out ? 1 : 0), sample_.size());
+        K adapted = kernel_;
+        adapted.bandwidth =
+            per_query((detail::neighbor_distances(queries, points, rank, executor) * (1 + 1e-12))
+                          .cwiseMax(1e-100));
+        return detail::with_plan(call, queries, points, adapted, leave_one_out, executor, pass);
+      }
+    }
+    detail::with_plan(call, at, sample_.points, kernel_, leave_one_out, executor, pass);
+  }
+
+  [[nodiscard]] detail::LocalFits fit(const Matrix<double>& at, bool leave_one_out,
+                                      const detail::AnyExecutor& executor) const {
+    detail::LocalFits fits;
+    with_tiles(at, leave_one_out, executor, [&](const detail::Plan<double>& plan) {
+      fits = detail::fit_lines(plan, sample_.variables(degree_, at));
+    });
+    return fits;
+  }
+
+  [[nodiscard]] Matrix<double> residuals(const detail::AnyExecutor& executor) const {
+    detail::require(sample_.size() > 1, call, "leaving one out needs two rows with weight");
+    const Matrix<double> y = sample_.y();
+    const Eigen::RowVectorXd mean =
+        sample_.weights().transpose() * y / static_cast<double>(y.rows());
+    Matrix<double> left = y - fit(sample_.points, true, executor).means;
+    for (Index i = 0; i < y.rows(); ++i) {
+      if (!detail::is_finite_row(left, i))
+        left.row(i) =
+            (y.row(i) - mean) / (1 - sample_.weights()[i] / static_cast<double>(y.rows()));
+    }
+    return left;
+  }
+
+  K kernel_;
+  detail::Sample sample_;
+  int degree_ = 0;
+  Index neighbors_ = 0;
+};
+
+}  // namespace nadaraya

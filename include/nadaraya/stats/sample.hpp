@@ -1,0 +1,160 @@
+// What the estimators share: a checked copy of the sample, in double and in spatial order.
+#pragma once
+
+#include <numeric>
+#include <vector>
+
+#include "nadaraya/detail/engine/moments.hpp"
+#include "nadaraya/masks/position.hpp"
+#include "nadaraya/smooth.hpp"
+
+namespace nadaraya {
+
+/// How much each row of a sample counts. They must be finite and not negative, and not all zero.
+struct SampleWeights : detail::List<double> {
+  using List::List;
+};
+
+namespace detail {
+
+/// The type in which an estimator answers queries of this type.
+template <Dense M>
+using AnswerTo = std::conditional_t<std::same_as<ScalarOf<M>, float>, float, double>;
+
+template <Dense M>
+Matrix<double> finite_copy(const char* call, const char* name, const M& data) {
+  Matrix<double> copy = data.template cast<double>();
+  require_finite_rows(call, name, copy);
+  return copy;
+}
+
+template <class Kernel>
+void check_estimator_kernel(const char* call, const Kernel& kernel, Index width) {
+  const Bandwidth* const bandwidth = bandwidth_of(kernel);
+  require(
+      bandwidth == nullptr || !bandwidth->is_per_query(), call,
+      "an estimator's bandwidth is one number or one for each column, and not one for each query");
+  check_kernel(kernel, {call, 1, 1, 1, 1, 1, width, 0});
+}
+
+/// Rows in spatial order, with the index that each had.
+struct OrderedRows {
+  Matrix<double> points;
+  std::vector<Index> origins;
+
+  OrderedRows() = default;
+
+  /// Takes the rows in `wanted`.
+  OrderedRows(const Matrix<double>& rows, const std::vector<Index>& wanted,
+              const Bandwidth* bandwidth)
+      : points(pick(rows, wanted)) {
+    std::vector<OrderedPoint> order(wanted.size());
+    order_in_space(points.data(), points.cols(), points.cols(), bandwidth, order);
+    for (const OrderedPoint& point : order)
+      origins.push_back(wanted[static_cast<std::size_t>(point.index)]);
+    points = pick(rows, origins);
+  }
+
+  template <class Predicate>
+  static std::vector<Index> rows_where(Index count, const Predicate& holds) {
+    std::vector<Index> rows;
+    for (Index i = 0; i < count; ++i) {
+      if (holds(i)) rows.push_back(i);
+    }
+    return rows;
+  }
+
+  static Matrix<double> pick(const Matrix<double>& rows, const std::vector<Index>& wanted) {
+    return Matrix<double>::NullaryExpr(std::ssize(wanted), rows.cols(), [&](Index i, Index c) {
+      return rows(wanted[static_cast<std::size_t>(i)], c);
+    });
+  }
+
+  /// Puts a result for each of these rows back among `count`, of which the others are NaN.
+  template <class T>
+  [[nodiscard]] Matrix<T> restored(const Matrix<double>& results, Index count) const {
+    Matrix<T> out = Matrix<T>::Constant(count, results.cols(), not_a_number<T>());
+    for (Index i = 0; const Index origin : origins) out.row(origin) = results.row(i++).cast<T>();
+    return out;
+  }
+};
+
+/// Rows of no weight are left out, and the weights have a mean of 1.
+class Sample : public OrderedRows {
+ public:
+  Sample() = default;
+
+  Sample(const char* call, const Matrix<double>& x, const Matrix<double>& y,
+         const List<double>& weights, const Bandwidth* bandwidth) {
+    require(x.rows() > 0 && x.cols() > 0, call, "the sample needs a row and a column, but is ",
+            x.rows(), " x ", x.cols());
+    require(y.rows() == x.rows(), call, "y needs a row for each of the ", x.rows(),
+            " rows of x, but has ", y.rows());
+    require(weights.size() == 0 || weights.size() == x.rows(), call,
+            "there must be a weight for each of the ", x.rows(), " rows, but there are ",
+            weights.size());
+    const auto weight = [&](Index i) { return weights.size() > 0 ? weights[i] : 1; };
+    for (Index i = 0; i < weights.size(); ++i)
+      require(is_finite(weights[i]) && weights[i] >= 0, call,
+              "a weight must be finite and not negative, but that of row ", i, " is ", weights[i]);
+    static_cast<OrderedRows&>(*this) = {
+        x, rows_where(x.rows(), [&](Index i) { return weight(i) > 0; }), bandwidth};
+    require(size() > 0, call, "all weights are zero");
+
+    columns_.setZero(size() + line<double>, 1 + width() + y.cols());
+    for (Index i = 0; const Index origin : origins) columns_(i++, 0) = weight(origin);
+    columns_.col(0) /= columns_.col(0).maxCoeff();
+    columns_.col(0) /= this->weights().mean();
+    columns_.block(0, 1, size(), width()) = points;
+    columns_.topRightCorner(size(), y.cols()) = pick(y, origins);
+  }
+
+  [[nodiscard]] Index size() const { return points.rows(); }
+  [[nodiscard]] Index width() const { return points.cols(); }
+  [[nodiscard]] Index responses() const { return columns_.cols() - 1 - width(); }
+  [[nodiscard]] Eigen::Map<const Eigen::VectorXd> weights() const {
+    return {columns_.data(), size()};
+  }
+  [[nodiscard]] Matrix<double> y() const { return columns_.topRightCorner(size(), responses()); }
+
+  [[nodiscard]] Variables variables(int degree, const Matrix<double>& centres) const {
+    const Index stride = columns_.rows();
+    return {columns_.data() + stride,
+            columns_.data() + (1 + width()) * stride,
+            columns_.data(),
+            stride,
+            degree * width(),
+            responses(),
+            centres.data()};
+  }
+
+  /// The finite rows of some queries. Throws unless they have the sample's width.
+  template <Dense M>
+  OrderedRows queries(const char* call, const M& data, const Bandwidth* bandwidth) const {
+    require(data.cols() == width(), call, "the queries must have the sample's ", width(),
+            " columns, but have ", data.cols());
+    const Matrix<double> rows = data.template cast<double>();
+    return {rows, rows_where(rows.rows(), [&](Index i) { return is_finite_row(rows, i); }),
+            bandwidth};
+  }
+
+ private:
+  Eigen::MatrixXd columns_;  // the weights, x and y
+};
+
+/// Calls `pass(plan)` on the tiles of a kernel.
+template <class Kernel>
+void with_plan(const char* call, const Matrix<double>& queries, const Matrix<double>& keys,
+               const Kernel& kernel, bool leave_one_out, const AnyExecutor& executor,
+               Callback<const Plan<double>&> pass) {
+  with_call<Function::smooth, void>(
+      call, const_view_of(queries), view_keys(keys),
+      [&](Call<double>& bound) {
+        bound.problem.executor = executor;
+        pass(Plan<double>(bound.problem, bound.workspace));
+      },
+      kernel, leave_one_out ? std::optional(LeaveOneOut{}) : std::nullopt);
+}
+
+}  // namespace detail
+}  // namespace nadaraya
