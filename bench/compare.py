@@ -8,9 +8,10 @@ import attention_race
 import cache_race
 import library
 import onnxruntime
+import smoothing_race
 import torch
 
-RACES = [attention_race, cache_race]
+RACES = [attention_race, cache_race, smoothing_race]
 
 
 def processor() -> str:

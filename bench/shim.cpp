@@ -1,23 +1,11 @@
 // The library behind a C interface, so that Python can race it against its peers in one process.
-#include "bench/workload.hpp"
-
-#define EXPORTED extern "C" [[gnu::visibility("default")]]
+#include "bench/shim.hpp"
 
 namespace {
 
-namespace nw = nadaraya;
+using bench::threads;
 using bench::Workload;
-using nw::Index;
-
-nw::Threads& threads() {
-  static nw::Threads pool(1);
-  return pool;
-}
-
-nw::Workspace& workspace() {
-  static nw::Workspace memory;
-  return memory;
-}
+using bench::workspace;
 
 template <class T>
 nw::Heads<T> query_view(const Workload& w, T* data) {

@@ -4,11 +4,13 @@ add_executable(nadaraya_tests
   core/threads_test.cpp
   detail/reach_test.cpp
   detail/simd_test.cpp
+  kernels/family_test.cpp
   kernels/laws.cpp
   kernels/laws_test.cpp
   masks/masks_test.cpp
   modifiers/modifiers_test.cpp
   pitfalls_test.cpp
+  stats/estimators_test.cpp
   transformer/cache_test.cpp
   transformer/layers_test.cpp
   transformer/rope_test.cpp)
@@ -51,7 +53,7 @@ nadaraya_consumer_test(fetch fetch)
 nadaraya_consumer_test(fast_math flags -O2 -ffast-math -fno-exceptions -fno-rtti)
 
 if(NADARAYA_BUILD_EXAMPLES)
-  add_executable(nadaraya_example_tests examples/files_test.cpp)
+  add_executable(nadaraya_example_tests examples/csv_test.cpp examples/files_test.cpp)
   nadaraya_own_target(nadaraya_example_tests GTest::gtest_main nlohmann_json::nlohmann_json)
   if(TARGET nadaraya_generate)
     target_sources(nadaraya_example_tests PRIVATE examples/generate_test.cpp)
@@ -59,4 +61,6 @@ if(NADARAYA_BUILD_EXAMPLES)
   endif()
   add_test(NAME examples COMMAND nadaraya_example_tests --gtest_brief=1)
   add_test(NAME demo COMMAND nadaraya_demo ${PROJECT_SOURCE_DIR}/examples/data/co2.csv pictures)
+  add_test(NAME smooth COMMAND nadaraya_smooth ${PROJECT_SOURCE_DIR}/examples/data/co2.csv
+    --x date --y co2 --points 5 --svg pictures/smooth.svg)
 endif()

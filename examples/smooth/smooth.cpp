@@ -1,0 +1,124 @@
+// Fits a local line to two columns of a CSV file. The fit goes to standard output as CSV, and all
+// else to standard error.
+#include <nadaraya/nadaraya.hpp>
+
+#include "examples/smooth/values.hpp"
+#include "examples/support/plot.hpp"
+#include "examples/support/program.hpp"
+
+namespace {
+
+namespace nw = nadaraya;
+using Eigen::VectorXd;
+using nw::Index;
+using support::number;
+
+constexpr const char* usage = R"(usage: smooth FILE.csv --x COLUMN --y COLUMN [OPTIONS]
+  --svg FILE     where to draw the points, the curve and its 95% band (smooth.svg)
+  --bandwidth H  of the Gaussian, in units of x or in days (by cross-validation)
+  --points N     print the fit at N evenly spaced points (at each x of the data))";
+
+/// A large sample is thinned for the search, and the best bandwidth then falls as n^(-1/5).
+double choose_bandwidth(const VectorXd& x, const VectorXd& y, const nw::Threads& threads) {
+  std::vector<Index> rows(static_cast<std::size_t>(x.size()));
+  std::iota(rows.begin(), rows.end(), 0);
+  // In a fixed order, so that the order of the file does not matter.
+  std::sort(rows.begin(), rows.end(),
+            [&](Index a, Index b) { return std::pair(x[a], y[a]) < std::pair(x[b], y[b]); });
+  const std::size_t count = std::min<std::size_t>(rows.size(), 4000);
+  for (std::size_t i = 0; i < count; ++i) rows[i] = rows[i * rows.size() / count];
+  rows.resize(count);
+  const nw::Progress dots([](const nw::BandwidthSearch&) { std::cerr << '.'; });
+  std::cerr << "Choosing a bandwidth";
+  const auto search =
+      nw::cross_validate_bandwidth(x(rows), y(rows), nw::Gaussian{}, nw::Degree{1}, dots, threads);
+  std::cerr << '\n';
+  return search.bandwidth[0] *
+         std::pow(static_cast<double>(count) / static_cast<double>(x.size()), 0.2);
+}
+
+csv::Points read(const std::string& path, const std::string& x_name, const std::string& y_name) {
+  const std::string bytes = support::read_file(path);
+  try {
+    csv::Points points = csv::read_points(bytes, x_name, y_name);
+    if (points.x.size() < 3)
+      throw std::runtime_error("a fit needs 3 rows with both values, but it has " +
+                               std::to_string(points.x.size()));
+    if (std::count(points.x.begin(), points.x.end(), points.x[0]) == std::ssize(points.x))
+      throw std::runtime_error("the column \"" + x_name + "\" is constant");
+    return points;
+  } catch (const std::runtime_error& error) {
+    support::fail(path, error.what());
+  }
+}
+
+/// Dates are drawn in years, unless they span too few for round ones.
+support::Axis axis_for(const std::string& name, const csv::Points& points, VectorXd& x,
+                       VectorXd& grid) {
+  const double days = x.maxCoeff() - x.minCoeff();
+  if (!points.x_is_dates) return {name};
+  if (days < 2000)
+    return {name, false,
+            [=](double day) { return csv::date_text(day, days < 5).substr(days < 5 ? 5 : 0); }};
+  for (VectorXd* values : {&x, &grid}) *values = 1970 + values->array() / 365.2425;
+  return {name};
+}
+
+void run(support::Arguments arguments) {
+  const auto x_name = support::take_option(arguments, "--x");
+  const auto y_name = support::take_option(arguments, "--y");
+  const std::string picture = support::take_option(arguments, "--svg").value_or("smooth.svg");
+  const auto given = support::take_option(arguments, "--bandwidth");
+  const Index even_points = support::take_count(arguments, "--points", 0);
+  if (!x_name || !y_name || arguments.size() != 1) throw std::runtime_error(usage);
+  if (given && !(csv::to_number(*given, '.') > 0))
+    throw std::runtime_error("--bandwidth needs a positive number, not " + *given);
+  if (std::filesystem::exists(picture) && std::filesystem::exists(arguments[0]) &&
+      std::filesystem::equivalent(picture, arguments[0]))
+    throw std::runtime_error("--svg would overwrite the data");
+
+  const csv::Points points = read(arguments[0], *x_name, *y_name);
+  for (const std::string& note : points.notes) std::cerr << note << '\n';
+  VectorXd x = VectorXd::Map(points.x.data(), std::ssize(points.x));
+  const VectorXd y = VectorXd::Map(points.y.data(), std::ssize(points.y));
+  const nw::Threads threads(std::max(1U, std::thread::hardware_concurrency()));
+  const double h = given ? csv::to_number(*given, '.').value() : choose_bandwidth(x, y, threads);
+  const nw::KernelRegression fit(x, y, nw::Gaussian{h}, nw::Degree{1});
+
+  std::vector<double> distinct = points.x;
+  std::sort(distinct.begin(), distinct.end());
+  distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
+  const auto evenly = [&](Index count) -> VectorXd {
+    return VectorXd::LinSpaced(count, distinct.front(), distinct.back());
+  };
+  const VectorXd printed = even_points > 0
+                               ? evenly(even_points)
+                               : VectorXd::Map(distinct.data(), std::ssize(distinct)).eval();
+  VectorXd grid = evenly(1200);
+  const auto band = fit.confidence_band(
+      (VectorXd(printed.size() + grid.size()) << printed, grid).finished(), 0.95, threads);
+
+  support::Plot plot("Local linear fit with its 95% band", axis_for(*x_name, points, x, grid),
+                     {*y_name});
+  plot.points(x, y);
+  plot.band(grid, band.lower.bottomRows(grid.size()), band.upper.bottomRows(grid.size()));
+  plot.curve(grid, band.fit.bottomRows(grid.size()));
+  plot.save(picture);
+
+  const bool with_time = (printed.array() != printed.array().floor()).any();
+  std::cout << csv::text_cell(*x_name) << ',' << csv::text_cell(*y_name)
+            << ",standard_error,lower,upper\n";
+  for (Index i = 0; i < printed.size(); ++i) {
+    std::cout << (points.x_is_dates ? csv::date_text(printed[i], with_time)
+                                    : number(printed[i], 15));
+    for (const auto* column : {&band.fit, &band.standard_error, &band.lower, &band.upper})
+      std::cout << ',' << number((*column)(i, 0), 10);
+    std::cout << '\n';
+  }
+  std::cerr << "Fitted " << x.size() << " rows with a bandwidth of " << number(h, 4)
+            << (points.x_is_dates ? " days" : "") << ", and drew " << picture << '\n';
+}
+
+}  // namespace
+
+int main(int argc, char** argv) { return support::run_program(argc, argv, run); }

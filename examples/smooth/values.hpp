@@ -1,0 +1,186 @@
+// Cells as numbers or as dates. A whole column is read in one way.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <optional>
+
+#include "examples/smooth/table.hpp"
+
+namespace csv {
+
+inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+inline bool is_missing(std::string text) {
+  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  constexpr std::array words{"",     "na",  "n/a", "#n/a", "<na>", "nan", "nat", "null",
+                             "none", "\\n", "-",   "--",   "–",    "—",   ".",   "?"};
+  return std::count(words.begin(), words.end(), text) > 0;
+}
+
+/// With this decimal mark. The other mark, spaces and apostrophes may set off groups of three
+/// digits.
+inline std::optional<double> to_number(std::string_view text, char mark) {
+  const auto take = [&](std::string_view start) {
+    const bool found = text.starts_with(start);
+    if (found) text.remove_prefix(start.size());
+    return found;
+  };
+  std::string plain = take("-") || take("\u2212") ? "-" : "";
+  if (plain.empty()) take("+");
+  const auto digits = [&] {
+    const auto count = static_cast<std::size_t>(
+        std::find_if_not(text.begin(), text.end(), is_digit) - text.begin());
+    plain += text.substr(0, count);
+    text.remove_prefix(count);
+    return count;
+  };
+  const bool starts_with_zero = text.starts_with('0');
+  std::size_t count = digits();
+  while (take(mark == '.' ? "," : ".") || take(" ") || take("\u00A0") || take("\u202F") ||
+         take("'") || take("’")) {
+    if (count == 0 || count > 3 || starts_with_zero || digits() != 3) return std::nullopt;
+  }
+  if (take({&mark, 1})) {
+    plain += '.';
+    count += digits();
+  }
+  if (take("e") || take("E")) {
+    plain += take("-") ? "e-" : "e";
+    take("+");
+    if (digits() == 0) return std::nullopt;
+  }
+  const double value = std::strtod(plain.c_str(), nullptr);
+  return count > 0 && text.empty() && std::isfinite(value) ? std::optional(value) : std::nullopt;
+}
+
+/// Days since 1970, from YYYY-MM, YYYY-MM-DD or YYYYMMDD, with an optional time and zone.
+inline std::optional<double> to_days(std::string_view text) {
+  const auto take = [&](std::string_view any_of) {
+    const bool found = !text.empty() && any_of.find(text[0]) != std::string_view::npos;
+    if (found) text.remove_prefix(1);
+    return found;
+  };
+  bool valid = true;
+  const auto number = [&](int digits, int most) {
+    int value = 0;
+    for (; digits > 0 && !text.empty() && is_digit(text[0]); --digits, text.remove_prefix(1))
+      value = 10 * value + text[0] - '0';
+    valid = valid && digits == 0 && value <= most;
+    return value;
+  };
+  const int year = number(4, 9999);
+  const bool dashed = take("-/");
+  const int month = number(2, 12);
+  const int day = !dashed || take("-/") ? number(2, 31) : 1;
+  const std::chrono::year_month_day date = std::chrono::year(year) / month / day;
+  double seconds = 0;
+  if (take("T ")) {
+    seconds = 3600 * number(2, 24);
+    if (take(":")) seconds += 60 * number(2, 59);
+    if (take(":")) seconds += number(2, 60);
+    for (double unit = take(".,") ? 0.1 : 0; unit > 0 && !text.empty() && is_digit(text[0]);
+         unit /= 10)
+      seconds += unit * number(1, 9);
+    if (const int sign = text.starts_with('-') ? -1 : 1; !take("Z") && take("+-")) {
+      seconds -= sign * 3600 * number(2, 23);
+      if (take(":") || !text.empty()) seconds -= sign * 60 * number(2, 59);
+    }
+  }
+  if (!valid || !text.empty() || !date.ok() || (!dashed && (year < 1500 || year > 2500)))
+    return std::nullopt;
+  return static_cast<double>(std::chrono::sys_days(date).time_since_epoch().count()) +
+         seconds / 86400;
+}
+
+inline std::string date_text(double days, bool with_time) {
+  const auto seconds = std::chrono::sys_seconds(std::chrono::seconds(std::llround(days * 86400)));
+  const auto midnight = std::chrono::floor<std::chrono::days>(seconds);
+  const std::chrono::year_month_day date(midnight);
+  const auto time = static_cast<int>((seconds - midnight).count());
+  std::array<char, 64> text{};
+  std::snprintf(text.data(), text.size(), "%04d-%02u-%02uT%02d:%02d:%02d", int{date.year()},
+                unsigned{date.month()}, unsigned{date.day()}, time / 3600, time / 60 % 60,
+                time % 60);
+  return std::string(text.data()).substr(0, with_time ? 19 : 10);
+}
+
+struct Values {
+  std::vector<double> numbers;  // NaN where a cell is missing
+  bool are_dates = false;
+  bool is_ambiguous = false;  // the other decimal mark reads it too, and differently
+};
+
+/// Reads the cells in the first way that fits them all, or names the cell that the best way fails
+/// on.
+inline Values read_values(const std::vector<Cell>& cells, const std::string& name,
+                          bool may_be_dates, char likely_mark) {
+  const auto read = [&](const auto& parse) {
+    std::vector<double> numbers;
+    for (const Cell& cell : cells) {
+      const std::optional<double> value = is_missing(cell.text) ? NAN : parse(cell.text);
+      if (!value) break;
+      numbers.push_back(*value);
+    }
+    return numbers;
+  };
+  const std::array ways{
+      may_be_dates ? read(to_days) : std::vector<double>(),
+      read([&](std::string_view text) { return to_number(text, likely_mark); }),
+      read([&](std::string_view text) { return to_number(text, likely_mark == '.' ? ',' : '.'); })};
+  const auto best = std::max_element(
+      ways.begin(), ways.end(), [](const auto& a, const auto& b) { return a.size() < b.size(); });
+  const bool are_dates = best == ways.begin() && !best->empty();
+  if (best->size() < cells.size()) {
+    const Cell& cell = cells[best->size()];
+    fail(cell.line, '"' + cell.text.substr(0, 60) + "\" in the column \"" + name + "\" is no " +
+                        (are_dates      ? "ISO date"
+                         : may_be_dates ? "number or ISO date"
+                                        : "number") +
+                        (best->empty() ? "" : " like those above it"));
+  }
+  const auto agree = [](double a, double b) { return a == b || std::isnan(a); };
+  return {*best, are_dates,
+          !are_dates && ways[1].size() == ways[2].size() &&
+              !std::equal(ways[1].begin(), ways[1].end(), ways[2].begin(), agree)};
+}
+
+struct Points {
+  std::vector<double> x;
+  std::vector<double> y;
+  bool x_is_dates = false;
+  std::vector<std::string> notes;
+};
+
+/// The rows that have both an x and a y.
+inline Points read_points(std::string_view bytes, const std::string& x_name,
+                          const std::string& y_name) {
+  const Columns columns = find_columns(to_utf8(bytes), trimmed(x_name), trimmed(y_name));
+  // 1,234 can be read both ways. Any cell that cannot settles it, and else the separator does.
+  char mark = columns.separator == ';' ? ',' : '.';
+  for (const auto* column : {&columns.x, &columns.y}) {
+    for (const Cell& cell : *column) {
+      const bool with_point = to_number(cell.text, '.').has_value();
+      if (with_point != to_number(cell.text, ',').has_value()) mark = with_point ? '.' : ',';
+    }
+  }
+  const Values x = read_values(columns.x, x_name, true, mark);
+  const Values y = read_values(columns.y, y_name, false, mark);
+  Points points{{}, {}, x.are_dates, {}};
+  for (std::size_t i = 0; i < x.numbers.size(); ++i) {
+    if (std::isnan(x.numbers[i]) || std::isnan(y.numbers[i])) continue;
+    points.x.push_back(x.numbers[i]);
+    points.y.push_back(y.numbers[i]);
+  }
+  if (points.x.size() < x.numbers.size())
+    points.notes.push_back("Left out " + std::to_string(x.numbers.size() - points.x.size()) +
+                           " rows with a missing cell.");
+  if (x.is_ambiguous || y.is_ambiguous)
+    points.notes.push_back(std::string("Took \"") + mark + "\" as the decimal mark.");
+  return points;
+}
+
+}  // namespace csv

@@ -1,0 +1,59 @@
+#include "examples/smooth/values.hpp"
+#include "tests/examples/files.hpp"
+
+namespace tests {
+namespace {
+
+csv::Points read(const std::string& text) { return csv::read_points(text, "x", "y é"); }
+
+TEST(Csv, FilesAsPeopleSaveThem) {
+  for (const std::string& text : std::vector<std::string>{
+           "x,y é\n1,0.5\n2,-1234.5\n", "\uFEFFy é;x\r\n0,5;1\r\n\r\n;\r\n-1.234,5;2\r\n",
+           "A \"title\", x\n\"over two\n\nnote\tx\ty é\n#1\t1\t0,5\n\t3\tNA\n\t4\n\t2\t\u22121 "
+           "234,5",
+           "\"x\" , \"y é\",\"a \"\"b\"\"\"\r1,.5,\"c,\nd\"\r2,\"-1,234.5\",\r",
+           "x|y \xE9\n1|5e-1\n# a remark\nx|y \xE9\n+2|-1234.5\n",
+           "  x   \"y é\"\n  1   0.5 \n  2   -1234.5\n"}) {
+    const csv::Points points = read(text);
+    EXPECT_EQ(points.x, (std::vector{1.0, 2.0})) << text;
+    EXPECT_EQ(points.y, (std::vector{0.5, -1234.5})) << text;
+  }
+  const std::u16string wide_text = u"\uFEFFx\ty é\n1\t2\n";
+  EXPECT_EQ(read({reinterpret_cast<const char*>(wide_text.data()), 2 * wide_text.size()}).y,
+            std::vector{2.0});
+}
+
+TEST(Csv, AnAmbiguousMarkFollowsTheOtherCells) {
+  EXPECT_EQ(read("x;y é\n0.5;1.234\n").y, std::vector{1.234});
+  EXPECT_EQ(read("x;y é\n1;1,234\n").y, std::vector{1.234});
+  EXPECT_EQ(read("x,y é\n1,\"1,234\"\n").notes,
+            std::vector<std::string>{"Took \".\" as the decimal mark."});
+}
+
+TEST(Csv, IsoDates) {
+  const csv::Points points = read(
+      "x,y é\n1970-01-02,1\n19700103,1\n1970-02,1\n1970-01-01T18:00:00.0+06:00,1\n1969-12-31 "
+      "18:00Z,1\n");
+  EXPECT_TRUE(points.x_is_dates);
+  EXPECT_EQ(points.x, (std::vector{1.0, 2.0, 31.0, 0.5, -0.25}));
+  EXPECT_EQ(csv::date_text(-0.25, true), "1969-12-31T18:00:00");
+}
+
+TEST(Csv, WhatIsWrongIsNamedWithItsLine) {
+  EXPECT_FAILS(read("x,y é\n1,2\n\n3,4kg\n"), "line 4: \"4kg\" in the column \"y é\" is no number");
+  EXPECT_FAILS(read("x,y é\n1,2,5\n"), "line 2: it has 3 cells");
+  EXPECT_FAILS(read("x,y é\n1,inf\n"), "line 2");
+  EXPECT_FAILS(read("x,y é\n2023-02-28,1\n2023-02-29,1\n"), "line 3: \"2023-02-29\"");
+  EXPECT_FAILS(read("x,y é\n1,\"2\n3,4\n"), "line 2: a quote is never closed");
+  EXPECT_FAILS(read("x,x,y é\n"), "two columns");
+  EXPECT_FAILS(read("title\nx;z\n1;2\n"), "line 2 has \"x\", \"z\"");
+  EXPECT_FAILS(read(""), "empty");
+}
+
+TEST(Csv, NamesStayText) {
+  EXPECT_EQ(csv::text_cell("=1+1"), "'=1+1");
+  EXPECT_EQ(csv::text_cell("a,\"b\""), "\"a,\"\"b\"\"\"");
+}
+
+}  // namespace
+}  // namespace tests

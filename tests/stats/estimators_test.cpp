@@ -1,0 +1,238 @@
+#include <Eigen/QR>
+
+#include "tests/support/testing.hpp"
+
+namespace tests {
+namespace {
+
+using Eigen::VectorXd;
+
+/// The rows of the hat matrix for the intercept and the slopes, by a QR solve over all points.
+Matrix<double> hat_rows(const Matrix<double>& x, const Matrix<double>& at, const VectorXd& weights,
+                        int degree) {
+  Matrix<double> design(x.rows(), 1 + x.cols());
+  design << VectorXd::Ones(x.rows()), x.rowwise() - at.row(0);
+  const Matrix<double> root = weights.cwiseSqrt().asDiagonal();
+  return (root * design.leftCols(1 + degree * x.cols())).colPivHouseholderQr().solve(root);
+}
+
+VectorXd gaussian_weights(const Matrix<double>& x, const Matrix<double>& at, double h) {
+  return ((x.rowwise() - at.row(0)).rowwise().squaredNorm() / (-2 * h * h)).array().exp();
+}
+
+class Regression : public testing::Test {
+ protected:
+  Random random;
+  const Matrix<double> x = random.matrix<double>(150, 2);
+  const Matrix<double> y = x.array().square().matrix() + 0.1 * random.matrix<double>(150, 2);
+  const Matrix<double> grid = random.matrix<double>(70, 2);
+  const VectorXd counts = random.matrix<double>(150, 1, 0.5, 3);
+};
+
+TEST_F(Regression, EqualsWeightedLeastSquaresAtEachQuery) {
+  for (const int degree : {0, 1}) {
+    const nw::KernelRegression fit(x, y, nw::Gaussian{0.3}, nw::Degree{degree},
+                                   nw::SampleWeights{counts});
+    Matrix<double> residuals = y;
+    for (Index i = 0; i < x.rows(); ++i) {
+      VectorXd weights = gaussian_weights(x, x.row(i), 0.3).cwiseProduct(counts);
+      weights[i] = 0;
+      residuals.row(i) -= hat_rows(x, x.row(i), weights, degree).row(0) * y;
+    }
+    EXPECT_NEAR(fit.leave_one_out_error(),
+                counts.dot(residuals.cwiseAbs2().rowwise().mean()) / counts.sum(), 1e-13);
+
+    const auto band = fit.confidence_band(grid, 0.95, nw::Threads{2});
+    EXPECT_TRUE(same(fit.predict(grid), band.fit));
+    EXPECT_TRUE(near(band.upper - band.lower, 2 * 1.959963984540054 * band.standard_error));
+    for (Index i = 0; i < grid.rows(); ++i) {
+      const Matrix<double> hat = hat_rows(
+          x, grid.row(i), gaussian_weights(x, grid.row(i), 0.3).cwiseProduct(counts), degree);
+      EXPECT_TRUE(near(band.fit.row(i), hat.row(0) * y));
+      EXPECT_TRUE(near(band.standard_error.row(i),
+                       (hat.row(0).cwiseAbs2() * residuals.cwiseAbs2()).cwiseSqrt()));
+      if (degree == 0) continue;
+      EXPECT_TRUE(near(fit.slopes(grid.row(i)), (hat.bottomRows(2) * y).reshaped().transpose()));
+    }
+  }
+}
+
+TEST_F(Regression, ABandCoversALineAboutAsOftenAsItSays) {
+  const VectorXd at = VectorXd::LinSpaced(5, -0.8, 0.8);
+  Index covered = 0;
+  for (int trial = 0; trial < 200; ++trial) {
+    const VectorXd noisy = 2 * x.col(0) + random.matrix<double>(150, 1).cwiseProduct(x.col(0));
+    const auto band = nw::KernelRegression(x.col(0), noisy, nw::Epanechnikov{0.5}, nw::Degree{1})
+                          .confidence_band(at, 0.9);
+    covered += (band.lower.array() < 2 * at.array() && 2 * at.array() < band.upper.array()).count();
+  }
+  EXPECT_NEAR(static_cast<double>(covered) / 1000, 0.9, 0.04);
+}
+
+TEST_F(Regression, AShiftAndAChangeOfUnitChangeNothing) {
+  const Matrix<double> wanted =
+      nw::KernelRegression(x, y, nw::Gaussian{0.3}, nw::Degree{1}).predict(grid);
+  EXPECT_TRUE(near(nw::KernelRegression(x.array() + 1e6, y, nw::Gaussian{0.3}, nw::Degree{1})
+                       .predict(grid.array() + 1e6),
+                   wanted, 1e-8));
+  EXPECT_TRUE(near(nw::KernelRegression(x * 1e-40, y, nw::Gaussian{0.3e-40}, nw::Degree{1})
+                       .predict(grid * 1e-40),
+                   wanted));
+}
+
+TEST_F(Regression, ASingularLineFallsBackToTheConstant) {
+  const Matrix<double> flat{{0, 5}, {1, 5}, {2, 5}, {3, 5}};
+  const nw::KernelRegression fit(flat, column({1, 3, 7, 9}), nw::Gaussian{1}, nw::Degree{1});
+  EXPECT_TRUE(agrees(fit.predict(Matrix<double>{{1.25, 5}, {1.25, 5.3}, {400, 5}}),
+                     column({4.41828175206, 4.41828175206, 9})));
+  EXPECT_TRUE(same(fit.slopes(row({1.25, 5})), row({0, 0})));
+  const nw::KernelRegression compact(flat.col(0), column({1, 3, 7, 9}), nw::Epanechnikov{0.6},
+                                     nw::Degree{1});
+  EXPECT_TRUE(near(compact.predict(column({0.1, 0.5, 9, nan})), column({1, 2, nan, nan})));
+}
+
+TEST_F(Regression, NearestNeighborsSetEachBandwidth) {
+  const Matrix<double> out =
+      nw::KernelRegression(x, y, nw::Uniform{}, nw::NearestNeighbors{7}).predict(grid);
+  for (Index i = 0; i < grid.rows(); ++i) {
+    VectorXd distances = (x.rowwise() - grid.row(i)).rowwise().norm();
+    std::sort(distances.begin(), distances.end());
+    EXPECT_TRUE(near(
+        out.row(i),
+        nw::reference::smooth(grid.row(i), x, y, nw::Uniform{(distances[6] + distances[7]) / 2})));
+  }
+  EXPECT_TRUE(near(nw::KernelRegression(column({1, 1, 1, 2}), column({1, 2, 6, 50}), nw::Tricube{},
+                                        nw::NearestNeighbors{2})
+                       .predict(column({1})),
+                   column({3})));
+}
+
+TEST_F(Regression, ALargeSampleInAnyOrderEqualsAllPairs) {
+  const Matrix<double> many = random.matrix<double>(3500, 2, 0, 30);
+  Matrix<double> queries = random.matrix<double>(1100, 2, 0, 30);
+  queries.row(0) << -40, 90;
+  const VectorXd h = random.matrix<double>(1100, 1, 0.5, 2);
+  const auto check = [&](const auto& kernel) {
+    Matrix<double> wanted =
+        nw::smooth(queries, many, many, kernel, nw::Window{});  // a mask keeps the order
+    EXPECT_TRUE(near(nw::smooth(queries, many, many, kernel, nw::Threads{2}), wanted));
+    EXPECT_TRUE(near(nw::partial(queries, many, many, kernel).log_weight,
+                     nw::partial(queries, many, many, kernel, nw::Window{}).log_weight));
+    return wanted;
+  };
+  EXPECT_TRUE(near(nw::KernelRegression(many, many, nw::Gaussian{0.4}).predict(queries),
+                   check(nw::Gaussian{0.4})));
+  EXPECT_TRUE(near(check(nw::Gaussian{0.4}).topRows(3),
+                   nw::reference::smooth(queries.topRows(3), many, many, nw::Gaussian{0.4})));
+  EXPECT_TRUE(near(check(nw::Matern52{0.1}).topRows(3),
+                   nw::reference::smooth(queries.topRows(3), many, many, nw::Matern52{0.1})));
+  check(nw::Epanechnikov{nw::per_query(h)});
+}
+
+TEST_F(Regression, ItKeepsItsOwnBandwidth) {
+  VectorXd h = VectorXd::Constant(2, 0.3);
+  const nw::KernelRegression fit(x, y, nw::Gaussian{h});
+  h.setOnes();
+  EXPECT_TRUE(near(fit.predict(grid), nw::smooth(grid, x, y, nw::Gaussian{0.3})));
+}
+
+TEST_F(Regression, BadInputIsRefused) {
+  const nw::Gaussian kernel;
+  EXPECT_REFUSED(nw::KernelRegression(column({0, 1, nan}), column({1, 2, 3}), kernel),
+                 "row 2 of x is not finite");
+  EXPECT_REFUSED(nw::KernelRegression(x, grid, kernel), "150 rows of x, but has 70");
+  EXPECT_REFUSED(nw::KernelRegression(x, y, kernel, nw::Degree{2}), "0 or 1");
+  EXPECT_REFUSED(nw::KernelRegression(x, y, nw::Gaussian{0}), "positive");
+  EXPECT_REFUSED(nw::KernelRegression(x, y, kernel, nw::SampleWeights{-counts}), "row 0");
+  EXPECT_REFUSED(nw::KernelRegression(x, y, kernel, nw::SampleWeights{0 * counts}),
+                 "all weights are zero");
+  EXPECT_REFUSED(nw::KernelRegression(x, y, kernel, nw::NearestNeighbors{151}), "from 1 to 150");
+  EXPECT_REFUSED(nw::KernelRegression(x, y, kernel).predict(grid.col(0)), "2 columns, but have 1");
+  EXPECT_REFUSED(nw::KernelRegression(x, y, kernel).slopes(grid), "Degree{1}");
+}
+
+TEST(Bandwidth, RulesOfThumb) {
+  const Matrix<double> x = column({1, 2, 3, 4, 5});
+  EXPECT_TRUE(near(nw::scott_bandwidth(x), column({std::sqrt(2.5) * std::pow(5, -0.2)})));
+  EXPECT_TRUE(near(nw::silverman_bandwidth(x), 1.0592238410488122 * nw::scott_bandwidth(x)));
+  EXPECT_REFUSED(nw::scott_bandwidth(Matrix<double>{{0, 0.1}, {1, 0.1}, {2, 0.1}}),
+                 "column 1 is constant");
+}
+
+TEST(Bandwidth, CrossValidationStaysPositiveAndReportsProgress) {
+  Matrix<double> x(8, 2);
+  x << VectorXd::LinSpaced(8, 0, 7), VectorXd::Constant(8, 5);
+  Index reports = 0;
+  const auto search =
+      nw::cross_validate_bandwidth(x, column({1, 2, 2, 5, 8, 6, 7, 8}), nw::Gaussian{},
+                                   nw::Progress([&](const nw::BandwidthSearch&) { ++reports; }));
+  EXPECT_GT(search.bandwidth.minCoeff(), 0);
+  EXPECT_NEAR(search.error, 1.625, 1e-6);
+  EXPECT_TRUE(search.converged);
+  EXPECT_EQ(reports, search.evaluations);
+}
+
+TEST(Density, EachKernelHasItsKnownIntegral) {
+  using std::numbers::pi;
+  const auto integral = [](const auto& kernel, Index width) {
+    const Matrix<double> origin = Matrix<double>::Zero(1, width);
+    return column({1 / nw::KernelDensity(origin, kernel).density(origin)[0]});
+  };
+  EXPECT_TRUE(agrees(integral(nw::Gaussian{2}, 100), column({std::pow(8 * pi, 50)})));
+  EXPECT_TRUE(agrees(integral(nw::Uniform{}, 4), column({pi * pi / 2})));
+  EXPECT_TRUE(agrees(integral(nw::Tricube{}, 1), column({81.0 / 70})));
+  EXPECT_TRUE(agrees(integral(nw::Cosine{}, 2), column({4 - 8 / pi})));
+  EXPECT_TRUE(agrees(integral(nw::Matern32{}, 1), column({4 / std::sqrt(3.0)})));
+  EXPECT_TRUE(agrees(integral(nw::RationalQuadratic{1, 1.05}, 2), column({2 * pi * 1.05 / 0.05})));
+  EXPECT_TRUE(agrees(integral(nw::radial([](auto d2) { return nw::where(d2 < 9, 1.0, 0.0); }), 1),
+                     column({6})));
+  EXPECT_REFUSED(integral(nw::RationalQuadratic{1, 1}, 2), "no positive, finite integral");
+}
+
+TEST(Density, FarQueriesWeightsAndBadRows) {
+  EXPECT_TRUE(
+      agrees(nw::KernelDensity(column({0, 1, 2}), nw::Gaussian{0.5}).log_density(column({40})),
+             column({-2889.32440364})));
+  EXPECT_TRUE(same(nw::KernelDensity(column({0}), nw::Uniform{}).log_density(column({40})),
+                   column({-inf})));
+  EXPECT_TRUE(
+      agrees(nw::KernelDensity(column({0, 1, 2, 3}), nw::Gaussian{}, nw::SampleWeights{2, 2, 0, 2})
+                 .density(column({1})),
+             column({0.231634657145})));
+  EXPECT_REFUSED(nw::KernelDensity(column({0, 1, nan, 3}), nw::Gaussian{}), "row 2 of x");
+}
+
+TEST(GaussianProcess, IterationFindsTheMeanOfTheFactorisation) {
+  Random random;
+  const Matrix<double> x = random.matrix<double>(400, 2, 0, 5);
+  const VectorXd y = x.col(0).array().sin() + 3;
+  const auto kernel = nw::Matern32{} * nw::Periodic{4} + 0.2 * nw::Gaussian{3};
+  nw::GaussianProcessOptions options{.signal_variance = 2, .noise_variance = 0.01, .prior_mean = 3};
+  const VectorXd wanted = nw::GaussianProcess(x, y, kernel, options).mean(x / 2);
+  options.iterative = {.preconditioner_rank = 0};
+  const nw::GaussianProcess plain(x, y, kernel, options);
+  options.iterative.emplace();
+  const nw::GaussianProcess preconditioned(x, y, kernel, options);
+  EXPECT_TRUE(near(preconditioned.mean(x / 2), wanted, 1e-7));
+  EXPECT_LT(2 * preconditioned.iterations(), plain.iterations());
+  EXPECT_REFUSED(plain.standard_deviation(x), "only the mean");
+
+  options.iterative->most_iterations = 2;
+  const nw::GaussianProcess unfinished(x, y, kernel, options);
+  EXPECT_EQ(unfinished.status(), nw::SolveStatus::not_converged);
+  EXPECT_REFUSED(unfinished.mean(x), "did not converge in 2 iterations");
+}
+
+TEST(GaussianProcess, AMatrixThatIsNotPositiveDefiniteIsReported) {
+  const Matrix<double> y = column({1, -1, 1});
+  const nw::GaussianProcess twins(column({0, 1, 1}), y, nw::Gaussian{});
+  EXPECT_EQ(twins.status(), nw::SolveStatus::not_positive_definite);
+  EXPECT_REFUSED(twins.log_marginal_likelihood(), "not positive definite");
+  EXPECT_EQ(nw::GaussianProcess(column({0, 0.9, 1.8}), y, nw::Uniform{},
+                                {.iterative = nw::ConjugateGradients{}})
+                .status(),
+            nw::SolveStatus::not_positive_definite);
+}
+
+}  // namespace
+}  // namespace tests
