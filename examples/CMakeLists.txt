@@ -6,6 +6,7 @@ endfunction()
 
 nadaraya_example(demo.cpp)
 nadaraya_example(derivation.cpp)
+nadaraya_example(recall.cpp)
 nadaraya_example(smooth/smooth.cpp)
 
 find_package(PkgConfig QUIET)

@@ -7,6 +7,8 @@ add_executable(nadaraya_tests
   kernels/family_test.cpp
   kernels/laws.cpp
   kernels/laws_test.cpp
+  linear/features_test.cpp
+  linear/memory_test.cpp
   masks/masks_test.cpp
   modifiers/modifiers_test.cpp
   pitfalls_test.cpp
@@ -30,6 +32,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
 endif()
 
 add_executable(nadaraya_cases cases/main.cpp cases/attention_cases.cpp
+  cases/linear_cases.cpp
   cases/smoothing_cases.cpp
   cases/transformer_cases.cpp)
 nadaraya_own_target(nadaraya_cases nlohmann_json::nlohmann_json)

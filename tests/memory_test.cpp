@@ -79,6 +79,37 @@ TEST(Memory, DecodingAllocatesNothingInSteadyState) {
             0);
 }
 
+TEST(Memory, LinearAttentionNeedsNoMoreForMoreTokens) {
+  const Matrix<float> x = Random().matrix(10000, 32, 0, 0.2);
+  Matrix<float> out(10000, 32);
+  nw::MemoryState state({.key_dim = 32, .value_dim = 32});
+  const auto peak = [&](Index tokens) {
+    const auto rows = x.topRows(tokens);
+    return heap_use_of([&] {
+             nw::smooth_into(out.topRows(tokens), rows, rows, rows,
+                             nw::Features{nw::TaylorFeatures{}}, nw::Causal{});
+             nw::scan_into(out.topRows(tokens), rows, rows, rows, state,
+                           nw::gated_delta_net(-0.1, rows.col(0)));
+           })
+        .peak_bytes;
+  };
+  const long for_few = peak(1000);
+  EXPECT_LE(peak(10000), for_few + 4096);  // the allocator may round a block up to a page
+}
+
+TEST(Memory, AStepOfAMemoryAllocatesNothing) {
+  const Matrix<float> x = Random().matrix(1, 32, 0, 0.2);
+  Matrix<float> out(1, 32);
+  nw::MemoryState state({.heads = 2, .key_dim = 16, .value_dim = 16, .momentum = true});
+  nw::NeuralMemory network(nw::NeuralWeights<float>::random(32, 64, 32));
+  EXPECT_EQ(heap_use_of([&] {
+              nw::step_into(out, x, x, x, state, nw::titans(0.1, x.leftCols(2), 0.5),
+                            nw::UnitLength{});
+              network.step(x, x);
+            }).allocations,
+            0);
+}
+
 TEST(Memory, ACopyOfACacheSharesItsPages) {
   const Matrix<float> x = Random().matrix(10000, 256);
   nw::KvCache cache({.heads = 2, .key_dim = 128, .value_dim = 128});

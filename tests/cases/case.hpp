@@ -127,5 +127,7 @@ void rope(Case& c);
 void onnx_rotary(Case& c);
 void layers(Case& c);
 void smoothing(Case& c);
+void linear(Case& c);
+void onnx_linear_attention(Case& c);
 
 }  // namespace cases

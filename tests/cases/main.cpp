@@ -10,9 +10,14 @@ namespace {
 
 void run_case(const std::filesystem::path& path) {
   const std::map<std::string, void (*)(Case&)> families{
-      {"sdpa", sdpa},     {"onnx_attention", onnx_attention},
-      {"rope", rope},     {"onnx_rotary", onnx_rotary},
-      {"layers", layers}, {"smoothing", smoothing},
+      {"sdpa", sdpa},
+      {"onnx_attention", onnx_attention},
+      {"rope", rope},
+      {"onnx_rotary", onnx_rotary},
+      {"layers", layers},
+      {"linear", linear},
+      {"onnx_linear_attention", onnx_linear_attention},
+      {"smoothing", smoothing},
   };
   Case c(path);
   const auto family = families.find(c.text("family"));

@@ -126,6 +126,17 @@ inline constexpr bool is_signed_kernel<K> = is_signed_kernel<InnerKernel<K>> || 
   requires K::is_signed;
 };
 
+/// A `Mapped` kernel whose weight is the dot product of one map's results.
+template <class K>
+concept HasFeatureMap = requires {
+  &K::feature_map;
+};
+
+template <class Map>
+concept Elementwise = requires(const Map& map) {
+  map.of_element(0.0);
+};
+
 /// Whether a kernel's scores are log weights, or the weights themselves.
 template <class K, class T>
 inline constexpr bool gives_logs = GivesLogWeight<K, T>;
@@ -178,6 +189,12 @@ double dot_scale(const K& kernel, Index width) {
   }
 }
 
+inline void require_same_width(const Shape& shape) {
+  require(shape.width == shape.key_width, shape.call,
+          "queries and keys must have the same width, but have ", shape.width, " and ",
+          shape.key_width);
+}
+
 /// The inner kernel of a map is checked once the map has given it a width.
 template <class K>
 void check_kernel(const K& kernel, const Shape& shape) {
@@ -185,9 +202,7 @@ void check_kernel(const K& kernel, const Shape& shape) {
     check_kernel(kernel.left, shape);
     check_kernel(kernel.right, shape);
   } else if constexpr (!OneOf<typename K::Geometry, Mapped, NoMeasure>) {
-    require(shape.width == shape.key_width, shape.call,
-            "queries and keys must have the same width, but have ", shape.width, " and ",
-            shape.key_width);
+    require_same_width(shape);
   }
   if constexpr (HasGeometry<K, Dot>)
     require_finite(shape.call, "the scale", dot_scale(kernel, shape.width));

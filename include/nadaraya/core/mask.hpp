@@ -38,6 +38,8 @@ struct Pair : At {
 ///   - `Coverage coverage(const Region&) const`, so that only partial tiles are asked pair by pair;
 ///   - `Span key_span(At) const`, the positions outside of which the query sees no key (`at.key` is
 ///     not set), and `static constexpr bool sees_whole_span = true` if it sees all of them;
+///   - `static constexpr bool is_prefix = true`, if that span is all keys up to a fixed distance
+///   from the query;
 ///   - `static constexpr bool uses_positions = false`, if it reads neither `at.query` nor `at.key`.
 template <class M>
 concept Mask = requires(const M& mask, const detail::Pair& at) {

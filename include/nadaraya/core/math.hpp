@@ -81,6 +81,20 @@ NADARAYA_INLINE auto where(const Condition& condition, const A& yes, const B& no
   }
 }
 
+namespace detail {
+
+/// exp(x) for x <= 0, which on packs is faster than `exp`.
+template <Number X>
+NADARAYA_INLINE auto exp_of_negative(const X& x) {
+  if constexpr (requires { typename X::Register; }) {
+    return relative_weight(x);
+  } else {
+    return nadaraya::exp(x);
+  }
+}
+
+}  // namespace detail
+
 /// The larger of the two, and NaN if either is.
 template <detail::Number A, detail::Number B>
 NADARAYA_INLINE auto max(const A& a, const B& b) {

@@ -30,6 +30,7 @@ class Buffer {
   T* reserve(Index count) {
     const Index needed = count * static_cast<Index>(sizeof(T));
     if (needed > bytes_) grow(needed);
+    if (memory_ == nullptr) return nullptr;
     const auto address = reinterpret_cast<std::uintptr_t>(memory_.get());
     return reinterpret_cast<T*>(memory_.get() + (alignment - address % alignment) % alignment);
   }

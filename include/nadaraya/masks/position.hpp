@@ -10,6 +10,7 @@ namespace nadaraya {
 /// key <= query. By default the last query meets the last key; see `QueryOffset`.
 struct Causal {
   static constexpr bool sees_whole_span = true;
+  static constexpr bool is_prefix = true;
 
   [[nodiscard]] static bool visible(At at) { return at.key <= at.query; }
   [[nodiscard]] static Span key_span(At at) { return {detail::everywhere.begin, at.query + 1}; }

@@ -3,7 +3,7 @@
 
 #include <Eigen/Cholesky>
 
-#include "nadaraya/core/types.hpp"
+#include "nadaraya/detail/pivoted_cholesky.hpp"
 
 namespace nadaraya {
 
@@ -15,21 +15,14 @@ namespace detail {
 class LowRankInverse {
  public:
   template <class Column>
-  LowRankInverse(Eigen::VectorXd diagonal, const Column& column_of, double noise, Index most_rank)
-      : factor_(diagonal.size(), std::min(most_rank, diagonal.size())) {
-    const double least = 1e-8 * diagonal.maxCoeff();
-    Index rank = 0;
-    for (Index pivot = 0; rank < factor_.cols() && diagonal.maxCoeff(&pivot) > std::max(least, 0.0);
-         ++rank) {
-      factor_.col(rank) =
-          (column_of(pivot) - factor_.leftCols(rank) * factor_.row(pivot).head(rank).transpose()) /
-          std::sqrt(diagonal[pivot]);
-      diagonal -= factor_.col(rank).cwiseAbs2();
-    }
-    factor_.conservativeResize(Eigen::NoChange, rank);
+  LowRankInverse(const Eigen::VectorXd& diagonal, const Column& column_of, double noise,
+                 Index most_rank) {
+    PivotedCholesky cholesky = pivoted_cholesky(diagonal, column_of, most_rank);
+    factor_ = std::move(cholesky.factor);
+    const Index rank = factor_.cols();
     // What the factor leaves of the diagonal counts as noise.
-    shift_ =
-        std::max({noise + diagonal.cwiseMax(0).mean(), least, std::numeric_limits<double>::min()});
+    shift_ = std::max({noise + cholesky.rest.cwiseMax(0).mean(), 1e-8 * diagonal.maxCoeff(),
+                       std::numeric_limits<double>::min()});
     core_.compute(factor_.transpose() * factor_ + shift_ * Eigen::MatrixXd::Identity(rank, rank));
   }
 

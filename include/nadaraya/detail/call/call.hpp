@@ -5,6 +5,7 @@
 #include "nadaraya/detail/engine/bind_mapped.hpp"
 #include "nadaraya/detail/engine/bind_options.hpp"
 #include "nadaraya/detail/engine/column_totals.hpp"
+#include "nadaraya/detail/engine/folded.hpp"
 
 namespace nadaraya::detail {
 
@@ -43,29 +44,52 @@ struct Call {
     for_each_option(
         [&](const auto& option) { bind(option, slots.masks.data(), slots.modifiers.data()); },
         options...);
+    for_each_option(
+        [&]<class X>(const X& kernel) {
+          if constexpr (NamesGeometry<X>) bind_kernel_for(function, kernel);
+        },
+        options...);
     if constexpr ((std::same_as<OptionType<Options>, OverQueries> || ...)) {
-      if (after_modifiers_ == nullptr || function == Function::log_weights) return;
+      if (settings.over_queries == nullptr || !settings.has_kernel ||
+          function == Function::log_weights)
+        return;
       problem.needs_logs = true;
-      after_modifiers_[problem.modifiers.size()] = divide_by_column_totals(problem, workspace);
-      problem.modifiers = {after_modifiers_, problem.modifiers.size() + 1};
+      slots.modifiers[problem.modifiers.size()] = divide_by_column_totals(problem, workspace);
+      problem.modifiers = {slots.modifiers.data(), problem.modifiers.size() + 1};
     }
   }
 
  private:
   std::shared_ptr<const void> mapped_;
-  Pass<T>* after_modifiers_ = nullptr;
+
+  /// Whether the result needs only sums over all keys, or over all up to each query.
+  [[nodiscard]] bool can_fold(Function function) const {
+    const bool looks_at_pairs = function == Function::weights ||
+                                function == Function::log_weights ||
+                                settings.key_totals != nullptr || settings.over_queries != nullptr;
+    return !looks_at_pairs && problem.modifiers.empty() &&
+           std::all_of(problem.masks.begin(), problem.masks.end(),
+                       [](const AnyMask& mask) { return mask.is_prefix; });
+  }
+
+  template <class K>
+  void bind_kernel_for([[maybe_unused]] Function function, const K& kernel) {
+    if constexpr (HasFeatureMap<K>) {
+      if (can_fold(function)) {
+        problem.features = bind_features<T>(kernel, problem.shape);
+        return;
+      }
+    }
+    if constexpr (maps_inputs<K>) {
+      mapped_ = bind_mapped(kernel, problem);
+    } else {
+      problem.kernel = bind_kernel<T>(kernel, problem.shape);
+    }
+  }
+
   template <class X>
   void bind(const X& option, AnyMask* masks, Pass<T>* modifiers) {
-    if constexpr (NamesGeometry<X>) {
-      if constexpr (maps_inputs<X>) {
-        mapped_ = bind_mapped(option, problem);
-      } else {
-        problem.kernel = bind_kernel<T>(option, problem.shape);
-      }
-    } else if constexpr (std::same_as<X, OverQueries>) {
-      // It comes last, and takes its place once the totals are known.
-      after_modifiers_ = modifiers;
-    } else if constexpr (Mask<X>) {
+    if constexpr (Mask<X>) {
       if (OneOf<X, KeyLengths, QueryLengths, Segments> && settings.covers(&option)) return;
       masks[problem.masks.size()] = bind_mask(option);
       problem.masks = {masks, problem.masks.size() + 1};

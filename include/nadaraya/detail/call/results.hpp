@@ -78,6 +78,12 @@ void run_into(Call<T>& call, const Keys& keys, Results<T> results) {
   bool done = false;
   if constexpr ((may_have_reach<OptionType<Options>> || ...))
     done = totals == nullptr && run_in_spatial_order(call.problem, call.workspace, results);
+  if constexpr ((HasFeatureMap<OptionType<Options>> || ...)) {
+    if (call.problem.features.apply != nullptr) {
+      run_folded(call.problem, call.workspace, results);
+      done = true;
+    }
+  }
   if (!done) {
     const Plan<T> plan(call.problem, call.workspace);
     Forward<T>(plan, results).run();

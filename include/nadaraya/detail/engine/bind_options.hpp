@@ -38,6 +38,7 @@ void mark_row(const M& mask, const TilePairs& tile, Index row, bool* visible) {
 template <Mask M>
 AnyMask bind_mask(const M& mask) {
   AnyMask bound{&mask};
+  bound.is_prefix = requires { requires M::is_prefix; };
   if constexpr (HasKeySpan<M>) {
     bound.narrow = [](const void* self, Index batch, std::span<const Row> rows, Span* positions) {
       for (const Row& row : rows) {

@@ -1,44 +1,16 @@
 // The smoother itself: out_i = sum_j w_ij v_j / sum_j w_ij, streamed over the tiles.
 #pragma once
 
-#include "nadaraya/core/partial.hpp"
-#include "nadaraya/detail/engine/sums.hpp"
+#include "nadaraya/detail/engine/output.hpp"
 #include "nadaraya/detail/engine/walk.hpp"
 
 namespace nadaraya::detail {
-
-/// A row's normalised weight is e^(score - shift) / divisor, or for plain weights score / divisor.
-template <class T>
-struct Normalizer {
-  T shift;
-  T divisor;
-  bool is_empty;
-};
-
-/// Where the results go. Each may be missing.
-template <class T>
-struct Results {
-  AnyView out;
-  void (*unpack)(const Quotients<T>&, Index, Index, const Strided&) = nullptr;
-  AnyView log_weights;
-  Normalizer<T>* normalizers = nullptr;  // by `row_index`
-
-  template <class S>
-  void write_to(const Heads<S>& view) {
-    out = view;
-    unpack = detail::unpack<T, S>;
-  }
-};
-
-inline Index row_index(const Shape& shape, Index batch, Index query, Index head) {
-  return (batch * shape.queries + query) * shape.heads + head;
-}
 
 template <class T>
 class Forward {
  public:
   Forward(const Plan<T>& plan, const Results<T>& results)
-      : plan_(plan), problem_(plan.problem), results_(results) {}
+      : plan_(plan), problem_(plan.problem), output_(problem_, results) {}
 
   void run() {
     const Tiling& tiling = plan_.tiling;
@@ -85,7 +57,7 @@ class Forward {
     const Sums<T> sums = is_split ? sums_of_split(block, block.split) : scratch.sums;
     add_up(block, scratch, sums, false);
     if (!all_finite(sums.values, rows_in(block) * sums.stride)) add_up(block, scratch, sums, true);
-    if (!is_split) finish(block, sums);
+    if (!is_split) output_.finish(block, sums);
   }
 
   void add_up(const Block& block, Scratch& scratch, const Sums<T>& all, bool carefully) const {
@@ -123,60 +95,12 @@ class Forward {
     const Sums<T> sums = sums_of_split(block, 0);
     for (Index split = 1; split < block.sequence->splits; ++split)
       sums.merge(sums_of_split(block, split), rows_in(block));
-    finish(block, sums);
-  }
-
-  /// Turns each total into what its row is divided by, and writes the results.
-  void finish(const Block& block, const Sums<T>& sums) const {
-    const Shape& shape = problem_.shape;
-    const Index batch = block.sequence->batch;
-    const Index group = shape.group();
-    const Index rows = rows_in(block);
-    const bool plain = problem_.normalization.divides && problem_.normalization.sinks == nullptr &&
-                       results_.log_weights.empty() && results_.normalizers == nullptr;
-    for (Index row = 0; row < rows; ++row) {
-      if (plain && sums.total[row] != 0) continue;
-      finish_row(sums.from(row), batch, block.kv_head * group + row % group,
-                 block.queries.begin + row / group);
-    }
-    for (Index i = 0; i < group && results_.unpack != nullptr; ++i) {
-      results_.unpack({sums.values + i * sums.stride, group * sums.stride, sums.total + i, group},
-                      block.queries.size(), shape.value_width,
-                      rows_of(results_.out, batch, block.kv_head * group + i, block.queries.begin));
-    }
-  }
-
-  void finish_row(const Sums<T>& sums, Index batch, Index head, Index query) const {
-    const Normalization& rule = problem_.normalization;
-    const Index width = problem_.shape.value_width;
-    const double sink = rule.sinks != nullptr && rule.divides ? rule.sinks->for_item(head)
-                                                              : minus_infinity<double>();
-    const double largest = *sums.largest;
-    const double total = *sums.total;
-    if (!results_.log_weights.empty()) {
-      results_.log_weights.set(
-          batch, head, query, 0,
-          log_add(total == 0 ? minus_infinity<double>() : largest + std::log(total), sink));
-    }
-    Normalizer<T> normalizer{0, 1, total == 0 && is_minus_infinity(sink)};
-    if (normalizer.is_empty) {
-      std::fill_n(sums.values, width, static_cast<T>(rule.fill));
-    } else if (!rule.divides) {
-      const double scale = std::exp(largest);
-      for (Index column = 0; column < width; ++column)
-        sums.values[column] = static_cast<T>(sums.values[column] * scale);
-    } else if (total != 0 || !problem_.is_logarithmic()) {
-      const double divisor = total + (is_minus_infinity(sink) ? 0 : std::exp(sink - largest));
-      normalizer = {*sums.largest, divisor == 0 && total == 0 ? 1 : static_cast<T>(divisor), false};
-    }
-    *sums.total = normalizer.divisor;
-    if (results_.normalizers != nullptr)
-      results_.normalizers[row_index(problem_.shape, batch, query, head)] = normalizer;
+    output_.finish(block, sums);
   }
 
   const Plan<T>& plan_;
   const Problem<T>& problem_;
-  const Results<T>& results_;
+  Output<T> output_;
   Sums<T> splits_;
 };
 

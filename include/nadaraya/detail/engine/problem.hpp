@@ -8,6 +8,7 @@
 #include "nadaraya/core/kernel.hpp"
 #include "nadaraya/core/options.hpp"
 #include "nadaraya/detail/engine/tile.hpp"
+#include "nadaraya/detail/simd/row_wise.hpp"
 
 namespace nadaraya::detail {
 
@@ -32,6 +33,14 @@ struct AnyKernel {
   double (*reach_at)(const void* self, double log_weight) = nullptr;
 };
 
+/// Replaces the first `width` columns of some rows by `size` features.
+template <class T>
+struct FeatureMap {
+  const void* self = nullptr;
+  Index size = 0;
+  void (*apply)(const void* self, const Scores<T>& rows, Index width) = nullptr;
+};
+
 struct AnyMask {
   const void* self = nullptr;
   /// Narrows each row's span of key positions. Null if the mask gives none.
@@ -40,6 +49,7 @@ struct AnyMask {
   /// These two are null if the spans say all.
   Coverage (*coverage)(const void* self, const Region&) = nullptr;
   void (*mark)(const void* self, const TilePairs&, Index row, bool* visible) = nullptr;
+  bool is_prefix = false;
 };
 
 /// Where the keys and values are.
@@ -66,6 +76,7 @@ struct Problem {
   PackFunction<T> pack_queries = nullptr;
   KeySource<T> keys;
   AnyKernel<T> kernel;
+  FeatureMap<T> features;  // in place of the kernel, on the linear-time route
   std::span<const Pass<T>> modifiers;
   std::span<const AnyMask> masks;
   Normalization normalization;

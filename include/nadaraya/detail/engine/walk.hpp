@@ -8,6 +8,19 @@
 
 namespace nadaraya::detail {
 
+/// Calls `body(task, memory)` for each task. `carve` takes from its argument what a body will.
+inline void run_tasks(const AnyExecutor& executor, WorkspaceLoan& workspace, Index tasks,
+                      double work, Callback<Carver&> carve, Callback<Index, Carver&> body) {
+  Carver sizes;
+  carve(sizes);
+  const Index workers = executor.workers_for(tasks, work);
+  auto* const memory = workspace.reserve<std::byte>(Use::workers, workers * sizes.used);
+  executor.run(tasks, workers, [&](Index task, Index worker) {
+    Carver own{memory + worker * sizes.used};
+    body(task, own);
+  });
+}
+
 /// What all the tasks of a call share.
 template <class T>
 struct Plan {
@@ -22,16 +35,8 @@ struct Plan {
         boxes(of, memory),
         tiling(of.shape, of.sequences, sizeof(T), boxes.exist()) {}
 
-  /// Calls `body(task, memory)` for each task. `carve` takes from its argument what a body will.
   void run(Index tasks, Callback<Carver&> carve, Callback<Index, Carver&> body) const {
-    Carver sizes;
-    carve(sizes);
-    const Index workers = problem.executor.workers_for(tasks, tiling.work);
-    auto* const memory = workspace.reserve<std::byte>(Use::workers, workers * sizes.used);
-    problem.executor.run(tasks, workers, [&](Index task, Index worker) {
-      Carver own{memory + worker * sizes.used};
-      body(task, own);
-    });
+    run_tasks(problem.executor, workspace, tasks, tiling.work, carve, body);
   }
 };
 

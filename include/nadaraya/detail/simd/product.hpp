@@ -84,7 +84,7 @@ NADARAYA_INLINE void product_columns(const Product<T>& p, const B& b, Index colu
 template <class T>
 void multiply(const Product<T>& p, const Panels<T>& b) {
   vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
-    product_columns<P, P::Target::product_packs, 6, 2, 1>(p, b, 0);
+    product_columns<P, P::Target::product_packs, 6, 4, 2, 1>(p, b, 0);
   });
 }
 

@@ -1,0 +1,223 @@
+// The linear-time route. With w = phi(q) . phi(k), the keys that all later queries see fold into
+// sum_j phi(k_j)^T v_j and sum_j phi(k_j), and only the few in between are scored pair by pair.
+#pragma once
+
+#include "nadaraya/detail/engine/forward.hpp"
+
+namespace nadaraya::detail {
+
+template <class T, class K>
+FeatureMap<T> bind_features(const K& kernel, const Shape& shape) {
+  if constexpr (Elementwise<decltype(K::feature_map)>) {
+    return {&kernel, shape.width, [](const void* self, const Scores<T>& rows, Index /*width*/) {
+              transform(rows, [&map = static_cast<const K*>(self)->feature_map](const auto& x,
+                                                                                Index, Index)
+                                  NADARAYA_INLINE_LAMBDA { return map.of_element(x); });
+            }};
+  } else {
+    const Index size = kernel.map_queries(Matrix<T>::Zero(1, shape.width).eval()).cols();
+    return {&kernel, size, [](const void* self, const Scores<T>& rows, Index width) {
+              Eigen::Map<Matrix<T>, 0, Eigen::OuterStride<>> all(rows.data, rows.rows, rows.columns,
+                                                                 Eigen::OuterStride<>(rows.stride));
+              const Matrix<T> mapped =
+                  static_cast<const K*>(self)->map_queries(Matrix<T>(all.leftCols(width)));
+              require(mapped.rows() == all.rows() && mapped.cols() <= all.cols(), "Features",
+                      "the map must keep the rows, and always give the same number of features");
+              all.leftCols(mapped.cols()) = mapped;
+            }};
+  }
+}
+
+/// One key head of one sequence.
+template <class T>
+class Folding {
+ public:
+  static constexpr Index chunk = 24;       // queries that meet keys pair by pair
+  static constexpr Index long_chunk = 96;  // rows at once where none do
+
+  Folding(const Problem<T>& problem, Carver& memory)
+      : problem_(problem),
+        group_(problem.shape.group()),
+        features_(problem.features.size),
+        feature_stride_(
+            (round_up(std::max(features_, problem.shape.width), line<T>) / line<T> | 1) * line<T>),
+        value_columns_(round_up(problem.shape.value_width, line<T>)),
+        sums_(long_chunk * group_, problem.shape.value_width, memory),
+        state_{memory.take<T>(features_ * (sums_.stride + line<T>)), sums_.stride + line<T>},
+        key_sum_(memory.take<T>(feature_stride_)),
+        queries_(memory.take<T>(long_chunk * group_ * feature_stride_)),
+        keys_(memory.take<T>(long_chunk * feature_stride_)),
+        key_columns_(
+            Panels<T>::tall(memory.take<T>(Panels<T>::size_of_tall(features_, chunk)), features_)),
+        values_{memory.take<T>(long_chunk * sums_.stride), sums_.stride},
+        scores_{memory.take<T>(chunk * group_ * round_up(chunk, line<T>)),
+                round_up(chunk, line<T>)},
+        ones_(memory.take<T>(std::max({features_, chunk * group_, long_chunk}))),
+        rows_(memory.take<Row>(long_chunk)),
+        spans_(memory.take<Span>(long_chunk)),
+        shown_(memory.take<Span>(chunk * group_)) {}
+
+  void run(const Sequence& sequence, Index kv_head, const Output<T>& output) {
+    sequence_ = &sequence;
+    kv_head_ = kv_head;
+    folded_ = sequence.keys.begin;
+    std::fill_n(state_.data, features_ * state_.row_stride, T{0});
+    std::fill_n(key_sum_, feature_stride_, T{0});
+    std::fill_n(ones_, std::max({features_, chunk * group_, long_chunk}), T{1});
+    const Index step = problem_.masks.empty() ? long_chunk : chunk;
+    for (Index first = sequence.queries.begin; first < sequence.queries.end; first += step) {
+      const Span queries = intersect({first, first + step}, sequence.queries);
+      if (answer(queries, output)) continue;
+      // A weight of 0 times NaN would let a hidden key through, and a lone query hides none.
+      for (Index query = queries.begin; query < queries.end; ++query)
+        answer({query, query + 1}, output);
+    }
+  }
+
+ private:
+  /// Returns false, with the keys that it hid not yet folded, if the sums are not finite.
+  bool answer(Span queries, const Output<T>& output) {
+    const Index rows = queries.size() * group_;
+    find_ends(queries);
+    const Index last_end = spans_[queries.size() - 1].end;
+    const bool hides = spans_[0].end < last_end;
+    // The keys that are scored start at the first query's own, so that each is loaded once.
+    for (const Index end = hides ? last_end - queries.size() : last_end; folded_ < end;)
+      fold(load_keys({folded_, std::min(end, folded_ + long_chunk)}));
+
+    for (Index i = 0; i < group_; ++i) {
+      const Strided from =
+          rows_of(problem_.queries, sequence_->batch, kv_head_ * group_ + i, queries.begin);
+      problem_.pack_queries(from, queries.size(), problem_.shape.width, 1,
+                            {queries_ + i * feature_stride_, group_ * feature_stride_});
+    }
+    map(queries_, rows);
+    std::fill_n(sums_.largest, rows, T{0});
+    std::fill_n(sums_.total, rows, T{0});
+    multiply(
+        {queries_, feature_stride_, sums_.values, sums_.stride, rows, value_columns_, features_},
+        state_);
+    add_row_products(queries_, feature_stride_, rows, key_sum_, features_, sums_.total);
+    const Span near{folded_, last_end};
+    if (hides) {
+      add_near_keys(load_keys(near), queries.size());
+      if (!all_finite(sums_.values, rows * sums_.stride)) return false;
+      fold(near);
+    }
+    for (Index row = 0; row < rows; ++row) {
+      T* const values = sums_.values + row * sums_.stride;
+      if (spans_[row / group_].end == sequence_->keys.begin) {
+        sums_.total[row] = 0;
+        std::fill_n(values, value_columns_, T{0});
+      } else if (!problem_.normalization.divides && sums_.total[row] == 0) {
+        // Signed weights may cancel in the total alone.
+        sums_.total[row] =
+            std::any_of(values, values + problem_.shape.value_width, [](T x) { return x != 0; })
+                ? 1
+                : 0;
+      }
+    }
+    output.finish({sequence_, kv_head_, queries, sequence_->keys}, sums_);
+    return true;
+  }
+
+  /// Sets the keys that each query sees.
+  void find_ends(Span queries) {
+    for (Index i = 0; i < queries.size(); ++i) {
+      rows_[i] = {kv_head_ * group_, queries.begin + i,
+                  sequence_->query_position + queries.begin + i - sequence_->queries.begin};
+      spans_[i] = everywhere;
+    }
+    for (const AnyMask& mask : problem_.masks)
+      mask.narrow(mask.self, sequence_->batch, {rows_, static_cast<std::size_t>(queries.size())},
+                  spans_);
+    for (Index i = 0; i < queries.size(); ++i)
+      spans_[i].end = sequence_->keys.begin + sequence_->keys_at(spans_[i]).size();
+  }
+
+  void map(T* rows, Index count) const {
+    const Index columns = round_up(std::max(features_, problem_.shape.width), line<T>);
+    problem_.features.apply(problem_.features.self, {rows, feature_stride_, count, columns},
+                            problem_.shape.width);
+    for (Index row = 0; row < count && features_ < columns; ++row)
+      std::fill(rows + row * feature_stride_ + features_, rows + row * feature_stride_ + columns,
+                T{0});
+  }
+
+  Span load_keys(Span keys) {
+    problem_.copy_keys(sequence_->batch, kv_head_, keys, &KeyRun::keys, {keys_, feature_stride_});
+    problem_.copy_keys(sequence_->batch, kv_head_, keys, &KeyRun::values, values_);
+    map(keys_, keys.size());
+    return keys;
+  }
+
+  void fold(Span keys) {
+    multiply({keys_, 1, state_.data, state_.row_stride, features_, value_columns_, keys.size(),
+              ones_, feature_stride_},
+             values_);
+    multiply<T>({ones_, 0, key_sum_, 0, 1, round_up(features_, line<T>), keys.size(), ones_},
+                {keys_, feature_stride_});
+    folded_ = keys.end;
+  }
+
+  void add_near_keys(Span keys, Index queries) {
+    pack<T, T>(Strided{reinterpret_cast<std::byte*>(keys_), 1, feature_stride_, sizeof(T)},
+               features_, keys.size(), 1, key_columns_);
+    for (Index row = 0; row < queries * group_; ++row)
+      shown_[row] = {keys.begin, spans_[row / group_].end};
+    // The first queries see only the first keys.
+    for (Index first = 0; first < queries * group_; first += 12) {
+      const Index rows = std::min<Index>(12, queries * group_ - first);
+      const Span seen = shown_[first + rows - 1];
+      const Scores<T> scores{scores_.data, scores_.stride, rows,
+                             round_up(seen.size(), active_lanes<T>())};
+      multiply({queries_ + first * feature_stride_, feature_stride_, scores.data, scores.stride,
+                rows, scores.columns, features_},
+               key_columns_);
+      hide_outside(scores, shown_ + first, seen, T{0});
+      add_row_sums(scores, false, sums_.total + first);
+      multiply({scores.data, scores.stride, sums_.values + first * sums_.stride, sums_.stride, rows,
+                value_columns_, seen.size(), ones_},
+               values_);
+    }
+  }
+
+  const Problem<T>& problem_;
+  Index group_;
+  Index features_;
+  Index feature_stride_;
+  Index value_columns_;
+  Sums<T> sums_;
+  Panels<T> state_;
+  T* key_sum_;
+  T* queries_;
+  T* keys_;
+  Panels<T> key_columns_;
+  Panels<T> values_;
+  Scores<T> scores_;
+  T* ones_;
+  Row* rows_;
+  Span* spans_;
+  Span* shown_;
+  const Sequence* sequence_ = nullptr;
+  Index kv_head_ = 0;
+  Index folded_ = 0;  // the end of the keys in the state
+};
+
+template <class T>
+void run_folded(const Problem<T>& problem, WorkspaceLoan& workspace, const Results<T>& results) {
+  const Shape& shape = problem.shape;
+  const double work =
+      static_cast<double>(shape.batch * shape.heads * (shape.queries + shape.keys)) *
+      static_cast<double>(problem.features.size * shape.value_width);
+  run_tasks(
+      problem.executor, workspace, std::ssize(problem.sequences) * shape.kv_heads, work,
+      [&](Carver& memory) { Folding<T>(problem, memory); },
+      [&](Index task, Carver& memory) {
+        Folding<T>(problem, memory)
+            .run(problem.sequences[static_cast<std::size_t>(task / shape.kv_heads)],
+                 task % shape.kv_heads, {problem, results});
+      });
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,36 @@
+// The start of a Cholesky factor, from a matrix's diagonal and the few columns that it asks for.
+#pragma once
+
+#include <vector>
+
+#include "nadaraya/core/types.hpp"
+
+namespace nadaraya::detail {
+
+struct PivotedCholesky {
+  static constexpr double least_share = 1e-10;  // of the largest diagonal element, for a pivot
+
+  Eigen::MatrixXd factor;
+  std::vector<Index> pivots;
+  Eigen::VectorXd rest;  // of the diagonal
+};
+
+template <class Column>
+PivotedCholesky pivoted_cholesky(const Eigen::VectorXd& diagonal, const Column& column_of,
+                                 Index most_rank) {
+  Eigen::MatrixXd factor(diagonal.size(), std::min(most_rank, diagonal.size()));
+  std::vector<Index> pivots;
+  Eigen::VectorXd rest = diagonal;
+  const double least = std::max(0.0, PivotedCholesky::least_share * diagonal.maxCoeff());
+  for (Index rank = 0, pivot = 0; rank < factor.cols() && rest.maxCoeff(&pivot) > least; ++rank) {
+    factor.col(rank) =
+        (column_of(pivot) - factor.leftCols(rank) * factor.row(pivot).head(rank).transpose()) /
+        std::sqrt(rest[pivot]);
+    rest -= factor.col(rank).cwiseAbs2();
+    pivots.push_back(pivot);
+  }
+  factor.conservativeResize(Eigen::NoChange, std::ssize(pivots));
+  return {std::move(factor), std::move(pivots), std::move(rest)};
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,180 @@
+// Feature maps that approximate another kernel. Each throws on rows of another width than its own.
+#pragma once
+
+#include "nadaraya/detail/engine/affine.hpp"
+#include "nadaraya/detail/pivoted_cholesky.hpp"
+#include "nadaraya/linear/features.hpp"
+#include "nadaraya/linear/normal_source.hpp"
+#include "nadaraya/smooth.hpp"
+
+namespace nadaraya {
+
+struct RandomFeatureShape {
+  Index width = 0;
+  Index features = 0;
+  std::uint64_t seed = 0;
+};
+
+namespace detail {
+
+/// Orthogonal random directions, kept in both precisions.
+class Directions {
+ public:
+  Directions(const char* name, const RandomFeatureShape& shape, Index count, double factor)
+      : name_(name) {
+    require(shape.width > 0 && shape.features > 0, name,
+            "the width and the features must be positive, but are ", shape.width, " and ",
+            shape.features);
+    checked_product(name, {shape.width, shape.features});
+    std::get<1>(rows_) = factor * NormalSource(shape.seed).orthogonal_rows(count, shape.width);
+    std::get<0>(rows_) = std::get<1>(rows_).cast<float>();
+  }
+
+  template <class T>
+  [[nodiscard]] const Matrix<T>& rows() const {
+    return std::get<Matrix<T>>(rows_);
+  }
+
+  /// Calls `f(product, row)` on the products of each row with the directions.
+  template <class T, class F>
+  [[nodiscard]] Matrix<T> of_products(const Matrix<T>& x, const F& f) const {
+    const Matrix<T>& w = rows<T>();
+    require(x.cols() == w.cols(), name_, "it was made for a width of ", w.cols(), ", but gets ",
+            x.cols());
+    Matrix<T> out = Matrix<T>::Zero(x.rows(), round_up(w.rows(), line<T>));
+    const Affine<T> map{rows_of(const_view_of(w), 0, 0, 0), w.rows(), w.cols(), &reader_of<T, T>};
+    map.apply(x.data(), x.cols(), x.rows(), out.data(), out.cols(), {});
+    transform(Scores<T>{out.data(), out.cols(), out.rows(), out.cols()}, f);
+    out.conservativeResize(Eigen::NoChange, w.rows());
+    return out;
+  }
+
+ private:
+  const char* name_;
+  std::tuple<Matrix<float>, Matrix<double>> rows_;
+};
+
+inline double checked_positive(const char* call, const char* name, double value) {
+  require_positive(call, name, value);
+  return value;
+}
+
+}  // namespace detail
+
+/// Performer's estimate of `ScaledDot{scale}`: phi_i = exp(w_i . y - |y|^2 / 2) / sqrt(features),
+/// with y = sqrt(scale) x and orthogonal normal w_i. Its variance grows quickly with |y|.
+class PositiveRandomFeatures {
+ public:
+  explicit PositiveRandomFeatures(const RandomFeatureShape& shape, std::optional<double> scale = {})
+      : scale_(detail::checked_positive(name, "the scale",
+                                        detail::scale_or_default(scale, shape.width))),
+        directions_(name, shape, shape.features, std::sqrt(scale_)) {}
+
+  template <class T>
+  Matrix<T> operator()(const Matrix<T>& rows) const {
+    const auto features = static_cast<double>(directions_.rows<T>().rows());
+    const Eigen::VectorX<T> shifts =
+        (static_cast<T>(scale_ / 2) * rows.rowwise().squaredNorm()).array() +
+        static_cast<T>(std::log(features) / 2);
+    return directions_.of_products(
+        rows, [shift = shifts.data()](const auto& product, Index row, Index)
+                  NADARAYA_INLINE_LAMBDA { return nadaraya::exp(product - shift[row]); });
+  }
+
+  template <class T>
+  [[nodiscard]] Matrix<T> pull(const Matrix<T>& rows, const Matrix<T>& gradient) const {
+    const Matrix<T> weighted = gradient.cwiseProduct((*this)(rows));
+    return weighted * directions_.rows<T>() -
+           (static_cast<T>(scale_) * weighted.rowwise().sum()).asDiagonal() * rows;
+  }
+
+ private:
+  static constexpr const char* name = "PositiveRandomFeatures";
+
+  double scale_;
+  detail::Directions directions_;
+};
+
+/// An estimate of `Gaussian{bandwidth}`: the cosines and the sines of x . w_i / bandwidth, over
+/// sqrt(features / 2). The number of features must be even.
+class RandomFourierFeatures {
+ public:
+  static constexpr bool is_signed = true;
+
+  explicit RandomFourierFeatures(const RandomFeatureShape& shape, double bandwidth = 1)
+      : directions_(name, shape, shape.features / 2,
+                    1 / detail::checked_positive(name, "the bandwidth", bandwidth)) {
+    detail::require(shape.features % 2 == 0, name, "the number of features must be even, but is ",
+                    shape.features);
+  }
+
+  template <class T>
+  Matrix<T> operator()(const Matrix<T>& rows) const {
+    const Index half = directions_.rows<T>().rows();
+    const double size = 1 / std::sqrt(static_cast<double>(half));
+    Matrix<T> out(rows.rows(), 2 * half);
+    out.leftCols(half) =
+        directions_.of_products(rows, [=](const auto& angle, Index, Index) NADARAYA_INLINE_LAMBDA {
+          return size * nadaraya::cos(angle);
+        });
+    out.rightCols(half) =
+        directions_.of_products(rows, [=](const auto& angle, Index, Index) NADARAYA_INLINE_LAMBDA {
+          return size * nadaraya::sin(angle);
+        });
+    return out;
+  }
+
+  template <class T>
+  [[nodiscard]] Matrix<T> pull(const Matrix<T>& rows, const Matrix<T>& gradient) const {
+    const Matrix<T> phi = (*this)(rows);
+    const Index half = phi.cols() / 2;
+    return (gradient.rightCols(half).cwiseProduct(phi.leftCols(half)) -
+            gradient.leftCols(half).cwiseProduct(phi.rightCols(half))) *
+           directions_.rows<T>();
+  }
+
+ private:
+  static constexpr const char* name = "RandomFourierFeatures";
+
+  detail::Directions directions_;
+};
+
+/// The low-rank form of a positive definite kernel: w(q, L) w(L, L)^-1 w(L, k), which is exact
+/// where q or k is one of the landmarks L. It copies those, and leaves out any that add nothing.
+template <Kernel K>
+class NystromFeatures {
+ public:
+  static constexpr bool is_signed = true;
+
+  /// Throws unless there is a landmark, and all their weights are finite.
+  template <detail::Dense M>
+  NystromFeatures(const M& landmarks, K kernel) : kernel_(std::move(kernel)) {
+    const Matrix<double> all = landmarks.template cast<double>();
+    const Matrix<double> gram = weights(all, all, kernel_, Unnormalized{});
+    detail::require_finite_rows("NystromFeatures", "the landmarks' weights", gram);
+    detail::require(gram.rows() > 0 && gram.diagonal().maxCoeff() > 0, "NystromFeatures",
+                    "there must be a landmark with weight");
+    const auto cholesky = detail::pivoted_cholesky(
+        gram.diagonal(), [&](Index i) { return gram.col(i); }, gram.rows());
+    const auto rank = std::ssize(cholesky.pivots);
+    const Eigen::MatrixXd triangle = cholesky.factor(cholesky.pivots, Eigen::seqN(0, rank));
+    landmarks_ = all(cholesky.pivots, Eigen::seqN(0, all.cols()));
+    mixing_ = triangle.triangularView<Eigen::Lower>()
+                  .solve(Eigen::MatrixXd::Identity(rank, rank))
+                  .transpose();
+  }
+
+  /// In double, since the mixing cancels many digits.
+  template <class T>
+  Matrix<T> operator()(const Matrix<T>& rows) const {
+    return smooth(rows.template cast<double>(), landmarks_, mixing_, kernel_, Unnormalized{})
+        .template cast<T>();
+  }
+
+ private:
+  K kernel_;
+  Matrix<double> landmarks_;
+  Matrix<double> mixing_;
+};
+
+}  // namespace nadaraya

@@ -1,0 +1,130 @@
+// Kernels with a feature map, w = phi(q) . phi(k), whose sums fold into a state of fixed size.
+#pragma once
+
+#include "nadaraya/kernels/dot.hpp"
+
+namespace nadaraya {
+namespace detail {
+
+template <bool IsSigned>
+struct FeatureProduct {
+  using Geometry = Dot;
+  static constexpr bool has_identity_profile = true;
+  static constexpr bool is_signed = IsSigned;
+
+  [[nodiscard]] static auto weight(const auto& product) { return product; }
+};
+
+template <class F>
+struct ElementFunction {
+  F function;
+
+  NADARAYA_INLINE_CALLS auto of_element(const auto& x) const { return function(x); }
+};
+
+}  // namespace detail
+
+/// A feature map is a function from a `Matrix` of rows to a matrix with as many, or a struct with a
+/// generic `of_element(x)`. It may have `is_signed`, and for gradients `pull(rows, gradient)`.
+///
+/// A call takes time linear in the tokens, unless it has a modifier, `KeyTotals`, or a mask other
+/// than `Causal`, the lengths and `Segments`. Then it runs on the tiles, with the same result.
+template <class Map>
+struct Features {
+  using Geometry = Mapped;
+  static constexpr bool is_signed = detail::is_signed_kernel<Map>;
+
+  Map feature_map;
+
+  explicit Features(Map map) : feature_map(std::move(map)) {}
+
+  template <class T>
+  [[nodiscard]] Matrix<T> map_queries(const Matrix<T>& rows) const {
+    if constexpr (detail::Elementwise<Map>) {
+      return rows.unaryExpr([&](T x) { return static_cast<T>(feature_map.of_element(x)); });
+    } else {
+      return feature_map(rows).template cast<T>();
+    }
+  }
+  template <class T>
+  [[nodiscard]] Matrix<T> map_keys(const Matrix<T>& rows) const {
+    return map_queries(rows);
+  }
+  static detail::FeatureProduct<is_signed> inner() { return {}; }
+
+  void check(const Shape& shape) const {
+    detail::require_same_width(shape);
+    detail::check_option(feature_map, shape);
+  }
+};
+
+/// The feature map that applies f, which is generic in its argument, to each element.
+template <class F>
+detail::ElementFunction<F> elementwise(F f) {
+  return {std::move(f)};
+}
+
+/// x + 1 for x > 0, else exp(x)
+struct EluPlusOne {
+  [[nodiscard]] static auto of_element(const auto& x) {
+    return nadaraya::where(x > 0, x + 1, detail::exp_of_negative(x));
+  }
+};
+
+/// max(x, 0)
+struct ReluFeatures {
+  [[nodiscard]] static auto of_element(const auto& x) { return nadaraya::where(x <= 0, 0, x); }
+};
+
+/// x itself, so w = q . k
+struct IdentityFeatures {
+  static constexpr bool is_signed = true;
+
+  [[nodiscard]] static auto of_element(const auto& x) { return x; }
+};
+
+/// w = 1 + s + s^2 / 2 with s = scale * q . k, the start of the series of softmax attention. It has
+/// (width + 1) (width + 2) / 2 features. The default scale is 1 / sqrt(width).
+struct TaylorFeatures {
+  std::optional<double> scale = {};
+
+  template <class T>
+  Matrix<T> operator()(const Matrix<T>& rows) const {
+    const Index d = rows.cols();
+    const Matrix<T> x = root<T>(d) * rows;
+    Matrix<T> out(rows.rows(), (d + 1) * (d + 2) / 2);
+    out.col(0).setOnes();
+    out.middleCols(1, d) = x;
+    for (Index a = 0, next = 1 + d; a < d; next += d - a++) {
+      out.middleCols(next, d - a) = x.col(a).asDiagonal() * x.rightCols(d - a);
+      out.col(next) /= std::numbers::sqrt2_v<T>;
+    }
+    return out;
+  }
+
+  template <class T>
+  [[nodiscard]] Matrix<T> pull(const Matrix<T>& rows, Matrix<T> gradient) const {
+    const Index d = rows.cols();
+    const Matrix<T> x = root<T>(d) * rows;
+    Matrix<T> back = gradient.middleCols(1, d);
+    for (Index a = 0, next = 1 + d; a < d; next += d - a++) {
+      gradient.col(next) /= std::numbers::sqrt2_v<T>;
+      back.rightCols(d - a) += x.col(a).asDiagonal() * gradient.middleCols(next, d - a);
+      back.col(a) +=
+          gradient.middleCols(next, d - a).cwiseProduct(x.rightCols(d - a)).rowwise().sum();
+    }
+    return root<T>(d) * back;
+  }
+
+  void check(const Shape& shape) const {
+    detail::require_positive(shape.call, "the scale", scale.value_or(1));
+  }
+
+ private:
+  template <class T>
+  [[nodiscard]] T root(Index width) const {
+    return static_cast<T>(std::sqrt(detail::scale_or_default(scale, width)));
+  }
+};
+
+}  // namespace nadaraya

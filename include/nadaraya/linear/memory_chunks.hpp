@@ -1,0 +1,219 @@
+// The chunked form of a memory. Within a chunk that starts from S0 and U0,
+//
+//   S_t = p_t S0 + u_t U0 + sum_{j <= t} m_tj k_j^T e_j,    U_t = n_t U0 + sum_{j <= t} n_tj k_j^T
+//   e_j,
+//
+// so reads, errors and the next state are matrix products. The shares p, u, m and n are running
+// products of gates. Nothing is ever divided by one, so a strong decay does no harm.
+#pragma once
+
+#include "nadaraya/linear/memory_head.hpp"
+
+namespace nadaraya::detail {
+
+template <class T>
+class MemoryChunks {
+ public:
+  static constexpr Index chunk = 16;
+
+  MemoryChunks(const MemoryProblem<T>& problem, Carver& memory)
+      : problem_(problem),
+        width_(problem.shape.key_dim),
+        depth_(width_ * (problem.shape.momentum ? 2 : 1)),
+        corrects_(!problem.rule.rates.empty()),
+        probes_(problem.group + (corrects_ ? 1 : 0)),
+        channels_(problem.rule.per_channel ? width_ : 1),
+        stride_(2 * problem.key_columns() + line<T>),
+        value_stride_(problem.value_columns() + line<T>),
+        rows_(memory.take<T>((problem.group + 1) * chunk * stride_)),
+        decayed_(memory.take<T>(probes_ * chunk * stride_)),
+        recalled_(memory.take<T>(probes_ * chunk * value_stride_)),
+        errors_{memory.take<T>(chunk * value_stride_), value_stride_},
+        scores_(memory.take<T>(probes_ * chunk * chunk)),
+        key_columns_{memory.take<T>(width_ * chunk), chunk},
+        carried_{memory.take<T>(width_ * chunk), chunk},
+        shares_(memory.take<T>(channels_ * chunk)),
+        decay_(memory.take<T>(problem.key_columns())),
+        kept_(memory.take<T>(problem.key_columns())),
+        from_momentum_(memory.take<T>(problem.key_columns())) {}
+
+  void run(const MemoryHead<T>& head) {
+    for (Index first = 0; first < problem_.rule.size.tokens; first += chunk) {
+      const Span tokens{first, std::min(first + chunk, problem_.rule.size.tokens)};
+      if (load(head, tokens)) {
+        find_shares(head, tokens);
+        answer(head, tokens);
+        advance(head, tokens.size());
+      } else {
+        // In a product, a NaN would reach the tokens before it.
+        for (Index token = tokens.begin; token < tokens.end; ++token) head.step(token);
+      }
+    }
+  }
+
+ private:
+  // The probes are the queries of the group, and then the keys if errors are needed.
+  [[nodiscard]] T* row(Index probe, Index t) const { return rows_ + (probe * chunk + t) * stride_; }
+  [[nodiscard]] T* scores(Index probe, Index t) const {
+    return scores_ + (probe * chunk + t) * chunk;
+  }
+  [[nodiscard]] T* recalled(Index probe) const { return recalled_ + probe * chunk * value_stride_; }
+
+  bool load(const MemoryHead<T>& head, Span tokens) {
+    const Index group = problem_.group;
+    for (Index probe = 0; probe <= group; ++probe) {
+      head.load(probe < group ? head.queries : head.keys, probe, tokens, row(probe, 0), stride_);
+      std::fill(row(probe, tokens.size()), row(probe, chunk), T{0});
+    }
+    head.load(head.values, 0, tokens, errors_.data, value_stride_);
+    pack<T, T>(Strided{reinterpret_cast<std::byte*>(row(group, 0)), 1, stride_, sizeof(T)}, width_,
+               chunk, 1, key_columns_);
+    bool finite = all_finite(key_columns_.data, width_ * chunk);
+    for (Index t = 0; t < tokens.size(); ++t)
+      finite = finite && all_finite(errors_.address(t, 0), problem_.value_columns());
+    return finite;
+  }
+
+  void find_shares(const MemoryHead<T>& head, Span tokens) {
+    const Recurrence& rule = problem_.rule;
+    std::fill_n(shares_, channels_ * chunk, T{0});
+    std::fill_n(kept_, problem_.key_columns(), T{1});
+    std::fill_n(from_momentum_, problem_.key_columns(), T{0});
+    std::fill_n(decayed_, tokens.size() < chunk ? probes_ * chunk * stride_ : 0, T{0});
+    momentum_shares_.fill(0);
+    momentum_kept_ = 1;
+    if (!rule.per_channel)
+      multiply({rows_, stride_, scores_, chunk, probes_ * chunk, chunk, width_}, key_columns_);
+    for (Index t = 0; t < tokens.size(); ++t) {
+      if (corrects_ && rule.errs_before_forgetting) probe_state(problem_.group, t);
+      head.load_decay(tokens.begin + t, decay_);
+      decay_shares(t, head.at(rule.momenta, tokens.begin + t));
+      // A key's score with itself is not read, so it may see its own write.
+      if (corrects_ && !rule.errs_before_forgetting) probe_state(problem_.group, t);
+      for (Index probe = 0; probe < problem_.group; ++probe) probe_state(probe, t);
+    }
+  }
+
+  void decay_shares(Index t, T eta) {
+    const auto shrunk = [=](T share) { return share * eta < T{0x1p-70} ? 0 : share * eta; };
+    if (problem_.shape.momentum)
+      std::transform(momentum_shares_.begin(), momentum_shares_.end(), momentum_shares_.begin(),
+                     shrunk);
+    if (!problem_.shape.momentum && t > 0) momentum_shares_[static_cast<std::size_t>(t - 1)] = 0;
+    momentum_shares_[static_cast<std::size_t>(t)] = 1;
+    momentum_kept_ = shrunk(momentum_kept_);
+    vectorized<T>([shares = shares_, decay = decay_, kept = kept_, from_momentum = from_momentum_,
+                   added = momentum_shares_.data(), n = momentum_kept_, channels = channels_,
+                   width = width_]<class P>() NADARAYA_INLINE_LAMBDA {
+      for (Index c = 0; c < channels; ++c) {
+        for (Index j = 0; j < chunk; j += P::lanes)
+          flushed(fma(P::load(shares + c * chunk + j), P(decay[c]), P::load(added + j)))
+              .store(shares + c * chunk + j);
+      }
+      for (Index c = 0; c < width; c += P::lanes) {
+        flushed(P::load(kept + c) * P::load(decay + c)).store(kept + c);
+        flushed(fma(P::load(from_momentum + c), P::load(decay + c), P(n))).store(from_momentum + c);
+      }
+    });
+  }
+
+  /// What one row reads of S0 and U0, and its scores with the chunk's keys, under the shares so
+  /// far.
+  void probe_state(Index probe, Index t) const {
+    vectorized<T>([x = row(probe, t), out = scores(probe, t),
+                   decayed = decayed_ + (probe * chunk + t) * stride_, keys = key_columns_.data,
+                   shares = shares_, kept = kept_, from_momentum = from_momentum_, width = width_,
+                   depth = depth_,
+                   per_channel = problem_.rule.per_channel]<class P>() NADARAYA_INLINE_LAMBDA {
+      for (Index c = 0; c < width; c += P::lanes)
+        (P::load(x + c) * P::load(kept + c)).store(decayed + c);
+      for (Index c = 0; c < depth - width; c += P::lanes)
+        (P::load(x + c) * P::load(from_momentum + c)).store(decayed + width + c);
+      constexpr int packs = chunk / P::lanes;
+      P sums[packs];
+      NADARAYA_UNROLL
+      for (int j = 0; j < packs; ++j)
+        sums[j] = per_channel ? P(0) : P::load(out + j * P::lanes) * P::load(shares + j * P::lanes);
+      for (Index c = 0; per_channel && c < width; ++c) {
+        NADARAYA_UNROLL
+        for (int j = 0; j < packs; ++j)
+          sums[j] = fma(
+              P::load(keys + c * chunk + j * P::lanes) * P::load(shares + c * chunk + j * P::lanes),
+              P(x[c]), sums[j]);
+      }
+      NADARAYA_UNROLL
+      for (int j = 0; j < packs; ++j) sums[j].store(out + j * P::lanes);
+    });
+  }
+
+  void answer(const MemoryHead<T>& head, Span tokens) {
+    const Index count = tokens.size();
+    const Index columns = problem_.value_columns();
+    multiply({decayed_, stride_, recalled_, value_stride_, probes_ * chunk, columns, depth_},
+             head.state);
+    std::array<T, chunk> factors{};
+    if (corrects_) {
+      const Scores<T> errors{errors_.data, value_stride_, count, columns};
+      transform(errors, [known = recalled(problem_.group), stride = value_stride_]<class P>(
+                            const P& value, Index t, Index column) NADARAYA_INLINE_LAMBDA {
+        return value - P::load(known + t * stride + column);
+      });
+      for (Index t = 0; t < count; ++t)
+        factors[static_cast<std::size_t>(t)] = head.at(problem_.rule.rates, tokens.begin + t);
+      substitute_forward(errors, scores(problem_.group, 0), chunk, factors.data());
+    }
+    factors.fill(1);
+    for (Index probe = 0; probe < problem_.group; ++probe) {
+      multiply({scores(probe, 0), chunk, recalled(probe), value_stride_, count, columns, count,
+                factors.data()},
+               errors_);
+      head.store(probe, tokens, recalled(probe), value_stride_);
+    }
+  }
+
+  void advance(const MemoryHead<T>& head, Index count) {
+    const auto write = [&](const Panels<T>& to, const T* shares, Index share_stride,
+                           const T* kept) {
+      transform(Scores<T>{carried_.data, chunk, width_, chunk},
+                [=, keys = key_columns_.data]<class P>(const P&, Index c, Index j)
+                    NADARAYA_INLINE_LAMBDA {
+                      return P::load(keys + c * chunk + j) * P::load(shares + c * share_stride + j);
+                    });
+      multiply({carried_.data, chunk, to.data, to.row_stride, width_, problem_.value_columns(),
+                count, kept},
+               errors_);
+    };
+    write(head.state, shares_, problem_.rule.per_channel ? chunk : 0, kept_);
+    if (!problem_.shape.momentum) return;
+    transform(
+        Scores<T>{head.state.data, head.state.row_stride, width_, problem_.value_columns()},
+        [u = head.momentum(), share = from_momentum_]<class P>(const P& s, Index c, Index column)
+            NADARAYA_INLINE_LAMBDA { return fma(u.template load<P>(c, column), P(share[c]), s); });
+    std::fill_n(kept_, width_, momentum_kept_);
+    write(head.momentum(), momentum_shares_.data(), 0, kept_);
+  }
+
+  const MemoryProblem<T>& problem_;
+  Index width_;
+  Index depth_;  // the rows of S and U
+  bool corrects_;
+  Index probes_;
+  Index channels_;
+  Index stride_;
+  Index value_stride_;
+  T* rows_;
+  T* decayed_;  // the rows times p, and then times u
+  T* recalled_;
+  Panels<T> errors_;
+  T* scores_;
+  Panels<T> key_columns_;
+  Panels<T> carried_;
+  T* shares_;  // m, for each channel
+  T* decay_;
+  T* kept_;           // p
+  T* from_momentum_;  // u
+  std::array<T, chunk> momentum_shares_{};
+  T momentum_kept_ = 1;
+};
+
+}  // namespace nadaraya::detail

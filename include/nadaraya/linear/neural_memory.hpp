@@ -1,0 +1,212 @@
+// A memory that is a small network, trained while it is used, as in Titans, Miras and Atlas:
+//
+//   M(k) = silu(k W1) W2
+//   U = eta U - theta gradient of sum_i window_decay^age(i) loss(M(k_i) - v_i), over the last
+//   tokens W = retention(W, U)
+#pragma once
+
+#include "nadaraya/core/error.hpp"
+#include "nadaraya/linear/normal_source.hpp"
+
+namespace nadaraya {
+
+/// `slope(error)` is the derivative of the loss of one element.
+template <class L>
+concept MemoryLoss = requires(const L& loss, double error) {
+  { loss.slope(error) } -> std::convertible_to<double>;
+};
+
+/// `retain(weight, update, alpha)` is the next value of one weight.
+template <class R>
+concept MemoryRetention = requires(const R& retention, double x) {
+  { retention.retain(x, x, x) } -> std::convertible_to<double>;
+};
+
+/// e^2 / 2
+struct SquaredLoss {
+  static double slope(double error) { return error; }
+};
+
+/// e^2 / 2 up to |e| = delta, and linear beyond. Throws unless delta is positive.
+class HuberLoss {
+ public:
+  explicit HuberLoss(double delta = 1) : delta_(delta) {
+    detail::require_positive("HuberLoss", "delta", delta);
+  }
+  [[nodiscard]] double slope(double error) const { return std::clamp(error, -delta_, delta_); }
+
+ private:
+  double delta_;
+};
+
+/// |e|^p / p. Throws unless p is at least 1.
+class LpLoss {
+ public:
+  explicit LpLoss(double p) : p_(p) {
+    detail::require(detail::is_finite(p) && p >= 1, "LpLoss", "p must be at least 1, but is ", p);
+  }
+  [[nodiscard]] double slope(double error) const {
+    return error == 0 ? 0 : std::copysign(std::pow(std::abs(error), p_ - 1), error);
+  }
+
+ private:
+  double p_;
+};
+
+/// (1 - alpha) W + U
+struct DecayRetention {
+  static double retain(double weight, double update, double alpha) {
+    return (1 - alpha) * weight + update;
+  }
+};
+
+/// The same, and then moved towards 0 by a threshold, which clears small weights. Throws unless
+/// that is positive.
+class ElasticRetention {
+ public:
+  explicit ElasticRetention(double threshold) : threshold_(threshold) {
+    detail::require_positive("ElasticRetention", "the threshold", threshold);
+  }
+  [[nodiscard]] double retain(double weight, double update, double alpha) const {
+    const double decayed = DecayRetention::retain(weight, update, alpha);
+    return decayed - std::clamp(decayed, -threshold_, threshold_);
+  }
+
+ private:
+  double threshold_;
+};
+
+template <class T = float>
+struct NeuralWeights {
+  Matrix<T> first;   ///< key width x hidden
+  Matrix<T> second;  ///< hidden x value width
+
+  /// A random first layer for keys of about unit length, and a second of zeros.
+  static NeuralWeights random(Index key_dim, Index hidden, Index value_dim,
+                              std::uint64_t seed = 0) {
+    detail::require(key_dim > 0 && hidden > 0 && value_dim > 0, "NeuralWeights",
+                    "the sizes must be positive, but are ", key_dim, ", ", hidden, " and ",
+                    value_dim);
+    return {detail::NormalSource(seed).matrix(key_dim, hidden).cast<T>(),
+            Matrix<T>::Zero(hidden, value_dim)};
+  }
+};
+
+/// The tokens that each step's loss is summed over. One is Titans, and more is Atlas.
+struct LossWindow {
+  Index tokens = 1;
+  double decay = 1;
+};
+
+/// The gates of one step. alpha and eta are from 0 to 1, and theta is not negative.
+struct NeuralGates {
+  double alpha = 0;
+  double eta = 0;
+  double theta = 0.1;
+};
+
+/// One head. It is its own state, and copies like a value.
+template <std::floating_point T = float, MemoryLoss Loss = SquaredLoss,
+          MemoryRetention Retention = DecayRetention>
+class NeuralMemory {
+ public:
+  /// Throws unless the layers fit, the window has a token, and its decay is from 0 to 1.
+  explicit NeuralMemory(const NeuralWeights<T>& weights, Loss loss = {}, Retention retention = {},
+                        LossWindow window = {})
+      : weights_(weights),
+        momentum_(weights),
+        loss_(std::move(loss)),
+        retention_(std::move(retention)),
+        decay_(window.decay) {
+    detail::require(weights.first.cols() == weights.second.rows(), call, "the first layer has ",
+                    weights.first.cols(), " outputs, but the second takes ", weights.second.rows());
+    detail::require(window.tokens > 0 && is_share(window.decay), call,
+                    "the window needs a token and a decay from 0 to 1, but has ", window.tokens,
+                    " and ", window.decay);
+    momentum_.first.setZero();
+    momentum_.second.setZero();
+    keys_.setZero(window.tokens, weights.first.rows());
+    values_.setZero(window.tokens, weights.second.cols());
+    for (auto* row : {&inner_, &hidden_, &back_}) row->resize(weights.first.cols());
+    errors_.resize(values_.cols());
+  }
+
+  [[nodiscard]] const NeuralWeights<T>& weights() const { return weights_; }
+
+  /// M(q) for each row. Throws on a wrong width.
+  template <detail::Dense Q>
+  [[nodiscard]] Matrix<T> recall(const Q& queries) const {
+    detail::require(queries.cols() == keys_.cols(), call, "the queries must have ", keys_.cols(),
+                    " columns, but have ", queries.cols());
+    return (queries.matrix() * weights_.first).unaryExpr(&silu) * weights_.second;
+  }
+
+  /// Learns from each row in turn, with no allocation. Throws, before any change, on a wrong shape,
+  /// a number that is not finite, or a gate outside its range.
+  template <detail::Dense K, detail::Dense V>
+  void step(const K& keys, const V& values, const NeuralGates& gates = {}) {
+    detail::require(keys.rows() == values.rows() && keys.cols() == keys_.cols() &&
+                        values.cols() == values_.cols(),
+                    call, "keys and values must be rows of ", keys_.cols(), " and ", values_.cols(),
+                    " columns, but are ", keys.rows(), " x ", keys.cols(), " and ", values.rows(),
+                    " x ", values.cols());
+    detail::require(is_share(gates.alpha) && is_share(gates.eta) &&
+                        detail::is_finite(gates.theta) && gates.theta >= 0,
+                    call,
+                    "alpha and eta must be from 0 to 1, and theta not negative, but they are ",
+                    gates.alpha, ", ", gates.eta, " and ", gates.theta);
+    const auto is_finite = [](T x) { return detail::is_finite(x); };
+    detail::require(
+        keys.derived().unaryExpr(is_finite).all() && values.derived().unaryExpr(is_finite).all(),
+        call, "a key or a value is not finite");
+    for (Index row = 0; row < keys.rows(); ++row, ++seen_) {
+      keys_.row(seen_ % keys_.rows()) = keys.row(row);
+      values_.row(seen_ % keys_.rows()) = values.row(row);
+      descend(gates);
+    }
+  }
+
+ private:
+  static constexpr const char* call = "NeuralMemory";
+
+  static bool is_share(double x) { return !detail::is_nan(x) && 0 <= x && x <= 1; }
+  static T sigmoid(T x) { return 1 / (1 + std::exp(-x)); }
+  static T silu(T x) { return x * sigmoid(x); }
+
+  void descend(const NeuralGates& gates) {
+    const Index window = keys_.rows();
+    momentum_.first *= static_cast<T>(gates.eta);
+    momentum_.second *= static_cast<T>(gates.eta);
+    double rate = gates.theta;
+    for (Index age = 0; age < std::min(window, seen_ + 1); ++age, rate *= decay_) {
+      const Index slot = (seen_ - age) % window;
+      inner_.noalias() = keys_.row(slot) * weights_.first;
+      hidden_ = inner_.unaryExpr(&silu);
+      errors_.noalias() = hidden_ * weights_.second;
+      errors_ = (errors_ - values_.row(slot)).unaryExpr([&](T error) {
+        return static_cast<T>(rate * loss_.slope(error));
+      });
+      back_.noalias() = errors_ * weights_.second.transpose();
+      back_.array() *= inner_.unaryExpr([](T x) { return sigmoid(x) * (1 + x - silu(x)); }).array();
+      momentum_.first.noalias() -= keys_.row(slot).transpose() * back_;
+      momentum_.second.noalias() -= hidden_.transpose() * errors_;
+    }
+    const auto retain = [&](T weight, T update) {
+      return static_cast<T>(retention_.retain(weight, update, gates.alpha));
+    };
+    weights_.first = weights_.first.binaryExpr(momentum_.first, retain);
+    weights_.second = weights_.second.binaryExpr(momentum_.second, retain);
+  }
+
+  NeuralWeights<T> weights_;
+  NeuralWeights<T> momentum_;
+  Loss loss_;
+  Retention retention_;
+  double decay_;
+  Matrix<T> keys_;  // the window, as a ring
+  Matrix<T> values_;
+  Index seen_ = 0;
+  Eigen::RowVectorX<T> inner_, hidden_, errors_, back_;
+};
+
+}  // namespace nadaraya

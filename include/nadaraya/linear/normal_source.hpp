@@ -1,0 +1,48 @@
+// Seeded normal numbers that are the same with every standard library.
+#pragma once
+
+#include <cmath>
+#include <numbers>
+
+#include "nadaraya/core/types.hpp"
+
+namespace nadaraya::detail {
+
+/// SplitMix64, and the transform of Box and Muller.
+class NormalSource {
+ public:
+  explicit NormalSource(std::uint64_t seed) : state_(seed) {}
+
+  Matrix<double> matrix(Index rows, Index columns) {
+    Matrix<double> out(rows, columns);
+    for (Index i = 0; i < out.size(); ++i) {
+      const double radius = std::sqrt(-2 * std::log(uniform()));
+      out.data()[i] = radius * std::cos(2 * std::numbers::pi * uniform());
+    }
+    return out;
+  }
+
+  /// Rows that are each standard normal, and orthogonal within each block of `columns` rows.
+  Matrix<double> orthogonal_rows(Index rows, Index columns) {
+    Matrix<double> out = matrix(rows, columns);
+    for (Index i = 0; i < rows; ++i) {
+      for (Index j = i - i % columns; j < i; ++j)
+        out.row(i) -= out.row(i).dot(out.row(j)) * out.row(j);
+      out.row(i).normalize();
+    }
+    return matrix(rows, columns).rowwise().norm().asDiagonal() * out;
+  }
+
+ private:
+  /// Above 0, and up to 1.
+  double uniform() {
+    std::uint64_t z = state_ += 0x9e3779b97f4a7c15U;
+    z = (z ^ (z >> 30U)) * 0xbf58476d1ce4e5b9U;
+    z = (z ^ (z >> 27U)) * 0x94d049bb133111ebU;
+    return static_cast<double>(((z ^ (z >> 31U)) >> 11U) + 1) * 0x1p-53;
+  }
+
+  std::uint64_t state_;
+};
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,98 @@
+#include "tests/kernels/family.hpp"
+
+namespace tests {
+namespace law {
+
+// With a window among the draws' masks, these cover the linear route and the tiles alike.
+NADARAYA_LAW_KERNEL(Elu, nw::Features{nw::EluPlusOne{}});
+NADARAYA_LAW_KERNEL(ReluMap, nw::Features{nw::ReluFeatures{}});
+NADARAYA_LAW_KERNEL(Identity, nw::Features{nw::IdentityFeatures{}});
+NADARAYA_LAW_KERNEL(UserMap, nw::Features{[](const auto& rows) {
+                      return rows.array().exp().rowwise().mean().replicate(1, 3).eval();
+                    }});
+
+using Maps = testing::Types<Elu, ReluMap, Identity, UserMap>;
+
+}  // namespace law
+
+INSTANTIATE_TYPED_TEST_SUITE_P(Features, KernelLaws, law::Maps, KernelNames);
+
+namespace {
+
+class FeatureMaps : public testing::Test {
+ protected:
+  Random random;
+  const Matrix<double> x = random.matrix<double>(60, 4, -0.6, 0.6);
+  const Matrix<double> v = random.matrix<double>(60, 3);
+
+  Matrix<double> gram(const auto& kernel) { return nw::weights(x, x, kernel, nw::Unnormalized{}); }
+
+  /// Against the exact kernel, over many seeds.
+  template <class Map>
+  double rms_error(Index features, const auto& exact) {
+    double sum = 0;
+    for (std::uint64_t seed = 0; seed < 60; ++seed)
+      sum += (gram(nw::Features{Map({4, features, seed})}) - gram(exact)).squaredNorm();
+    return std::sqrt(sum / 60) / static_cast<double>(x.rows());
+  }
+};
+
+TEST_F(FeatureMaps, TaylorIsTheSecondOrderSeries) {
+  const auto series = nw::dot_product([](auto s) { return 1 + s / 2 + s * s / 8; });
+  EXPECT_TRUE(near(nw::smooth(x, x, v, nw::Features{nw::TaylorFeatures{}}, nw::Causal{}),
+                   nw::reference::smooth(x, x, v, series, nw::Causal{})));
+}
+
+TEST_F(FeatureMaps, TheErrorOfRandomFeaturesFallsAsTheRootOfTheirNumber) {
+  const auto exponent = [](double at_16, double at_1024) {
+    return std::log(at_1024 / at_16) / std::log(64.0);
+  };
+  EXPECT_NEAR(exponent(rms_error<nw::PositiveRandomFeatures>(16, nw::ScaledDot{}),
+                       rms_error<nw::PositiveRandomFeatures>(1024, nw::ScaledDot{})),
+              -0.5, 0.06);
+  EXPECT_NEAR(exponent(rms_error<nw::RandomFourierFeatures>(16, nw::Gaussian{}),
+                       rms_error<nw::RandomFourierFeatures>(1024, nw::Gaussian{})),
+              -0.5, 0.06);
+}
+
+TEST_F(FeatureMaps, RandomMapsFollowTheirSeedAndRunInLinearTime) {
+  const nw::Features kernel{nw::PositiveRandomFeatures({.width = 4, .features = 37, .seed = 5})};
+  EXPECT_TRUE(same(gram(kernel), gram(nw::Features{nw::PositiveRandomFeatures({4, 37, 5})})));
+  EXPECT_FALSE(
+      near(gram(kernel), gram(nw::Features{nw::PositiveRandomFeatures({4, 37, 6})}), 1e-3));
+  EXPECT_TRUE(matches_reference(x, x, v, kernel, nw::Causal{}));
+  EXPECT_REFUSED(nw::attention(v, v, v, kernel), "made for a width of 4, but gets 3");
+  EXPECT_REFUSED(nw::RandomFourierFeatures({4, 7}), "must be even");
+}
+
+TEST_F(FeatureMaps, NystromIsExactAtItsLandmarks) {
+  const nw::Features kernel{nw::NystromFeatures(x.topRows(10).replicate(2, 1), nw::Gaussian{0.7})};
+  EXPECT_TRUE(near(nw::smooth(x.topRows(10), x, v, kernel),
+                   nw::smooth(x.topRows(10), x, v, nw::Gaussian{0.7})));
+  EXPECT_FALSE(near(gram(kernel), gram(nw::Gaussian{0.7}), 1e-3));
+}
+
+TEST_F(FeatureMaps, OptionsGiveTheSameOnEitherRoute) {
+  const nw::Features kernel{nw::EluPlusOne{}};
+  EXPECT_TRUE(matches_reference(x, x, v, kernel, nw::Causal{},
+                                nw::Segments{{0, 10, 10, 60}, {0, 3, 20, 60}}, nw::Sinks{0.5}));
+  EXPECT_TRUE(
+      matches_reference(x, x, v, kernel, nw::Causal{}, nw::KeyLengths{50}, nw::QueryLengths{31}));
+  EXPECT_TRUE(matches_reference(x, x, v, kernel, nw::Causal{}, nw::Alibi{}));
+  nw::KvCache<double> cache({.heads = 1, .key_dim = 4, .value_dim = 3, .page_tokens = 7});
+  cache.append(x, v);
+  cache.evict(nw::SlidingWindow{30, 5});
+  EXPECT_TRUE(near(nw::smooth(x, cache, kernel, nw::Causal{}),
+                   nw::smooth(x, cache, kernel, nw::Window{.after = 0})));
+}
+
+TEST_F(FeatureMaps, AMillionTokensAreNoQuadraticWork) {
+  const Matrix<float> ones = Matrix<float>::Ones(1'000'000, 1);
+  EXPECT_TRUE(same(nw::smooth(ones, ones, ones, nw::Features{nw::ReluFeatures{}}, nw::Causal{},
+                              nw::Unnormalized{})
+                       .bottomRows(1),
+                   column({1e6})));
+}
+
+}  // namespace
+}  // namespace tests
