@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -58,6 +59,11 @@ inline std::string trimmed(std::string_view text) {
     }
   }
   return std::string(text);
+}
+
+inline std::string lower_case(std::string text) {
+  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return text;
 }
 
 struct Record {
@@ -172,6 +178,15 @@ inline Columns read_below(Records records, const Record& header, char separator,
   return columns;
 }
 
+/// The cell with a name, as it is spelled there. Case counts only if a cell has it exactly.
+inline std::optional<std::string> spelling_in(const Record& record, const std::string& name) {
+  if (std::count(record.cells.begin(), record.cells.end(), name) > 0) return name;
+  const auto found =
+      std::find_if(record.cells.begin(), record.cells.end(),
+                   [&](const std::string& cell) { return lower_case(cell) == lower_case(name); });
+  return found != record.cells.end() ? std::optional(*found) : std::nullopt;
+}
+
 /// The header is the first line that has both names as cells, with any separator.
 inline Columns find_columns(std::string_view text, const std::string& x_name,
                             const std::string& y_name) {
@@ -181,13 +196,11 @@ inline Columns find_columns(std::string_view text, const std::string& x_name,
     for (int tries = 0; tries < 1000 && !records.done(); ++tries) {
       Record record = records.next(false);
       if (separator == ' ' && record.cells.back().empty()) record.cells.pop_back();
-      const auto has = [](const Record& r, const std::string& name) {
-        return std::count(r.cells.begin(), r.cells.end(), name) > 0;
-      };
-      if (has(record, x_name) && has(record, y_name))
-        return read_below(records, record, separator, x_name, y_name);
+      const auto x = spelling_in(record, x_name);
+      const auto y = spelling_in(record, y_name);
+      if (x && y) return read_below(records, record, separator, *x, *y);
       const auto merit = [&](const Record& r) {
-        return std::pair(has(r, x_name) || has(r, y_name), r.cells.size());
+        return std::pair(spelling_in(r, x_name) || spelling_in(r, y_name), r.cells.size());
       };
       if (separator != ' ' && !is_blank(record) && merit(record) > merit(likeliest))
         likeliest = record;

@@ -14,11 +14,10 @@ namespace csv {
 
 inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
-inline bool is_missing(std::string text) {
-  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+inline bool is_missing(const std::string& text) {
   constexpr std::array words{"",     "na",  "n/a", "#n/a", "<na>", "nan", "nat", "null",
                              "none", "\\n", "-",   "--",   "–",    "—",   ".",   "?"};
-  return std::count(words.begin(), words.end(), text) > 0;
+  return std::count(words.begin(), words.end(), lower_case(text)) > 0;
 }
 
 /// With this decimal mark. The other mark, spaces and apostrophes may set off groups of three

@@ -43,7 +43,8 @@ class Plot {
     for (const Series& series : series_) {
       if (series.kind == Kind::points) {
         svg.path(steps(series),
-                 "stroke='#555' stroke-opacity='0.45' stroke-width='3' stroke-linecap='round'");
+                 "stroke='#555' stroke-opacity='0.45' stroke-linecap='round' stroke-width='" +
+                     number(series.x.size() < 500 ? 5.5 : 3) + "'");
       } else if (series.kind == Kind::band) {
         svg.path(steps(series), "fill='#0072b2' fill-opacity='0.25'");
       } else {

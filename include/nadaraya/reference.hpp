@@ -9,14 +9,17 @@
 namespace nadaraya {
 namespace detail {
 
+template <class T>
+using PlainRow = Eigen::RowVectorX<DoubleFor<T>>;
+
 /// The kernel's log weight if it gives one, else its weight. `query` is a row of the batch *
 /// queries.
 template <class T, class K>
-double plain_score(const K& kernel, Shape shape, const Eigen::RowVectorXd& q,
-                   const Eigen::RowVectorXd& k, Index query) {
+double plain_score(const K& kernel, Shape shape, const PlainRow<T>& q, const PlainRow<T>& k,
+                   Index query) {
   if constexpr (HasGeometry<K, Mapped>) {
-    Matrix<T> left = q.cast<T>();
-    Matrix<T> right = k.cast<T>();
+    Matrix<T> left = q.template cast<T>();
+    Matrix<T> right = k.template cast<T>();
     apply_maps(kernel, shape, left, right);
     return plain_score<T>(kernel.inner(), shape, left.template cast<double>(),
                           right.template cast<double>(), query);
@@ -24,8 +27,8 @@ double plain_score(const K& kernel, Shape shape, const Eigen::RowVectorXd& q,
     return combined<T>(kernel, plain_score<T>(kernel.left, shape, q, k, query),
                        plain_score<T>(kernel.right, shape, q, k, query));
   } else if constexpr (HasGeometry<K, Pairwise>) {
-    const Eigen::Matrix<T, 1, Eigen::Dynamic> left = q.cast<T>();
-    const Eigen::Matrix<T, 1, Eigen::Dynamic> right = k.cast<T>();
+    const Eigen::Matrix<T, 1, Eigen::Dynamic> left = q.template cast<T>();
+    const Eigen::Matrix<T, 1, Eigen::Dynamic> right = k.template cast<T>();
     return static_cast<double>(profile<T>(kernel, RowView<T>(left.data(), left.size()),
                                           RowView<T>(right.data(), right.size())));
   } else {
@@ -55,8 +58,8 @@ struct PlainWeight {
 
 /// The kernel, then the modifiers in their order, then the masks.
 template <class T, class... Options>
-PlainWeight plain_weight(const Shape& shape, const Pair& at, const Eigen::RowVectorXd& q,
-                         const Eigen::RowVectorXd& k, const Options&... options) {
+PlainWeight plain_weight(const Shape& shape, const Pair& at, const PlainRow<T>& q,
+                         const PlainRow<T>& k, const Options&... options) {
   bool visible = true;
   for_each_option(
       [&]<class X>(const X& mask) {
@@ -94,8 +97,9 @@ PlainWeight plain_weight(const Shape& shape, const Pair& at, const Eigen::RowVec
   return weight;
 }
 
-inline Eigen::RowVectorXd plain_row(const AnyView& view, Index batch, Index head, Index token) {
-  Eigen::RowVectorXd row(view.shape.dim);
+template <class T>
+PlainRow<T> plain_row(const AnyView& view, Index batch, Index head, Index token) {
+  PlainRow<T> row(view.shape.dim);
   for (Index c = 0; c < row.size(); ++c) row[c] = view.get(batch, head, token, c);
   return row;
 }
@@ -138,6 +142,7 @@ inline bool normalize_plainly(std::vector<PlainWeight>& weights, const Normaliza
 template <Function function, class Query, class Keys, class... Options>
 Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries, const Keys& data,
                              Options&&... options) {
+  using T = SumType<Query>;
   const Shape shape = data.shape(name, queries.shape());
   const Settings settings(shape, options...);
   require(settings.has_kernel, name, "a call needs a kernel, but its std::optional is empty");
@@ -145,25 +150,25 @@ Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries
   std::vector<Sequence> memory(static_cast<std::size_t>(settings.most_sequences()));
   const AnyView totals =
       settings.key_totals != nullptr ? target_of(*settings.key_totals) : AnyView();
-  Matrix<double> key_totals =
-      Matrix<double>::Zero(shape.batch * shape.keys, std::max<Index>(1, totals.shape.dim));
-  Matrix<double> out = Matrix<double>::Constant(shape.batch * shape.queries,
-                                                shape.heads * shape.value_width, rule.fill);
+  Matrix<DoubleFor<T>> key_totals =
+      Matrix<DoubleFor<T>>::Zero(shape.batch * shape.keys, std::max<Index>(1, totals.shape.dim));
+  Matrix<DoubleFor<T>> out = Matrix<DoubleFor<T>>::Constant(
+      shape.batch * shape.queries, shape.heads * shape.value_width, rule.fill);
 
   for (const Sequence& sequence : settings.sequences(data, memory.data())) {
     const Index batch = sequence.batch;
     for (Index head = 0; head < shape.heads; ++head) {
       const Index kv_head = head / shape.group();
       const auto weights_of = [&](Index i) {
-        const Eigen::RowVectorXd query = plain_row(queries, batch, head, i);
+        const PlainRow<T> query = plain_row<T>(queries, batch, head, i);
         std::vector<PlainWeight> weights;
         for (Index j = sequence.keys.begin; j < sequence.keys.end; ++j) {
           const Pair at{{batch, head, sequence.query_position + i - sequence.queries.begin,
                          sequence.position_of_key(j)},
                         i,
                         j};
-          weights.push_back(plain_weight<SumType<Query>>(
-              shape, at, query, plain_row(data.keys, batch, kv_head, j), options...));
+          weights.push_back(plain_weight<T>(
+              shape, at, query, plain_row<T>(data.keys, batch, kv_head, j), options...));
         }
         return weights;
       };
@@ -182,7 +187,7 @@ Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries
         for (Index j = sequence.keys.begin; j < sequence.keys.end; ++j) {
           const PlainWeight& w = weights[static_cast<std::size_t>(j - sequence.keys.begin)];
           if (w.is_zero()) continue;
-          sum += w.factor * std::exp(w.log) * plain_row(data.values, batch, kv_head, j);
+          sum += w.factor * std::exp(w.log) * plain_row<T>(data.values, batch, kv_head, j);
           key_totals(batch * shape.keys + j, head * key_totals.cols() / shape.heads) +=
               w.factor * std::exp(w.log);
         }

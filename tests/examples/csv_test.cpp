@@ -12,7 +12,7 @@ TEST(Csv, FilesAsPeopleSaveThem) {
            "A \"title\", x\n\"over two\n\nnote\tx\ty é\n#1\t1\t0,5\n\t3\tNA\n\t4\n\t2\t\u22121 "
            "234,5",
            "\"x\" , \"y é\",\"a \"\"b\"\"\"\r1,.5,\"c,\nd\"\r2,\"-1,234.5\",\r",
-           "x|y \xE9\n1|5e-1\n# a remark\nx|y \xE9\n+2|-1234.5\n",
+           "X|y \xE9\n1|5e-1\n# a remark\nX|y \xE9\n+2|-1234.5\n",
            "  x   \"y é\"\n  1   0.5 \n  2   -1234.5\n"}) {
     const csv::Points points = read(text);
     EXPECT_EQ(points.x, (std::vector{1.0, 2.0})) << text;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <iterator>
 #include <memory>
 #include <span>
 #include <vector>

@@ -43,6 +43,11 @@ concept Real = OneOf<T, float, double, Eigen::half, Eigen::bfloat16>;
 template <class S>
 using SumType = std::conditional_t<std::same_as<std::remove_const_t<S>, double>, double, float>;
 
+/// double, in a way that depends on a template's argument. Code on matrices of it costs a file no
+/// compile time until it is used.
+template <class Anything>
+using DoubleFor = std::conditional_t<std::is_void_v<Anything*>, void, double>;
+
 template <class Derived>
 void accept_dense(const Eigen::DenseBase<Derived>&);
 

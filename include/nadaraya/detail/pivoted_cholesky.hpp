@@ -7,21 +7,22 @@
 
 namespace nadaraya::detail {
 
+template <class T>
 struct PivotedCholesky {
   static constexpr double least_share = 1e-10;  // of the largest diagonal element, for a pivot
 
-  Eigen::MatrixXd factor;
+  Eigen::MatrixX<T> factor;
   std::vector<Index> pivots;
-  Eigen::VectorXd rest;  // of the diagonal
+  Eigen::VectorX<T> rest;  // of the diagonal
 };
 
-template <class Column>
-PivotedCholesky pivoted_cholesky(const Eigen::VectorXd& diagonal, const Column& column_of,
-                                 Index most_rank) {
-  Eigen::MatrixXd factor(diagonal.size(), std::min(most_rank, diagonal.size()));
+template <class T, class Column>
+PivotedCholesky<T> pivoted_cholesky(const Eigen::VectorX<T>& diagonal, const Column& column_of,
+                                    Index most_rank) {
+  Eigen::MatrixX<T> factor(diagonal.size(), std::min(most_rank, diagonal.size()));
   std::vector<Index> pivots;
-  Eigen::VectorXd rest = diagonal;
-  const double least = std::max(0.0, PivotedCholesky::least_share * diagonal.maxCoeff());
+  Eigen::VectorX<T> rest = diagonal;
+  const double least = std::max(0.0, PivotedCholesky<T>::least_share * diagonal.maxCoeff());
   for (Index rank = 0, pivot = 0; rank < factor.cols() && rest.maxCoeff(&pivot) > least; ++rank) {
     factor.col(rank) =
         (column_of(pivot) - factor.leftCols(rank) * factor.row(pivot).head(rank).transpose()) /

@@ -20,25 +20,32 @@ namespace detail {
 /// Orthogonal random directions, kept in both precisions.
 class Directions {
  public:
+  template <class Wide = double>
   Directions(const char* name, const RandomFeatureShape& shape, Index count, double factor)
-      : name_(name) {
+      : name_(name), count_(count), width_(shape.width) {
     require(shape.width > 0 && shape.features > 0, name,
             "the width and the features must be positive, but are ", shape.width, " and ",
             shape.features);
     checked_product(name, {shape.width, shape.features});
-    std::get<1>(rows_) = factor * NormalSource(shape.seed).orthogonal_rows(count, shape.width);
-    std::get<0>(rows_) = std::get<1>(rows_).cast<float>();
+    const Matrix<Wide> wide =
+        factor * NormalSource<Wide>(shape.seed).orthogonal_rows(count, shape.width);
+    single_.assign(wide.data(), wide.data() + wide.size());
+    twice_.assign(wide.data(), wide.data() + wide.size());
   }
 
   template <class T>
-  [[nodiscard]] const Matrix<T>& rows() const {
-    return std::get<Matrix<T>>(rows_);
+  [[nodiscard]] Eigen::Map<const Matrix<T>> rows() const {
+    if constexpr (std::same_as<T, float>) {
+      return {single_.data(), count_, width_};
+    } else {
+      return {twice_.data(), count_, width_};
+    }
   }
 
   /// Calls `f(product, row)` on the products of each row with the directions.
   template <class T, class F>
   [[nodiscard]] Matrix<T> of_products(const Matrix<T>& x, const F& f) const {
-    const Matrix<T>& w = rows<T>();
+    const auto w = rows<T>();
     require(x.cols() == w.cols(), name_, "it was made for a width of ", w.cols(), ", but gets ",
             x.cols());
     Matrix<T> out = Matrix<T>::Zero(x.rows(), round_up(w.rows(), line<T>));
@@ -51,7 +58,10 @@ class Directions {
 
  private:
   const char* name_;
-  std::tuple<Matrix<float>, Matrix<double>> rows_;
+  Index count_;
+  Index width_;
+  std::vector<float> single_;
+  std::vector<double> twice_;
 };
 
 inline double checked_positive(const char* call, const char* name, double value) {
@@ -65,6 +75,7 @@ inline double checked_positive(const char* call, const char* name, double value)
 /// with y = sqrt(scale) x and orthogonal normal w_i. Its variance grows quickly with |y|.
 class PositiveRandomFeatures {
  public:
+  template <class = void>
   explicit PositiveRandomFeatures(const RandomFeatureShape& shape, std::optional<double> scale = {})
       : scale_(detail::checked_positive(name, "the scale",
                                         detail::scale_or_default(scale, shape.width))),
@@ -101,6 +112,7 @@ class RandomFourierFeatures {
  public:
   static constexpr bool is_signed = true;
 
+  template <class = void>
   explicit RandomFourierFeatures(const RandomFeatureShape& shape, double bandwidth = 1)
       : directions_(name, shape, shape.features / 2,
                     1 / detail::checked_positive(name, "the bandwidth", bandwidth)) {
@@ -143,24 +155,26 @@ class RandomFourierFeatures {
 /// where q or k is one of the landmarks L. It copies those, and leaves out any that add nothing.
 template <Kernel K>
 class NystromFeatures {
+  using Wide = detail::DoubleFor<K>;
+
  public:
   static constexpr bool is_signed = true;
 
   /// Throws unless there is a landmark, and all their weights are finite.
   template <detail::Dense M>
   NystromFeatures(const M& landmarks, K kernel) : kernel_(std::move(kernel)) {
-    const Matrix<double> all = landmarks.template cast<double>();
-    const Matrix<double> gram = weights(all, all, kernel_, Unnormalized{});
+    const Matrix<Wide> all = landmarks.template cast<double>();
+    const Matrix<Wide> gram = weights(all, all, kernel_, Unnormalized{});
     detail::require_finite_rows("NystromFeatures", "the landmarks' weights", gram);
     detail::require(gram.rows() > 0 && gram.diagonal().maxCoeff() > 0, "NystromFeatures",
                     "there must be a landmark with weight");
-    const auto cholesky = detail::pivoted_cholesky(
+    const auto cholesky = detail::pivoted_cholesky<Wide>(
         gram.diagonal(), [&](Index i) { return gram.col(i); }, gram.rows());
     const auto rank = std::ssize(cholesky.pivots);
-    const Eigen::MatrixXd triangle = cholesky.factor(cholesky.pivots, Eigen::seqN(0, rank));
+    const Eigen::MatrixX<Wide> triangle = cholesky.factor(cholesky.pivots, Eigen::seqN(0, rank));
     landmarks_ = all(cholesky.pivots, Eigen::seqN(0, all.cols()));
-    mixing_ = triangle.triangularView<Eigen::Lower>()
-                  .solve(Eigen::MatrixXd::Identity(rank, rank))
+    mixing_ = triangle.template triangularView<Eigen::Lower>()
+                  .solve(Eigen::MatrixX<Wide>::Identity(rank, rank))
                   .transpose();
   }
 
@@ -173,8 +187,8 @@ class NystromFeatures {
 
  private:
   K kernel_;
-  Matrix<double> landmarks_;
-  Matrix<double> mixing_;
+  Matrix<Wide> landmarks_;
+  Matrix<Wide> mixing_;
 };
 
 }  // namespace nadaraya

@@ -87,8 +87,9 @@ struct NeuralWeights {
     detail::require(key_dim > 0 && hidden > 0 && value_dim > 0, "NeuralWeights",
                     "the sizes must be positive, but are ", key_dim, ", ", hidden, " and ",
                     value_dim);
-    return {detail::NormalSource(seed).matrix(key_dim, hidden).cast<T>(),
-            Matrix<T>::Zero(hidden, value_dim)};
+    return {
+        detail::NormalSource<detail::DoubleFor<T>>(seed).matrix(key_dim, hidden).template cast<T>(),
+        Matrix<T>::Zero(hidden, value_dim)};
   }
 };
 

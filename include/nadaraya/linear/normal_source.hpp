@@ -9,12 +9,13 @@
 namespace nadaraya::detail {
 
 /// SplitMix64, and the transform of Box and Muller.
+template <class T>
 class NormalSource {
  public:
   explicit NormalSource(std::uint64_t seed) : state_(seed) {}
 
-  Matrix<double> matrix(Index rows, Index columns) {
-    Matrix<double> out(rows, columns);
+  Matrix<T> matrix(Index rows, Index columns) {
+    Matrix<T> out(rows, columns);
     for (Index i = 0; i < out.size(); ++i) {
       const double radius = std::sqrt(-2 * std::log(uniform()));
       out.data()[i] = radius * std::cos(2 * std::numbers::pi * uniform());
@@ -23,8 +24,8 @@ class NormalSource {
   }
 
   /// Rows that are each standard normal, and orthogonal within each block of `columns` rows.
-  Matrix<double> orthogonal_rows(Index rows, Index columns) {
-    Matrix<double> out = matrix(rows, columns);
+  Matrix<T> orthogonal_rows(Index rows, Index columns) {
+    Matrix<T> out = matrix(rows, columns);
     for (Index i = 0; i < rows; ++i) {
       for (Index j = i - i % columns; j < i; ++j)
         out.row(i) -= out.row(i).dot(out.row(j)) * out.row(j);

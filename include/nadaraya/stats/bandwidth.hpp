@@ -10,18 +10,20 @@ namespace nadaraya {
 namespace detail {
 
 /// The standard deviation of each column, times n^(-1 / (columns + 4)). It is 0 for a constant one.
-inline Eigen::VectorXd scaled_spread(const char* call, const Matrix<double>& x) {
+template <class T>
+Eigen::VectorX<T> scaled_spread(const char* call, const Matrix<T>& x) {
   require(x.rows() > 1 && x.cols() > 0, call, "the sample needs two rows and a column, but is ",
           x.rows(), " x ", x.cols());
   const auto n = static_cast<double>(x.rows());
-  Eigen::MatrixXd centred = x.rowwise() - x.row(0);
+  Eigen::MatrixX<T> centred = x.rowwise() - x.row(0);
   centred.rowwise() -= centred.colwise().mean().eval();
   return centred.colwise().stableNorm() / std::sqrt(n - 1) *
          std::pow(n, -1 / static_cast<double>(x.cols() + 4));
 }
 
-inline Eigen::VectorXd rule_of_thumb(const char* call, const Matrix<double>& x, double factor) {
-  const Eigen::VectorXd spread = scaled_spread(call, x);
+template <class T>
+Eigen::VectorX<T> rule_of_thumb(const char* call, const Matrix<T>& x, double factor) {
+  const Eigen::VectorX<T> spread = scaled_spread(call, x);
   for (Index c = 0; c < spread.size(); ++c)
     require(spread[c] > 0, call, "column ", c, " is constant, so it has no bandwidth");
   return factor * spread;
@@ -71,10 +73,11 @@ BandwidthSearch cross_validate_bandwidth(const X& x, const Y& y, K kernel, Optio
   static_assert(((detail::OneOf<detail::OptionType<Options>, Degree, SampleWeights, Progress> ||
                   Executor<detail::OptionType<Options>>)&&...),
                 "nadaraya: the search takes Degree, SampleWeights, Progress and an executor");
+  using T = detail::DoubleFor<X>;
   const char* const call = "cross_validate_bandwidth";
-  const Matrix<double> points = detail::finite_copy(call, "x", x);
-  const Matrix<double> responses = detail::finite_copy(call, "y", y);
-  const Eigen::VectorXd start =
+  const Matrix<T> points = detail::finite_copy(call, "x", x);
+  const Matrix<T> responses = detail::finite_copy(call, "y", y);
+  const Eigen::VectorX<T> start =
       detail::scaled_spread(call, points).unaryExpr([](double h) { return h > 0 ? h : 1; });
   detail::RegressionSettings settings;
   const Progress* progress = nullptr;
@@ -89,9 +92,9 @@ BandwidthSearch cross_validate_bandwidth(const X& x, const Y& y, K kernel, Optio
   const detail::AnyExecutor executor = detail::executor_among(options...);
 
   BandwidthSearch best;
-  detail::Vertex best_vertex{};
-  const auto error_at = [&](const Eigen::VectorXd& octaves) {
-    const Eigen::VectorXd h = start.binaryExpr(octaves, [](double unit, double octave) {
+  detail::Vertex<T> best_vertex{};
+  const auto error_at = [&](const Eigen::VectorX<T>& octaves) {
+    const Eigen::VectorX<T> h = start.binaryExpr(octaves, [](double unit, double octave) {
       return unit * std::exp2(std::clamp(octave, -30.0, 30.0));
     });
     kernel.bandwidth = h;
@@ -106,9 +109,9 @@ BandwidthSearch cross_validate_bandwidth(const X& x, const Y& y, K kernel, Optio
   };
   // The error can have several valleys, as where a trend and a season overlap.
   for (int step = 8; step >= -16; --step)
-    error_at(Eigen::VectorXd::Constant(start.size(), step / 2.0));
-  best.converged =
-      detail::search_simplex(error_at, detail::Vertex(best_vertex), 0.25, 2e-3, 200 * start.size());
+    error_at(Eigen::VectorX<T>::Constant(start.size(), step / 2.0));
+  best.converged = detail::search_simplex(error_at, detail::Vertex<T>(best_vertex), 0.25, 2e-3,
+                                          200 * start.size());
   return best;
 }
 

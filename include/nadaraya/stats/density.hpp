@@ -10,6 +10,8 @@ namespace nadaraya {
 /// is not finite gets NaN. Each call may end in an executor, and throws on a wrong width.
 template <Kernel K>
 class KernelDensity {
+  using T = detail::DoubleFor<K>;
+
   static_assert(detail::HasGeometry<K, SquaredDistance> && !detail::is_signed_kernel<K>,
                 "nadaraya: a density needs a kernel of the distance that is never negative");
 
@@ -19,7 +21,7 @@ class KernelDensity {
   KernelDensity(const X& x, K kernel, const SampleWeights& weights = {})
       : kernel_(std::move(kernel)) {
     detail::check_estimator_kernel(call, kernel_, x.cols());
-    sample_ = {call, detail::finite_copy(call, "x", x), Matrix<double>(x.rows(), 0), weights,
+    sample_ = {call, detail::finite_copy(call, "x", x), Matrix<T>(x.rows(), 0), weights,
                detail::bandwidth_of(kernel_)};
     log_divisor_ =
         detail::log_volume(call, kernel_, x.cols()) + std::log(static_cast<double>(sample_.size()));
@@ -48,11 +50,11 @@ class KernelDensity {
   static constexpr const char* call = "KernelDensity";
 
   template <class Q>
-  [[nodiscard]] Matrix<double> logs(const Q& queries, const detail::AnyExecutor& executor) const {
+  [[nodiscard]] Matrix<T> logs(const Q& queries, const detail::AnyExecutor& executor) const {
     const auto at = sample_.queries(call, queries, detail::bandwidth_of(kernel_));
-    Matrix<double> out(at.points.rows(), 1);
+    Matrix<T> out(at.points.rows(), 1);
     detail::with_plan(call, at.points, sample_.points, kernel_, false, executor,
-                      [&](const detail::Plan<double>& plan) {
+                      [&](const detail::Plan<T>& plan) {
                         detail::run_moments(
                             plan, sample_.variables(0, at.points),
                             [&](Index query, double shift, const double* total) {
@@ -64,7 +66,7 @@ class KernelDensity {
   }
 
   K kernel_;
-  detail::Sample sample_;
+  detail::Sample<T> sample_;
   double log_divisor_ = 0;
 };
 

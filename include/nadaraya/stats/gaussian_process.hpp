@@ -26,6 +26,8 @@ struct GaussianProcessOptions {
 /// other calls throw with the cause. Calls may end in an executor, and throw on a wrong width.
 template <Kernel K>
 class GaussianProcess {
+  using T = detail::DoubleFor<K>;
+
  public:
   /// y is one column. Throws on a wrong shape or option, and names a row that is not finite.
   template <detail::Dense X, detail::Dense Y, Executor... E>
@@ -42,7 +44,8 @@ class GaussianProcess {
     detail::require_finite(call, "the prior mean", options.prior_mean);
     detail::check_estimator_kernel(call, kernel_, x.cols());
     if constexpr (detail::HasBandwidth<K>) kernel_.bandwidth.detach();
-    const Eigen::VectorXd centred = detail::finite_copy(call, "y", y).array() - options.prior_mean;
+    const Eigen::VectorX<T> centred =
+        detail::finite_copy(call, "y", y).array() - options.prior_mean;
     const auto runner = detail::executor_among(executor...);
     solution_ = options.iterative ? iterate(centred, *options.iterative, runner)
                                   : factorize(centred, runner);
@@ -54,9 +57,9 @@ class GaussianProcess {
   template <detail::Dense Q, Executor... E>
   [[nodiscard]] Eigen::VectorX<detail::AnswerTo<Q>> mean(const Q& queries, E&&... executor) const {
     check_fit(false);
-    const Eigen::VectorXd shifts = times(queries.template cast<double>(), solution_.coefficients,
-                                         detail::executor_among(executor...));
-    return (shifts.array() + options_.prior_mean).cast<detail::AnswerTo<Q>>();
+    const Eigen::VectorX<T> shifts = times(queries.template cast<double>(), solution_.coefficients,
+                                           detail::executor_among(executor...));
+    return (shifts.array() + options_.prior_mean).template cast<detail::AnswerTo<Q>>();
   }
 
   /// Of the function, without the noise. It needs the Cholesky factor.
@@ -64,11 +67,11 @@ class GaussianProcess {
   [[nodiscard]] Eigen::VectorX<detail::AnswerTo<Q>> standard_deviation(const Q& queries,
                                                                        E&&... executor) const {
     check_fit(true);
-    const Matrix<double> at = queries.template cast<double>();
-    Eigen::VectorXd variances = prior_variances(at);
+    const Matrix<T> at = queries.template cast<double>();
+    Eigen::VectorX<T> variances = prior_variances(at);
     for (Index first = 0; first < at.rows(); first += 256) {
       const Index count = std::min<Index>(256, at.rows() - first);
-      const Eigen::MatrixXd across =
+      const Eigen::MatrixX<T> across =
           covariance(at.middleRows(first, count), x_, detail::executor_among(executor...))
               .transpose();
       variances.segment(first, count) -= factor_.matrixL().solve(across).colwise().squaredNorm();
@@ -96,27 +99,27 @@ class GaussianProcess {
                     "an iterative fit gives only the mean");
   }
 
-  [[nodiscard]] Matrix<double> covariance(const Matrix<double>& a, const Matrix<double>& b,
-                                          const detail::AnyExecutor& executor) const {
+  [[nodiscard]] Matrix<T> covariance(const Matrix<T>& a, const Matrix<T>& b,
+                                     const detail::AnyExecutor& executor) const {
     return options_.signal_variance * weights(a, b, kernel_, Unnormalized{}, executor);
   }
 
-  [[nodiscard]] Eigen::VectorXd times(const Matrix<double>& at, const Eigen::VectorXd& vector,
-                                      const detail::AnyExecutor& executor) const {
+  [[nodiscard]] Eigen::VectorX<T> times(const Matrix<T>& at, const Eigen::VectorX<T>& vector,
+                                        const detail::AnyExecutor& executor) const {
     return options_.signal_variance * smooth(at, x_, vector, kernel_, Unnormalized{}, executor);
   }
 
-  [[nodiscard]] Eigen::VectorXd prior_variances(const Matrix<double>& at) const {
-    Eigen::VectorXd variances(at.rows());
+  [[nodiscard]] Eigen::VectorX<T> prior_variances(const Matrix<T>& at) const {
+    Eigen::VectorX<T> variances(at.rows());
     for (Index first = 0; first < at.rows(); first += 16) {
-      const Matrix<double> few = at.middleRows(first, std::min<Index>(16, at.rows() - first));
+      const Matrix<T> few = at.middleRows(first, std::min<Index>(16, at.rows() - first));
       variances.segment(first, few.rows()) = covariance(few, few, {}).diagonal();
     }
     return variances;
   }
 
-  detail::Solution factorize(const Eigen::VectorXd& y, const detail::AnyExecutor& executor) {
-    Matrix<double> matrix = covariance(x_, x_, executor);
+  detail::Solution<T> factorize(const Eigen::VectorX<T>& y, const detail::AnyExecutor& executor) {
+    Matrix<T> matrix = covariance(x_, x_, executor);
     matrix.diagonal().array() += options_.noise_variance;
     factor_.compute(matrix);
     // A pivot that is only rounding error would pass for a positive one.
@@ -126,22 +129,23 @@ class GaussianProcess {
         !(pivots.square() > rounding * matrix.diagonal().array()).all() ||
         !matrix.isApprox(matrix.transpose(), 1e-9))
       return {{}, SolveStatus::not_positive_definite};
-    const Eigen::VectorXd coefficients = factor_.solve(y);
+    const Eigen::VectorX<T> coefficients = factor_.solve(y);
     log_likelihood_ = -y.dot(coefficients) / 2 - pivots.log().sum() -
                       static_cast<double>(y.size()) / 2 * std::log(2 * std::numbers::pi);
     return {coefficients};
   }
 
-  [[nodiscard]] detail::Solution iterate(const Eigen::VectorXd& y, const ConjugateGradients& limits,
-                                         const detail::AnyExecutor& executor) const {
+  [[nodiscard]] detail::Solution<T> iterate(const Eigen::VectorX<T>& y,
+                                            const ConjugateGradients& limits,
+                                            const detail::AnyExecutor& executor) const {
     detail::require_positive(call, "the tolerance", limits.tolerance);
     detail::require(limits.most_iterations >= 0 && limits.preconditioner_rank >= 0, call,
                     "the iterations and the rank must not be negative, but are ",
                     limits.most_iterations, " and ", limits.preconditioner_rank);
-    const auto column_of = [&](Index i) -> Eigen::VectorXd {
+    const auto column_of = [&](Index i) -> Eigen::VectorX<T> {
       return covariance(x_.row(i), x_, executor).transpose();
     };
-    const auto multiply = [&](const Eigen::VectorXd& v) -> Eigen::VectorXd {
+    const auto multiply = [&](const Eigen::VectorX<T>& v) -> Eigen::VectorX<T> {
       return times(x_, v, executor) + options_.noise_variance * v;
     };
     return detail::conjugate_gradients(
@@ -152,9 +156,9 @@ class GaussianProcess {
 
   K kernel_;
   GaussianProcessOptions options_;
-  Matrix<double> x_;
-  Eigen::LLT<Eigen::MatrixXd> factor_;
-  detail::Solution solution_;
+  Matrix<T> x_;
+  Eigen::LLT<Eigen::MatrixX<T>> factor_;
+  detail::Solution<T> solution_;
   double log_likelihood_ = 0;
 };
 

@@ -42,7 +42,7 @@ double log_volume(const char* call, const K& kernel, Index width) {
   }
   // What lies beyond is a power of r.
   const double decay = log_integrand(end - 1) - log_integrand(end);
-  const bool has_tail = !is_minus_infinity(log_integrand(end));
+  const bool has_tail = f(end) > 0;
   if (has_tail && decay > 1e-6) sum += f(end) / decay;
   require(is_finite(sum) && sum > 0 && (!has_tail || decay > 1e-6), call,
           "the kernel has no positive, finite integral in ", width, " dimensions");

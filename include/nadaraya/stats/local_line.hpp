@@ -5,18 +5,20 @@
 
 namespace nadaraya::detail {
 
+template <class T>
 struct LocalFits {
-  Matrix<double> means;   // queries x responses
-  Matrix<double> slopes;  // queries x (responses * columns)
-  Matrix<double> lines;   // as `run_variances` takes them
+  Matrix<T> means;   // queries x responses
+  Matrix<T> slopes;  // queries x (responses * columns)
+  Matrix<T> lines;   // as `run_variances` takes them
 };
 
 /// Centres the moments on their weighted mean, and replaces the covariance C of x by its Cholesky
 /// factor. Returns false if a column adds next to nothing to those before it.
-inline bool factor_covariance(Eigen::Map<Matrix<double>>& m) {
-  constexpr double least_share = 1e-11;  // of a raw moment, so that five digits are left
+template <class T>
+bool factor_covariance(Eigen::Map<Matrix<T>>& m) {
+  constexpr T least_share = 1e-11;  // of a raw moment, so that five digits are left
   for (Index a = 1; a < m.rows(); ++a) {
-    const double raw = m(a, a);
+    const T raw = m(a, a);
     for (Index b = a; b < m.cols(); ++b) {
       for (Index above = 0; above < a; ++above) m(a, b) -= m(above, a) * m(above, b);
     }
@@ -27,8 +29,8 @@ inline bool factor_covariance(Eigen::Map<Matrix<double>>& m) {
 }
 
 /// Solves U x = x in place, where U is that factor.
-template <class X>
-void substitute_back(const Eigen::Map<Matrix<double>>& m, X&& x) {
+template <class T, class X>
+void substitute_back(const Eigen::Map<Matrix<T>>& m, X&& x) {
   for (Index a = x.size() - 1; a >= 0; --a) {
     for (Index b = a + 1; b < x.size(); ++b) x[a] -= m(a + 1, b + 1) * x[b];
     x[a] /= m(a + 1, a + 1);
@@ -36,16 +38,16 @@ void substitute_back(const Eigen::Map<Matrix<double>>& m, X&& x) {
 }
 
 /// A singular line falls back to the constant, and no weight at all gives NaN.
-inline void solve_line(const Variables& v, Index query, double shift, double* moments,
-                       LocalFits& fits) {
-  Eigen::Map<Matrix<double>> m(moments, v.basis(), v.basis() + v.responses);
+template <class T>
+void solve_line(const Variables<T>& v, Index query, T shift, T* moments, LocalFits<T>& fits) {
+  Eigen::Map<Matrix<T>> m(moments, v.basis(), v.basis() + v.responses);
   const Index d = v.degree_columns;
-  const double total = m(0, 0);
+  const T total = m(0, 0);
   auto line = fits.lines.row(query);
   line.setZero();
   if (total == 0) {
-    fits.means.row(query).setConstant(not_a_number<double>());
-    fits.slopes.row(query).setConstant(not_a_number<double>());
+    fits.means.row(query).setConstant(not_a_number<T>());
+    fits.slopes.row(query).setConstant(not_a_number<T>());
     return;
   }
   m /= total;
@@ -71,12 +73,12 @@ inline void solve_line(const Variables& v, Index query, double shift, double* mo
   tilt /= -total;
 }
 
-inline LocalFits fit_lines(const Plan<double>& plan, const Variables& v) {
+template <class T>
+LocalFits<T> fit_lines(const Plan<T>& plan, const Variables<T>& v) {
   const Index rows = plan.problem.shape.queries;
-  LocalFits fits{Matrix<double>(rows, v.responses),
-                 Matrix<double>(rows, v.responses * v.degree_columns),
-                 Matrix<double>(rows, 1 + v.basis())};
-  run_moments(plan, v, [&](Index query, double shift, double* moments) {
+  LocalFits<T> fits{Matrix<T>(rows, v.responses), Matrix<T>(rows, v.responses * v.degree_columns),
+                    Matrix<T>(rows, 1 + v.basis())};
+  run_moments(plan, v, [&](Index query, T shift, T* moments) {
     solve_line(v, query, shift, moments, fits);
   });
   return fits;

@@ -10,9 +10,9 @@ namespace nadaraya::detail {
 
 /// It is the faster, the nearer the points are to a spatial order. `rank` is from 1 to their
 /// number.
-inline Eigen::VectorXd neighbor_distances(const Matrix<double>& queries,
-                                          const Matrix<double>& points, Index rank,
-                                          const AnyExecutor& executor) {
+template <class T>
+Eigen::VectorX<T> neighbor_distances(const Matrix<T>& queries, const Matrix<T>& points, Index rank,
+                                     const AnyExecutor& executor) {
   // Boxes in the first columns alone still bound the distance from below.
   const Index box_width = std::min(points.cols(), most_box_columns);
   std::vector<Extent> boxes(
@@ -22,13 +22,13 @@ inline Eigen::VectorXd neighbor_distances(const Matrix<double>& queries,
     tree.add(i / box_width, i % box_width, points(i / box_width, i % box_width));
   tree.join_leaves();
 
-  Eigen::VectorXd distances(queries.rows());
+  Eigen::VectorX<T> distances(queries.rows());
   constexpr Index task_queries = 64;
   const Index tasks = divide_up(queries.rows(), task_queries);
   executor.run(
       tasks, executor.workers_for(tasks, 100.0 * static_cast<double>(queries.rows() * rank)),
       [&](Index task, Index /*worker*/) {
-        std::vector<double> nearest;
+        std::vector<T> nearest;
         for (Index i = task * task_queries; i < std::min(queries.rows(), (task + 1) * task_queries);
              ++i) {
           QueryBox box;

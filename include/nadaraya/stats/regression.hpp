@@ -55,6 +55,8 @@ inline double normal_interval(double level) {
 /// 0. Results are of float for queries of float. Each call may end in an executor.
 template <Kernel K>
 class KernelRegression {
+  using T = detail::DoubleFor<K>;
+
  public:
   /// x is rows x columns and y is rows x responses. The options are `Degree`, `SampleWeights` and
   /// `NearestNeighbors`. Throws on a wrong shape or option, and names a row that is not finite.
@@ -110,29 +112,29 @@ class KernelRegression {
   [[nodiscard]] ConfidenceBand<detail::AnswerTo<Q>> confidence_band(const Q& queries,
                                                                     double level = 0.95,
                                                                     E&&... executor) const {
-    using T = detail::AnswerTo<Q>;
+    using Out = detail::AnswerTo<Q>;
     detail::require(detail::is_finite(level) && 0 < level && level < 1, call,
                     "the level must lie between 0 and 1, but is ", level);
     const auto runner = detail::executor_among(executor...);
     const auto at = order(queries);
-    Eigen::MatrixXd noise =
-        Eigen::MatrixXd::Zero(sample_.size() + detail::line<double>, sample_.responses());
+    Eigen::MatrixX<T> noise =
+        Eigen::MatrixX<T>::Zero(sample_.size() + detail::line<double>, sample_.responses());
     noise.topRows(sample_.size()) = residuals(runner).cwiseAbs2();
-    Matrix<double> means;
-    Matrix<double> variances;
-    with_tiles(at.points, false, runner, [&](const detail::Plan<double>& plan) {
-      detail::Variables variables = sample_.variables(degree_, at.points);
-      const detail::LocalFits fits = detail::fit_lines(plan, variables);
+    Matrix<T> means;
+    Matrix<T> variances;
+    with_tiles(at.points, false, runner, [&](const detail::Plan<T>& plan) {
+      detail::Variables<T> variables = sample_.variables(degree_, at.points);
+      const detail::LocalFits<T> fits = detail::fit_lines(plan, variables);
       variables.y = noise.data();
       detail::run_variances(plan, variables, fits.lines, variances);
       means = fits.means;
     });
-    const Matrix<double> errors = variances.binaryExpr(means, [](double variance, double mean) {
+    const Matrix<T> errors = variances.binaryExpr(means, [](double variance, double mean) {
       return detail::is_nan(mean) ? mean : std::sqrt(variance);
     });
     const double z = detail::normal_interval(level);
-    const auto restored = [&](const Matrix<double>& results) {
-      return at.template restored<T>(results, queries.rows());
+    const auto restored = [&](const Matrix<T>& results) {
+      return at.template restored<Out>(results, queries.rows());
     };
     return {restored(means), restored(errors), restored(means - z * errors),
             restored(means + z * errors)};
@@ -151,21 +153,21 @@ class KernelRegression {
   static constexpr const char* call = "KernelRegression";
 
   template <class Q>
-  [[nodiscard]] detail::OrderedRows order(const Q& queries) const {
+  [[nodiscard]] detail::OrderedRows<T> order(const Q& queries) const {
     return sample_.queries(call, queries, detail::bandwidth_of(kernel_));
   }
 
-  void with_tiles(const Matrix<double>& at, bool leave_one_out, const detail::AnyExecutor& executor,
-                  detail::Callback<const detail::Plan<double>&> pass) const {
+  void with_tiles(const Matrix<T>& at, bool leave_one_out, const detail::AnyExecutor& executor,
+                  detail::Callback<const detail::Plan<T>&> pass) const {
     if constexpr (detail::HasBandwidth<K>) {
       if (neighbors_ > 0 && at.rows() > 0) {
-        const auto in_units = [&](const Matrix<double>& rows) -> Matrix<double> {
-          return Matrix<double>::NullaryExpr(rows.rows(), rows.cols(), [&](Index i, Index c) {
+        const auto in_units = [&](const Matrix<T>& rows) -> Matrix<T> {
+          return Matrix<T>::NullaryExpr(rows.rows(), rows.cols(), [&](Index i, Index c) {
             return (rows(i, c) - sample_.points(0, c)) / kernel_.bandwidth.for_item(c);
           });
         };
-        const Matrix<double> queries = in_units(at);
-        const Matrix<double> points = in_units(sample_.points);
+        const Matrix<T> queries = in_units(at);
+        const Matrix<T> points = in_units(sample_.points);
         const Index rank = std::min(neighbors_ + (leave_one_out ? 1 : 0), sample_.size());
         K adapted = kernel_;
         adapted.bandwidth =
@@ -177,21 +179,21 @@ class KernelRegression {
     detail::with_plan(call, at, sample_.points, kernel_, leave_one_out, executor, pass);
   }
 
-  [[nodiscard]] detail::LocalFits fit(const Matrix<double>& at, bool leave_one_out,
-                                      const detail::AnyExecutor& executor) const {
-    detail::LocalFits fits;
-    with_tiles(at, leave_one_out, executor, [&](const detail::Plan<double>& plan) {
+  [[nodiscard]] detail::LocalFits<T> fit(const Matrix<T>& at, bool leave_one_out,
+                                         const detail::AnyExecutor& executor) const {
+    detail::LocalFits<T> fits;
+    with_tiles(at, leave_one_out, executor, [&](const detail::Plan<T>& plan) {
       fits = detail::fit_lines(plan, sample_.variables(degree_, at));
     });
     return fits;
   }
 
-  [[nodiscard]] Matrix<double> residuals(const detail::AnyExecutor& executor) const {
+  [[nodiscard]] Matrix<T> residuals(const detail::AnyExecutor& executor) const {
     detail::require(sample_.size() > 1, call, "leaving one out needs two rows with weight");
-    const Matrix<double> y = sample_.y();
-    const Eigen::RowVectorXd mean =
+    const Matrix<T> y = sample_.y();
+    const Eigen::RowVectorX<T> mean =
         sample_.weights().transpose() * y / static_cast<double>(y.rows());
-    Matrix<double> left = y - fit(sample_.points, true, executor).means;
+    Matrix<T> left = y - fit(sample_.points, true, executor).means;
     for (Index i = 0; i < y.rows(); ++i) {
       if (!detail::is_finite_row(left, i))
         left.row(i) =
@@ -201,7 +203,7 @@ class KernelRegression {
   }
 
   K kernel_;
-  detail::Sample sample_;
+  detail::Sample<T> sample_;
   int degree_ = 0;
   Index neighbors_ = 0;
 };

@@ -22,8 +22,8 @@ template <Dense M>
 using AnswerTo = std::conditional_t<std::same_as<ScalarOf<M>, float>, float, double>;
 
 template <Dense M>
-Matrix<double> finite_copy(const char* call, const char* name, const M& data) {
-  Matrix<double> copy = data.template cast<double>();
+Matrix<DoubleFor<M>> finite_copy(const char* call, const char* name, const M& data) {
+  Matrix<DoubleFor<M>> copy = data.template cast<double>();
   require_finite_rows(call, name, copy);
   return copy;
 }
@@ -38,15 +38,15 @@ void check_estimator_kernel(const char* call, const Kernel& kernel, Index width)
 }
 
 /// Rows in spatial order, with the index that each had.
+template <class T>
 struct OrderedRows {
-  Matrix<double> points;
+  Matrix<T> points;
   std::vector<Index> origins;
 
   OrderedRows() = default;
 
   /// Takes the rows in `wanted`.
-  OrderedRows(const Matrix<double>& rows, const std::vector<Index>& wanted,
-              const Bandwidth* bandwidth)
+  OrderedRows(const Matrix<T>& rows, const std::vector<Index>& wanted, const Bandwidth* bandwidth)
       : points(pick(rows, wanted)) {
     std::vector<OrderedPoint> order(wanted.size());
     order_in_space(points.data(), points.cols(), points.cols(), bandwidth, order);
@@ -64,28 +64,35 @@ struct OrderedRows {
     return rows;
   }
 
-  static Matrix<double> pick(const Matrix<double>& rows, const std::vector<Index>& wanted) {
-    return Matrix<double>::NullaryExpr(std::ssize(wanted), rows.cols(), [&](Index i, Index c) {
+  static Matrix<T> pick(const Matrix<T>& rows, const std::vector<Index>& wanted) {
+    return Matrix<T>::NullaryExpr(std::ssize(wanted), rows.cols(), [&](Index i, Index c) {
       return rows(wanted[static_cast<std::size_t>(i)], c);
     });
   }
 
   /// Puts a result for each of these rows back among `count`, of which the others are NaN.
-  template <class T>
-  [[nodiscard]] Matrix<T> restored(const Matrix<double>& results, Index count) const {
-    Matrix<T> out = Matrix<T>::Constant(count, results.cols(), not_a_number<T>());
-    for (Index i = 0; const Index origin : origins) out.row(origin) = results.row(i++).cast<T>();
+  template <class Out>
+  [[nodiscard]] Matrix<Out> restored(const Matrix<T>& results, Index count) const {
+    Matrix<Out> out = Matrix<Out>::Constant(count, results.cols(), not_a_number<Out>());
+    for (Index i = 0; const Index origin : origins)
+      out.row(origin) = results.row(i++).template cast<Out>();
     return out;
   }
 };
 
 /// Rows of no weight are left out, and the weights have a mean of 1.
-class Sample : public OrderedRows {
+template <class T>
+class Sample : public OrderedRows<T> {
+  using Base = OrderedRows<T>;
+
  public:
+  using Base::origins;
+  using Base::points;
+
   Sample() = default;
 
-  Sample(const char* call, const Matrix<double>& x, const Matrix<double>& y,
-         const List<double>& weights, const Bandwidth* bandwidth) {
+  Sample(const char* call, const Matrix<T>& x, const Matrix<T>& y, const List<double>& weights,
+         const Bandwidth* bandwidth) {
     require(x.rows() > 0 && x.cols() > 0, call, "the sample needs a row and a column, but is ",
             x.rows(), " x ", x.cols());
     require(y.rows() == x.rows(), call, "y needs a row for each of the ", x.rows(),
@@ -97,8 +104,8 @@ class Sample : public OrderedRows {
     for (Index i = 0; i < weights.size(); ++i)
       require(is_finite(weights[i]) && weights[i] >= 0, call,
               "a weight must be finite and not negative, but that of row ", i, " is ", weights[i]);
-    static_cast<OrderedRows&>(*this) = {
-        x, rows_where(x.rows(), [&](Index i) { return weight(i) > 0; }), bandwidth};
+    static_cast<Base&>(*this) = {
+        x, Base::rows_where(x.rows(), [&](Index i) { return weight(i) > 0; }), bandwidth};
     require(size() > 0, call, "all weights are zero");
 
     columns_.setZero(size() + line<double>, 1 + width() + y.cols());
@@ -106,18 +113,18 @@ class Sample : public OrderedRows {
     columns_.col(0) /= columns_.col(0).maxCoeff();
     columns_.col(0) /= this->weights().mean();
     columns_.block(0, 1, size(), width()) = points;
-    columns_.topRightCorner(size(), y.cols()) = pick(y, origins);
+    columns_.topRightCorner(size(), y.cols()) = Base::pick(y, origins);
   }
 
   [[nodiscard]] Index size() const { return points.rows(); }
   [[nodiscard]] Index width() const { return points.cols(); }
   [[nodiscard]] Index responses() const { return columns_.cols() - 1 - width(); }
-  [[nodiscard]] Eigen::Map<const Eigen::VectorXd> weights() const {
+  [[nodiscard]] Eigen::Map<const Eigen::VectorX<T>> weights() const {
     return {columns_.data(), size()};
   }
-  [[nodiscard]] Matrix<double> y() const { return columns_.topRightCorner(size(), responses()); }
+  [[nodiscard]] Matrix<T> y() const { return columns_.topRightCorner(size(), responses()); }
 
-  [[nodiscard]] Variables variables(int degree, const Matrix<double>& centres) const {
+  [[nodiscard]] Variables<T> variables(int degree, const Matrix<T>& centres) const {
     const Index stride = columns_.rows();
     return {columns_.data() + stride,
             columns_.data() + (1 + width()) * stride,
@@ -130,28 +137,28 @@ class Sample : public OrderedRows {
 
   /// The finite rows of some queries. Throws unless they have the sample's width.
   template <Dense M>
-  OrderedRows queries(const char* call, const M& data, const Bandwidth* bandwidth) const {
+  Base queries(const char* call, const M& data, const Bandwidth* bandwidth) const {
     require(data.cols() == width(), call, "the queries must have the sample's ", width(),
             " columns, but have ", data.cols());
-    const Matrix<double> rows = data.template cast<double>();
-    return {rows, rows_where(rows.rows(), [&](Index i) { return is_finite_row(rows, i); }),
+    const Matrix<T> rows = data.template cast<double>();
+    return {rows, Base::rows_where(rows.rows(), [&](Index i) { return is_finite_row(rows, i); }),
             bandwidth};
   }
 
  private:
-  Eigen::MatrixXd columns_;  // the weights, x and y
+  Eigen::MatrixX<T> columns_;  // the weights, x and y
 };
 
 /// Calls `pass(plan)` on the tiles of a kernel.
-template <class Kernel>
-void with_plan(const char* call, const Matrix<double>& queries, const Matrix<double>& keys,
+template <class T, class Kernel, class Pass>
+void with_plan(const char* call, const Matrix<T>& queries, const Matrix<T>& keys,
                const Kernel& kernel, bool leave_one_out, const AnyExecutor& executor,
-               Callback<const Plan<double>&> pass) {
+               const Pass& pass) {
   with_call<Function::smooth, void>(
       call, const_view_of(queries), view_keys(keys),
-      [&](Call<double>& bound) {
+      [&](Call<T>& bound) {
         bound.problem.executor = executor;
-        pass(Plan<double>(bound.problem, bound.workspace));
+        pass(Plan<T>(bound.problem, bound.workspace));
       },
       kernel, leave_one_out ? std::optional(LeaveOneOut{}) : std::nullopt);
 }

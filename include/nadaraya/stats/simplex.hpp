@@ -7,30 +7,31 @@
 
 namespace nadaraya::detail {
 
+template <class T>
 struct Vertex {
-  Eigen::VectorXd at;
+  Eigen::VectorX<T> at;
   double value;
 };
 
 /// Returns whether the simplex shrank to the tolerance, or went flat, within the steps. The
 /// function keeps its own best point.
-template <class Function>
-bool search_simplex(const Function& function, const Vertex& start, double size, double tolerance,
+template <class Function, class T>
+bool search_simplex(const Function& function, const Vertex<T>& start, double size, double tolerance,
                     Index most_steps) {
-  const auto vertex = [&](const Eigen::VectorXd& at) { return Vertex{at, function(at)}; };
+  const auto vertex = [&](const Eigen::VectorX<T>& at) { return Vertex<T>{at, function(at)}; };
   const Index n = start.at.size();
-  std::vector<Vertex> simplex{start};
+  std::vector<Vertex<T>> simplex{start};
   for (Index i = 0; i < n; ++i)
-    simplex.push_back(vertex(start.at + size * Eigen::VectorXd::Unit(n, i)));
+    simplex.push_back(vertex(start.at + size * Eigen::VectorX<T>::Unit(n, i)));
 
   for (Index step = 0; step < most_steps; ++step) {
     std::stable_sort(simplex.begin(), simplex.end(),
-                     [](const Vertex& a, const Vertex& b) { return a.value < b.value; });
-    const Vertex& best = simplex.front();
-    Vertex& worst = simplex.back();
-    Eigen::VectorXd centre = -worst.at;
+                     [](const Vertex<T>& a, const Vertex<T>& b) { return a.value < b.value; });
+    const Vertex<T>& best = simplex.front();
+    Vertex<T>& worst = simplex.back();
+    Eigen::VectorX<T> centre = -worst.at;
     double spread = 0;
-    for (const Vertex& v : simplex) {
+    for (const Vertex<T>& v : simplex) {
       centre += v.at;
       spread = std::max(spread, (v.at - best.at).cwiseAbs().maxCoeff());
     }
@@ -38,13 +39,13 @@ bool search_simplex(const Function& function, const Vertex& start, double size, 
     centre /= static_cast<double>(n);
 
     const auto along = [&](double t) { return vertex(centre + t * (centre - worst.at)); };
-    const Vertex mirrored = along(1);
+    const Vertex<T> mirrored = along(1);
     if (mirrored.value < best.value) {
-      const Vertex further = along(2);
+      const Vertex<T> further = along(2);
       worst = further.value < mirrored.value ? further : mirrored;
     } else if (mirrored.value < simplex.end()[-2].value) {
       worst = mirrored;
-    } else if (const Vertex nearer = along(mirrored.value < worst.value ? 0.5 : -0.5);
+    } else if (const Vertex<T> nearer = along(mirrored.value < worst.value ? 0.5 : -0.5);
                nearer.value < std::min(mirrored.value, worst.value)) {
       worst = nearer;
     } else {

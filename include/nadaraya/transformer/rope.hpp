@@ -111,15 +111,16 @@ class Rope {
             fixed_up_to_ = scaling.original_length;
         },
         options_.scaling);
-    frequencies_ = frequencies();
+    for (Index pair = 0; pair < pairs(); ++pair) frequencies_.push_back(frequency(pair, 0));
   }
 
   [[nodiscard]] const RopeOptions& options() const { return options_; }
 
   /// The angle per position of each pair, in a call whose largest position is `length - 1`.
-  [[nodiscard]] Eigen::VectorXd frequencies(Index length = 0) const {
-    return Eigen::VectorXd::NullaryExpr(pairs(),
-                                        [&](Index pair) { return frequency(pair, length); });
+  template <class T = double>
+  [[nodiscard]] Eigen::VectorX<T> frequencies(Index length = 0) const {
+    return Eigen::VectorX<T>::NullaryExpr(
+        pairs(), [&](Index pair) { return static_cast<T>(frequency(pair, length)); });
   }
 
   /// How many times as long `apply` makes the columns that it turns.
@@ -206,7 +207,8 @@ class Rope {
             for (Index pair = run.begin; pair < run.end; ++pair) {
               rates[static_cast<std::size_t>(pair - run.begin)] =
                   direction / detail::full_turn *
-                  (length <= fixed_up_to_ ? frequencies_[pair] : frequency(pair, length));
+                  (length <= fixed_up_to_ ? frequencies_[static_cast<std::size_t>(pair)]
+                                          : frequency(pair, length));
             }
           }
           double* next = turns.data();
@@ -220,7 +222,7 @@ class Rope {
   }
 
   RopeOptions options_;
-  Eigen::VectorXd frequencies_;
+  std::vector<double> frequencies_;
   Index fixed_up_to_ = std::numeric_limits<Index>::max();  // the length up to which they hold
   double attention_factor_ = 1;
 };

@@ -8,14 +8,15 @@
 namespace nadaraya::detail {
 
 /// The variables of the keys, each a contiguous column that is readable for a line past its end.
+template <class T>
 struct Variables {
-  const double* x = nullptr;
-  const double* y = nullptr;
-  const double* weights = nullptr;
+  const T* x = nullptr;
+  const T* y = nullptr;
+  const T* weights = nullptr;
   Index stride = 0;
   Index degree_columns = 0;  // of x in the basis
   Index responses = 0;
-  const double* centres = nullptr;  // a row of `degree_columns` for each query
+  const T* centres = nullptr;  // a row of `degree_columns` for each query
 
   [[nodiscard]] Index basis() const { return 1 + degree_columns; }
   /// The moments of a query are basis x (basis + responses), of which the upper triangle is set.
@@ -23,15 +24,16 @@ struct Variables {
 };
 
 /// Adds the moments of one row of weights, which it overwrites, with `gaps` as scratch.
-inline void add_moments(const Variables& v, Index query, Index first_key, double* weights,
-                        Index count, double* gaps, double keep, double* moments) {
-  vectorized<double>([=]<class P>() NADARAYA_INLINE_LAMBDA {
+template <class T>
+void add_moments(const Variables<T>& v, Index query, Index first_key, T* weights, Index count,
+                 T* gaps, T keep, T* moments) {
+  vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
     const Index columns = v.basis() + v.responses;
     const auto factor = [&](Index b) {
       return b < v.basis() ? gaps + b * count : v.y + (b - v.basis()) * v.stride + first_key;
     };
     for (Index a = 0; a < v.basis(); ++a) {
-      const double* const source = (a == 0 ? v.weights : v.x + (a - 1) * v.stride) + first_key;
+      const T* const source = (a == 0 ? v.weights : v.x + (a - 1) * v.stride) + first_key;
       const P centre = a == 0 ? 0 : v.centres[query * v.degree_columns + a - 1];
       P sum(0);
       for (Index j = 0; j < count; j += P::lanes) {
@@ -44,7 +46,7 @@ inline void add_moments(const Variables& v, Index query, Index first_key, double
     }
     for (Index a = 0; a < v.basis(); ++a) {
       for (Index b = a == 0 ? v.basis() : a; b < columns; ++b) {
-        const double* const right = factor(b);
+        const T* const right = factor(b);
         P sum(0);
         for (Index j = 0; j < count; j += P::lanes) {
           const P weight = P::load(weights + j);
@@ -58,44 +60,44 @@ inline void add_moments(const Variables& v, Index query, Index first_key, double
 }
 
 /// Runs `body(walk, block, memory)` for each block of the one sequence and head, over all its keys.
-template <class Body>
-void for_each_block(const Plan<double>& plan, Index doubles, const Body& body) {
+template <class T, class Body>
+void for_each_block(const Plan<T>& plan, Index numbers, const Body& body) {
   if (plan.problem.sequences.empty()) return;
   const Sequence& sequence = plan.problem.sequences.front();
   plan.run(
       sequence.blocks,
       [&](Carver& memory) {
-        Walk<double>(plan, memory);
-        memory.take<double>(doubles);
+        Walk<T>(plan, memory);
+        memory.template take<T>(numbers);
       },
       [&](Index task, Carver& memory) {
-        Walk<double> walk(plan, memory);
+        Walk<T> walk(plan, memory);
         body(walk,
              Block{&sequence, 0, Tiling::piece(sequence.queries, sequence.block_queries, task),
                    sequence.keys},
-             memory.take<double>(doubles));
+             memory.template take<T>(numbers));
       });
 }
 
 /// Calls `finish(query, shift, moments)` for each query. The weights in them are divided by
 /// e^shift.
-inline void run_moments(const Plan<double>& plan, const Variables& v,
-                        Callback<Index, double, double*> finish) {
+template <class T, class Finish>
+void run_moments(const Plan<T>& plan, const Variables<T>& v, const Finish& finish) {
   const Index most_rows = plan.tiling.block_rows;
   const bool logarithmic = plan.problem.is_logarithmic();
-  const Index gap_size = v.basis() * most_tile_keys<double>;
+  const Index gap_size = v.basis() * most_tile_keys<T>;
   for_each_block(
       plan, gap_size + most_rows * (1 + v.moments()),
-      [&](Walk<double>& walk, const Block& block, double* gaps) {
-        double* const largest = gaps + gap_size;
-        double* const moments = largest + most_rows;
-        std::fill_n(largest, most_rows, logarithmic ? std::numeric_limits<double>::lowest() : 0);
+      [&](Walk<T>& walk, const Block& block, T* gaps) {
+        T* const largest = gaps + gap_size;
+        T* const moments = largest + most_rows;
+        std::fill_n(largest, most_rows, logarithmic ? std::numeric_limits<T>::lowest() : 0);
         std::fill_n(moments, most_rows * v.moments(), 0.0);
-        std::array<double, strip_rows + line<double>> keep;
+        std::array<T, strip_rows + line<T>> keep;
         keep.fill(1);
         walk.over(
-            block, logarithmic ? largest : nullptr, [&](const Tile<double>& tile, Index first_row) {
-              std::array<double, strip_rows> unused_totals{};
+            block, logarithmic ? largest : nullptr, [&](const Tile<T>& tile, Index first_row) {
+              std::array<T, strip_rows> unused_totals{};
               if (logarithmic)
                 exponentiate(tile.scores, largest + first_row, unused_totals.data(), keep.data());
               for (Index row = 0; row < tile.scores.rows; ++row) {
@@ -111,45 +113,43 @@ inline void run_moments(const Plan<double>& plan, const Variables& v,
 
 /// The variance of a local fit, sum_j (l_ij)^2 y_j, where y holds variances and
 /// l_ij = w_ij e^-shift c . f. A row of `lines` is a query's shift and then its c.
-inline void run_variances(const Plan<double>& plan, const Variables& v, const Matrix<double>& lines,
-                          Matrix<double>& out) {
+template <class T>
+void run_variances(const Plan<T>& plan, const Variables<T>& v, const Matrix<T>& lines,
+                   Matrix<T>& out) {
   const bool logarithmic = plan.problem.is_logarithmic();
   out.setZero(lines.rows(), v.responses);
-  for_each_block(
-      plan, plan.tiling.block_rows, [&](Walk<double>& walk, const Block& block, double* shifts) {
-        for (Index row = 0; row < block.queries.size(); ++row)
-          shifts[row] = lines(block.queries.begin + row, 0);
-        walk.over(block, logarithmic ? shifts : nullptr,
-                  [&](const Tile<double>& tile, Index /*first_row*/) {
-                    vectorized<double>([&]<class P>() NADARAYA_INLINE_LAMBDA {
-                      for (Index row = 0; row < tile.scores.rows; ++row) {
-                        const Index query = tile.rows[row].query;
-                        const double* const c = &lines(query, 1);
-                        double* const squares = tile.scores.row(row);
-                        for (Index j = 0, key = tile.keys.begin; j < tile.scores.columns;
-                             j += P::lanes, key += P::lanes) {
-                          P share = c[0];
-                          for (Index a = 0; a < v.degree_columns; ++a)
-                            share = fma(P::load(v.x + a * v.stride + key) -
-                                            v.centres[query * v.degree_columns + a],
-                                        P(c[a + 1]), share);
-                          const P score = P::load(squares + j);
-                          share *= P::load(v.weights + key) *
-                                   (logarithmic ? relative_weight(score - c[-1]) : score);
-                          (share * share).store(squares + j);
-                        }
-                        for (Index response = 0; response < v.responses; ++response) {
-                          P sum(0);
-                          for (Index j = 0; j < tile.scores.columns; j += P::lanes)
-                            sum =
-                                fma(P::load(squares + j),
-                                    P::load(v.y + response * v.stride + tile.keys.begin + j), sum);
-                          out(query, response) += lane_sum(sum);
-                        }
-                      }
-                    });
-                  });
+  for_each_block(plan, plan.tiling.block_rows, [&](Walk<T>& walk, const Block& block, T* shifts) {
+    for (Index row = 0; row < block.queries.size(); ++row)
+      shifts[row] = lines(block.queries.begin + row, 0);
+    walk.over(block, logarithmic ? shifts : nullptr, [&](const Tile<T>& tile, Index /*first_row*/) {
+      vectorized<T>([&]<class P>() NADARAYA_INLINE_LAMBDA {
+        for (Index row = 0; row < tile.scores.rows; ++row) {
+          const Index query = tile.rows[row].query;
+          const T* const c = &lines(query, 1);
+          T* const squares = tile.scores.row(row);
+          for (Index j = 0, key = tile.keys.begin; j < tile.scores.columns;
+               j += P::lanes, key += P::lanes) {
+            P share = c[0];
+            for (Index a = 0; a < v.degree_columns; ++a)
+              share =
+                  fma(P::load(v.x + a * v.stride + key) - v.centres[query * v.degree_columns + a],
+                      P(c[a + 1]), share);
+            const P score = P::load(squares + j);
+            share *=
+                P::load(v.weights + key) * (logarithmic ? relative_weight(score - c[-1]) : score);
+            (share * share).store(squares + j);
+          }
+          for (Index response = 0; response < v.responses; ++response) {
+            P sum(0);
+            for (Index j = 0; j < tile.scores.columns; j += P::lanes)
+              sum = fma(P::load(squares + j),
+                        P::load(v.y + response * v.stride + tile.keys.begin + j), sum);
+            out(query, response) += lane_sum(sum);
+          }
+        }
       });
+    });
+  });
 }
 
 }  // namespace nadaraya::detail
