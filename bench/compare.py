@@ -6,13 +6,14 @@ from pathlib import Path
 
 import attention_race
 import cache_race
+import gradient_race
 import library
 import linear_race
 import onnxruntime
 import smoothing_race
 import torch
 
-RACES = [attention_race, cache_race, smoothing_race, linear_race]
+RACES = [attention_race, cache_race, smoothing_race, linear_race, gradient_race]
 
 
 def processor() -> str:

@@ -67,3 +67,16 @@ EXPORTED void cached_attention(const Workload* w, Index storage_bytes, const flo
   if (storage_bytes == 2) attend(std::get<1>(caches));
   if (storage_bytes == 1) attend(std::get<2>(caches));
 }
+
+/// The gradients are tokens x (heads * width), and stay valid until the next call.
+EXPORTED void forward_and_backward(const Workload* w, const float* q, const float* k,
+                                   const float* v, const float* gradient, const float** results) {
+  static nw::Gradients<float> kept;
+  const auto causal = w->causal != 0 ? std::optional(nw::Causal{}) : std::nullopt;
+  const auto saved = nw::partial(query_view(*w, q), key_view(*w, k), key_view(*w, v),
+                                 nw::ScaledDot{}, causal, threads(), workspace());
+  kept = nw::backward(query_view(*w, gradient), query_view(*w, q), key_view(*w, k), key_view(*w, v),
+                      saved, causal, threads(), workspace());
+  std::copy_n(std::array{kept.queries.data(), kept.keys.data(), kept.values.data()}.data(), 3,
+              results);
+}

@@ -1,8 +1,8 @@
 // One engine, twice: kernel regression of the Mauna Loa CO2 series, and causal attention in which
 // each week finds the earlier ones that looked alike.
 #include <nadaraya/nadaraya.hpp>
-#include <sstream>
 
+#include "examples/support/co2.hpp"
 #include "examples/support/plot.hpp"
 #include "examples/support/program.hpp"
 
@@ -12,28 +12,7 @@ namespace nw = nadaraya;
 using Eigen::VectorXd;
 using nw::Index;
 using support::number;
-
-struct Series {
-  VectorXd year;
-  VectorXd ppm;
-};
-
-/// The lines are YYYYMMDD,ppm. Weeks with no measurement are left out.
-Series read_series(const std::filesystem::path& path) {
-  std::istringstream lines(support::read_file(path));
-  std::vector<double> numbers;
-  for (std::string line; std::getline(lines, line);) {
-    int year = 0;
-    int month = 0;
-    int day = 0;
-    double ppm = 0;
-    if (std::sscanf(line.c_str(), "%4d%2d%2d,%lf", &year, &month, &day, &ppm) != 4) continue;
-    numbers.insert(numbers.end(), {year + (month - 1) / 12.0 + (day - 1) / 365.25, ppm});
-  }
-  if (numbers.empty()) support::fail(path, "it has no line of the form YYYYMMDD,ppm");
-  const auto table = nw::Matrix<double>::Map(numbers.data(), std::ssize(numbers) / 2, 2);
-  return {table.col(0), table.col(1)};
-}
+using support::Series;
 
 /// Runs the engine and the reference, and prints their times and how far they differ.
 template <class Fast, class Plain>
@@ -101,7 +80,7 @@ void attend_to_series(const Series& co2, const std::filesystem::path& picture) {
 int main(int argc, char** argv) {
   return support::run_program(argc, argv, [](const support::Arguments& arguments) {
     if (arguments.size() != 2) throw std::runtime_error("usage: nadaraya_demo CO2.csv FOLDER");
-    const Series co2 = read_series(arguments[0]);
+    const Series co2 = support::read_co2(arguments[0]);
     const std::filesystem::path folder = arguments[1];
     std::cout << "Instruction set: " << nw::isa() << '\n';
     smooth_series(co2, folder / "co2.svg");

@@ -4,6 +4,8 @@ add_executable(nadaraya_tests
   core/threads_test.cpp
   detail/reach_test.cpp
   detail/simd_test.cpp
+  gradients/backward_test.cpp
+  gradients/kernels_test.cpp
   kernels/family_test.cpp
   kernels/laws.cpp
   kernels/laws_test.cpp
@@ -66,4 +68,15 @@ if(NADARAYA_BUILD_EXAMPLES)
   add_test(NAME demo COMMAND nadaraya_demo ${PROJECT_SOURCE_DIR}/examples/data/co2.csv pictures)
   add_test(NAME smooth COMMAND nadaraya_smooth ${PROJECT_SOURCE_DIR}/examples/data/co2.csv
     --x date --y co2 --points 5 --svg pictures/smooth.svg)
+endif()
+
+if(TARGET nadaraya_sharded)
+  # Five ranks on three keys leave some with none.
+  foreach(keys 3 1000)
+    add_test(NAME sharded_${keys} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 5
+      $<TARGET_FILE:nadaraya_sharded> --keys ${keys})
+    set_property(TEST sharded_${keys} PROPERTY ENVIRONMENT
+      OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+      PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_btl=self,vader)
+  endforeach()
 endif()

@@ -29,6 +29,17 @@ TEST(Memory, LongCausalAttentionNeedsUnder8MiB) {
       near(out.bottomRows(2), nw::reference::attention(x.bottomRows(2), x, x, nw::Causal{})));
 }
 
+TEST(Memory, ForwardAndBackwardNeedUnder16MiB) {
+  const Matrix<float> x = Random().matrix(32768, 64);
+  const nw::Threads pool{2};
+  const HeapUse use = heap_use_of([&] {
+    nw::backward(x, x, x, x, nw::Causal{}, pool,
+                 nw::partial(x, x, x, nw::ScaledDot{}, nw::Causal{}, pool));
+  });
+  const long outputs = 4 * x.size() * long{sizeof(float)};
+  EXPECT_LT(use.peak_bytes - outputs, 16 * mebibyte);
+}
+
 TEST(Memory, WithAReusedWorkspaceNothingIsAllocated) {
   const Matrix<float> x = Random().matrix(3000, 64);
   const Matrix<float> bias = Random().matrix(1, 3000);

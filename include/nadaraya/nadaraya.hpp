@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nadaraya/attention.hpp"
+#include "nadaraya/backward.hpp"
 #include "nadaraya/core/threads.hpp"
 #include "nadaraya/hopfield.hpp"
 #include "nadaraya/kernels/alignment.hpp"
@@ -29,5 +30,6 @@
 #include "nadaraya/stats/regression.hpp"
 #include "nadaraya/transformer/cache_attention.hpp"
 #include "nadaraya/transformer/latent_attention.hpp"
+#include "nadaraya/transformer/layer_gradients.hpp"
 #include "nadaraya/transformer/multi_head_attention.hpp"
 #include "nadaraya/transformer/rope.hpp"

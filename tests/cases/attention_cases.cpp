@@ -94,8 +94,18 @@ void sdpa(Case& c) {
     c.expect("out", by_heads(nw::attention(q, k, v, scoring..., mask, bias, alibi, sinks)));
     c.expect("out",
              by_heads(nw::reference::attention(q, k, v, scoring..., mask, bias, alibi, sinks)));
-    c.expect("lse",
-             by_heads(nw::partial(q, k, v, scoring..., mask, bias, alibi, sinks).log_weight));
+    const auto saved = nw::partial(q, k, v, scoring..., mask, bias, alibi, sinks);
+    c.expect("lse", by_heads(saved.log_weight));
+    for (const auto& forward : {std::optional(saved), std::optional<nw::Partial<float>>()}) {
+      const auto gradients =
+          nw::backward(c.view("dout"), q, k, v, scoring..., mask, bias, alibi, sinks, forward,
+                       nw::Wanted{.modifiers = true, .sinks = true});
+      c.expect("dq", by_heads(gradients.queries));
+      c.expect("dk", nw::heads(gradients.keys, k.shape().heads, k.shape().batch));
+      c.expect("dv", nw::heads(gradients.values, k.shape().heads, k.shape().batch));
+      if (c.has("dbias")) c.expect("dbias", gradients.modifiers.at(softcap_of(c) ? 1 : 0));
+      if (c.has("dsinks")) c.expect("dsinks", gradients.sinks);
+    }
     if (c.has("weights"))
       c.expect("weights", nw::weights(q, k, scoring..., mask, bias, alibi, sinks));
   });

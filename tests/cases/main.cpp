@@ -25,12 +25,9 @@ void run_case(const std::filesystem::path& path) {
     throw Skip("the family \"" + c.text("family") + "\" is not supported");
   family->second(c);
 
-  // The library has no backward pass.
-  const std::set<std::string> gradients{"dq", "dk", "dv", "dbias", "dsinks"};
   std::istringstream outputs(c.text("outputs"));
   for (std::string name; std::getline(outputs, name, ',');) {
-    if (!c.has_checked(name) && !gradients.contains(name))
-      throw std::runtime_error(name + " was not computed");
+    if (!c.has_checked(name)) throw std::runtime_error(name + " was not computed");
   }
 }
 

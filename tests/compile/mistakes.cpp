@@ -24,5 +24,7 @@ void mistakes([[maybe_unused]] const Eigen::MatrixXf& x,
   nw::partial(x, x, x, nw::signed_weights(nw::dot_product([](auto s) { return s; })));
 #elif MISTAKE == 7  // is a writable matrix
   nw::attention_into(x, x, x, x);
+#elif MISTAKE == 8  // dual numbers can run through
+  nw::backward(x, x, x, x, nw::pairwise([](const auto& q, const auto& k) { return q.dot(k); }));
 #endif
 }

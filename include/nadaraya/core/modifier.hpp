@@ -80,7 +80,8 @@ concept Formula = requires(const M& m, const Pack<T, Portable>& score,
 };
 
 /// The base of the built-in modifiers that add numbers from a table. They have `bias(Pair)` for one
-/// pair and `add_to(Tile)` for a tile.
+/// pair and `add_to(Tile)` for a tile; and for gradients the rows and columns of the table,
+/// `entries()`, and a pair's place in it, `entry_of(Pair)`.
 struct TableModifier {};
 
 }  // namespace detail

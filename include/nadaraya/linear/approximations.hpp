@@ -1,11 +1,11 @@
 // Feature maps that approximate another kernel. Each throws on rows of another width than its own.
 #pragma once
 
+#include "nadaraya/backward.hpp"
 #include "nadaraya/detail/engine/affine.hpp"
 #include "nadaraya/detail/pivoted_cholesky.hpp"
 #include "nadaraya/linear/features.hpp"
 #include "nadaraya/linear/normal_source.hpp"
-#include "nadaraya/smooth.hpp"
 
 namespace nadaraya {
 
@@ -183,6 +183,14 @@ class NystromFeatures {
   Matrix<T> operator()(const Matrix<T>& rows) const {
     return smooth(rows.template cast<double>(), landmarks_, mixing_, kernel_, Unnormalized{})
         .template cast<T>();
+  }
+
+  template <class T>
+  requires detail::is_differentiable<K>
+  [[nodiscard]] Matrix<T> pull(const Matrix<T>& rows, const Matrix<T>& gradient) const {
+    return backward(gradient.template cast<double>(), rows.template cast<double>(), landmarks_,
+                    mixing_, kernel_, Unnormalized{})
+        .queries.template cast<T>();
   }
 
  private:

@@ -1,6 +1,7 @@
 // Kernels with a feature map, w = phi(q) . phi(k), whose sums fold into a state of fixed size.
 #pragma once
 
+#include "nadaraya/detail/simd/dual.hpp"
 #include "nadaraya/kernels/dot.hpp"
 
 namespace nadaraya {
@@ -51,6 +52,26 @@ struct Features {
     return map_queries(rows);
   }
   static detail::FeatureProduct<is_signed> inner() { return {}; }
+
+  template <class T>
+  requires detail::Elementwise<Map> || requires(const Map& map, const Matrix<T>& rows) {
+    map.pull(rows, rows);
+  }
+  [[nodiscard]] Matrix<T> pull_queries(const Matrix<T>& rows, const Matrix<T>& gradient) const {
+    if constexpr (detail::Elementwise<Map>) {
+      using Number = detail::Dual<detail::Pack<T, detail::Portable>>;
+      return rows.binaryExpr(gradient, [&](T x, T g) {
+        return T{Number(feature_map.of_element(Number(x, g))).slope.value[0]};
+      });
+    } else {
+      return feature_map.pull(rows, gradient);
+    }
+  }
+  template <class T>
+  [[nodiscard]] auto pull_keys(const Matrix<T>& rows, const Matrix<T>& gradient) const
+      -> decltype(pull_queries(rows, gradient)) {
+    return pull_queries(rows, gradient);
+  }
 
   void check(const Shape& shape) const {
     detail::require_same_width(shape);

@@ -68,6 +68,18 @@ class Bias : public detail::TableModifier {
 
   [[nodiscard]] const detail::AnyView& table() const { return view_; }
 
+  [[nodiscard]] std::pair<Index, Index> entries() const {
+    return {view_.shape.batch * view_.shape.heads * view_.shape.tokens, view_.shape.dim};
+  }
+  [[nodiscard]] Index entry_of(const detail::Pair& at) const {
+    const Axes& n = view_.shape;
+    const auto on = [](Index size, Index i) { return size == 1 ? 0 : i; };
+    return ((on(n.batch, at.batch) * n.heads + on(n.heads, at.head)) * n.tokens +
+            on(n.tokens, at.row)) *
+               n.dim +
+           on(n.dim, at.column);
+  }
+
   void check(const Shape& shape) const {
     detail::check_pair_table(shape, "a Bias", view_.shape, is_matrix_);
   }
@@ -121,6 +133,11 @@ class RelativeBias : public detail::TableModifier {
                             log_ratio(options_.max_distance) +
                         1e-9;
     return first + std::min(count - 1, exact + static_cast<Index>(step));
+  }
+
+  [[nodiscard]] std::pair<Index, Index> entries() const { return {buckets_, heads_}; }
+  [[nodiscard]] Index entry_of(const At& at) const {
+    return bucket(at.key - at.query) * heads_ + at.head;
   }
 
   [[nodiscard]] double bias(const At& at) const { return *entry(at.head, at.key - at.query); }

@@ -44,14 +44,4 @@ auto all_or_nothing(KvCache<S>& cache, const Step& step) {
   return result;
 }
 
-/// The option, or else none.
-template <bool Keep, class Option>
-decltype(auto) only_if(Option& option) {
-  if constexpr (Keep) {
-    return (option);
-  } else {
-    return (std::nullopt);
-  }
-}
-
 }  // namespace nadaraya::detail

@@ -6,6 +6,12 @@
 
 namespace nadaraya {
 
+template <class T>
+struct ProjectionGradients {
+  Matrix<T> weight;  ///< outputs x inputs
+  Eigen::VectorX<T> bias;
+};
+
 /// x -> x weight^T + bias, for x of T. The weight is outputs x inputs, as PyTorch's `Linear` has
 /// it; for one of inputs x outputs, as GPT-2's, pass `weight.transpose()`. For float it may have 16
 /// bits. Lvalues, blocks and maps are borrowed, and temporaries are owned.
@@ -43,6 +49,22 @@ class Projection {
   template <detail::Dense X, Executor E>
   Matrix<T> operator()(const X& x, E&& executor) const {
     return project(*this, x, detail::AnyExecutor(executor));
+  }
+
+  /// From the gradient of the result for x: returns that of x, and sets those of the parameters.
+  /// Throws if a shape is wrong.
+  template <detail::Dense X, detail::Dense G, Executor... E>
+  Matrix<T> backward(const X& x, const G& gradient, ProjectionGradients<T>& parameters,
+                     E&&... executor) const {
+    detail::require(
+        x.cols() == inputs() && gradient.rows() == x.rows() && gradient.cols() == outputs(),
+        "Projection::backward", "the input and the gradient must be rows of ", inputs(), " and ",
+        outputs(), " columns, but are ", x.rows(), " x ", x.cols(), " and ", gradient.rows(), " x ",
+        gradient.cols());
+    const Matrix<T> g = gradient;
+    parameters = {Projection(x.transpose())(g.transpose(), executor...), {}};
+    if (has_bias()) parameters.bias = g.colwise().sum();
+    return slice(*this, {0, outputs()}, true)(g, executor...);
   }
 
  private:
@@ -114,6 +136,29 @@ struct RmsNorm {
         run *= gains * (1 / std::sqrt(run.square().mean() + static_cast<T>(epsilon)));
       }
     }
+  }
+
+  /// Turns the gradient of the result for x into that of x, and returns that of the weights.
+  template <class T>
+  Eigen::VectorX<T> backward(const Matrix<T>& x, Matrix<T>& gradient) const {
+    check(x.cols());
+    detail::require(gradient.rows() == x.rows() && gradient.cols() == x.cols(), "RmsNorm::backward",
+                    "the gradient must be ", x.rows(), " x ", x.cols(), ", but is ",
+                    gradient.rows(), " x ", gradient.cols());
+    const Index width = weight.size();
+    const auto gains = Eigen::ArrayX<T>::NullaryExpr(width, [&](Index i) {
+                         return static_cast<T>(weight[i]);
+                       }).eval();
+    Eigen::ArrayX<T> of_weights = Eigen::ArrayX<T>::Zero(width);
+    for (Index first = 0; first < x.size() && width > 0; first += width) {
+      const auto run = Eigen::ArrayX<T>::Map(x.data() + first, width);
+      auto g = Eigen::ArrayX<T>::Map(gradient.data() + first, width);
+      const T inverse = 1 / std::sqrt(run.square().mean() + static_cast<T>(epsilon));
+      of_weights += g * run * inverse;
+      g *= gains * inverse;
+      g -= run * ((g * run).mean() * inverse * inverse);
+    }
+    return of_weights;
   }
 };
 

@@ -145,6 +145,16 @@ class Rope {
     turn("Rope::undo", x, {.list = &positions}, -1, 1 / attention_factor_);
   }
 
+  /// Turns the gradient of `apply`'s result into that of its input.
+  template <detail::Rotatable X>
+  void backward(X&& gradient, Index first_position = 0) const {
+    turn("Rope::backward", gradient, {.first = first_position}, -1, attention_factor_);
+  }
+  template <detail::Rotatable X>
+  void backward(X&& gradient, const detail::List<Index>& positions) const {
+    turn("Rope::backward", gradient, {.list = &positions}, -1, attention_factor_);
+  }
+
   /// Moves rows that are already rotated `by` positions on, with no second attention factor.
   /// `length` is as in `frequencies`.
   template <detail::Rotatable X>

@@ -23,9 +23,10 @@ struct Call {
   Settings settings;
   WorkspaceLoan workspace;
 
-  template <std::size_t Count, class Query, class Keys, class... Options>
-  Call(const char* name, Function function, Slots<T, Count>& slots,
-       const Heads<const Query>& queries, const Keys& keys, Options&... options)
+  template <Function function, std::size_t Count, class Query, class Keys, class... Options>
+  Call(const char* name, std::integral_constant<Function, function> /*kind*/,
+       Slots<T, Count>& slots, const Heads<const Query>& queries, const Keys& keys,
+       Options&... options)
       : settings(problem.shape = keys.shape(name, queries.shape()), options...),
         workspace(name, settings.workspace) {
     problem.sequences = settings.sequences(
@@ -46,7 +47,9 @@ struct Call {
         options...);
     for_each_option(
         [&]<class X>(const X& kernel) {
-          if constexpr (NamesGeometry<X>) bind_kernel_for(function, kernel);
+          // The backward pass binds it in its own way.
+          if constexpr (NamesGeometry<X> && function != Function::backward)
+            bind_kernel_for(function, kernel);
         },
         options...);
     if constexpr ((std::same_as<OptionType<Options>, OverQueries> || ...)) {
@@ -108,7 +111,8 @@ Result with_call(const char* name, const Heads<const Query>& queries, const Keys
     using T = SumType<Query>;
     return [&](auto&&... ready) -> Result {
       Slots<T, sizeof...(Options)> slots;
-      Call<T> call(name, function, slots, queries, keys, ready...);
+      Call<T> call(name, std::integral_constant<Function, function>(), slots, queries, keys,
+                   ready...);
       require(call.settings.has_kernel, name,
               "a call needs a kernel, but its std::optional is empty");
       return body(call);

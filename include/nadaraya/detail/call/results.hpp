@@ -15,24 +15,30 @@ Index result_rows(const Shape& shape) {
 
 /// A result of `width` numbers for each head as a view of [batch, heads, queries, width].
 template <class Keys, Data Out>
-auto output_view(const Shape& shape, Index width, Out& out) {
+auto result_view(const Shape& shape, Index width, Out& out, const char* name) {
   const auto view = view_of(out);
   const Axes& has = view.shape();
   const Index rows = result_rows<Keys>(shape);
   const Index batch = shares_queries<Keys> ? 1 : shape.batch;
   Axes strides = view.strides();
   if constexpr (Dense<Out>) {
-    require(has.tokens == rows && has.dim == shape.heads * width, shape.call, "the output must be ",
+    require(has.tokens == rows && has.dim == shape.heads * width, shape.call, name, " must be ",
             rows, " x ", shape.heads * width, ", but is ", has.tokens, " x ", has.dim);
     strides = {shape.queries * strides.tokens, width * strides.dim, strides.tokens, strides.dim};
   } else {
-    require(has == Axes{batch, shape.heads, shape.queries, width}, shape.call,
-            "the output must be [", batch, ", ", shape.heads, ", ", shape.queries, ", ", width,
-            "], but is [", has.batch, ", ", has.heads, ", ", has.tokens, ", ", has.dim, "]");
+    require(has == Axes{batch, shape.heads, shape.queries, width}, shape.call, name, " must be [",
+            batch, ", ", shape.heads, ", ", shape.queries, ", ", width, "], but is [", has.batch,
+            ", ", has.heads, ", ", has.tokens, ", ", has.dim, "]");
   }
-  check_distinct_elements(shape.call, view);
+
   if (shares_queries<Keys>) strides.batch = 0;
   return decltype(view)(view.data(), {shape.batch, shape.heads, shape.queries, width}, strides);
+}
+
+template <class Keys, Data Out>
+auto output_view(const Shape& shape, Index width, Out& out) {
+  check_distinct_elements(shape.call, view_of(out));
+  return result_view<Keys>(shape, width, out, "the output");
 }
 
 template <class T>

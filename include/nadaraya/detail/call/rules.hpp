@@ -10,7 +10,7 @@
 
 namespace nadaraya::detail {
 
-enum class Function { smooth, attention, partial, weights, log_weights };
+enum class Function { smooth, attention, partial, weights, log_weights, backward };
 
 template <class X>
 struct Unwrap {
@@ -116,6 +116,16 @@ AnyExecutor executor_among(Options&... options) {
       },
       options...);
   return found;
+}
+
+/// The option, or else none.
+template <bool Keep, class Option>
+decltype(auto) only_if(Option& option) {
+  if constexpr (Keep) {
+    return (option);
+  } else {
+    return (std::nullopt);
+  }
 }
 
 }  // namespace nadaraya::detail

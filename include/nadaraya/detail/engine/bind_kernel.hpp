@@ -151,14 +151,14 @@ void score_tile(const K& kernel, const Tile<T>& tile) {
   }
 }
 
-template <class T, class K>
+template <class T, bool IsPart = false, class K>
 AnyKernel<T> bind_kernel(const K& kernel, const Shape& shape) {
   AnyKernel<T> bound;
   bound.score = {&kernel, [](const void* self, const Tile<T>& tile) {
-                   score_tile<false>(*static_cast<const K*>(self), tile);
+                   score_tile<IsPart>(*static_cast<const K*>(self), tile);
                  }};
   bound.gives_logs = gives_logs<K, T>;
-  if constexpr (HasGeometry<K, Dot>)
+  if constexpr (HasGeometry<K, Dot> && !IsPart)
     bound.query_scale = static_cast<T>(dot_scale(kernel, shape.width));
   if constexpr (HasGeometry<K, SquaredDistance>) {
     bound.bandwidth = bandwidth_of(kernel);

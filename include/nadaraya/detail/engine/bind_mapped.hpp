@@ -16,7 +16,7 @@ struct OnColumns {
 };
 
 /// Maps the rows in place, and returns the kernel that scores them. The two parts of a combination
-/// get their rows side by side.
+/// get their rows side by side, each from the start of a line.
 template <class K, class T>
 auto without_maps(const K& kernel, Shape shape, Matrix<T>& queries, Matrix<T>& keys) {
   if constexpr (HasGeometry<K, Mapped>) {
@@ -28,14 +28,16 @@ auto without_maps(const K& kernel, Shape shape, Matrix<T>& queries, Matrix<T>& k
     auto left = without_maps(kernel.left, shape, queries, keys);
     auto right = without_maps(kernel.right, shape, right_queries, right_keys);
     // A constant takes rows of any widths, and reads none.
-    const Index middle = std::min(queries.cols(), keys.cols());
+    const Index first = std::min(queries.cols(), keys.cols());
+    const Index middle = round_up(first, line<T>);
     const Index rest = std::min(right_queries.cols(), right_keys.cols());
     for (const auto& [rows, more] :
          {std::pair(&queries, &right_queries), std::pair(&keys, &right_keys)}) {
       rows->conservativeResize(Eigen::NoChange, middle + rest);
+      rows->middleCols(first, middle - first).setZero();
       rows->rightCols(rest) = more->leftCols(rest);
     }
-    return kernel.with(OnColumns<decltype(left)>{std::move(left), {0, middle}},
+    return kernel.with(OnColumns<decltype(left)>{std::move(left), {0, first}},
                        OnColumns<decltype(right)>{std::move(right), {middle, middle + rest}});
   } else {
     return kernel;

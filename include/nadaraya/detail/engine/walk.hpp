@@ -45,7 +45,8 @@ struct Plan {
 template <class T>
 class Walk {
  public:
-  Walk(const Plan<T>& plan, Carver& memory)
+  /// With `keeps_stages`, the scores that each later step starts from are kept; see `stage`.
+  Walk(const Plan<T>& plan, Carver& memory, bool keeps_stages = false)
       : problem_(plan.problem),
         // A kept workspace gets whole tiles at once, so that it need not grow with a cache.
         tile_keys_(plan.workspace.is_kept()
@@ -58,6 +59,9 @@ class Walk {
         strips_(memory.take<Strip>(divide_up(plan.tiling.block_rows, strip_rows))),
         queries_(memory.take<T>(plan.tiling.block_rows * query_stride_)),
         scores_(memory.take<T>(std::min(strip_rows, plan.tiling.block_rows) * stride_)),
+        stages_(keeps_stages
+                    ? memory.take<T>((std::ssize(problem_.modifiers) + 1) * strip_rows * stride_)
+                    : nullptr),
         key_offsets_(memory.take<T>(stride_)),
         spare_(memory.take<T>(std::max(strip_rows, problem_.shape.width))),
         visible_(memory.take<bool>(problem_.masks.empty() ? 0 : (strip_rows + 1) * stride_)),
@@ -80,6 +84,29 @@ class Walk {
         if (score(row, tile)) visit(tile, row);
       }
     }
+  }
+
+  /// The keys that are packed, of which a tile has some.
+  [[nodiscard]] Span loaded_keys() const { return keys_; }
+
+  /// 0 is the plain weights before their log, and i + 1 is the input of modifier i.
+  [[nodiscard]] Scores<T> stage(const Tile<T>& tile, std::size_t index) const {
+    return {stages_ + static_cast<Index>(index) * strip_rows * stride_, stride_, tile.scores.rows,
+            tile.scores.columns};
+  }
+
+  /// Gives the hidden pairs the score of no weight.
+  void hide(const Tile<T>& tile, Span shown_to_all) const {
+    const T hidden = problem_.is_logarithmic() ? minus_infinity<T>() : 0;
+    if (tile.visible != nullptr) {
+      const auto* const flags = reinterpret_cast<const std::int8_t*>(tile.visible);
+      transform(tile.scores, [=, stride = stride_]<class P>(const P& score, Index row,
+                                                            Index column) NADARAYA_INLINE_LAMBDA {
+        return select(P::load(flags + row * stride + column) > 0, score, P(hidden));
+      });
+    }
+    if (intersect(shown_to_all, tile.keys).size() < tile.scores.columns)
+      hide_outside(tile.scores, tile.shown, tile.keys, hidden);
   }
 
  private:
@@ -178,10 +205,14 @@ class Walk {
 
     problem_.kernel.score(tile);
     if (problem_.is_logarithmic() && !problem_.kernel.gives_logs) {
+      keep_stage(tile, 0);
       transform(tile.scores, [](const auto& weight, Index, Index)
                                  NADARAYA_INLINE_LAMBDA { return log(weight); });
     }
-    for (const Pass<T>& modifier : problem_.modifiers) modifier(tile);
+    for (std::size_t i = 0; i < problem_.modifiers.size(); ++i) {
+      keep_stage(tile, i + 1);
+      problem_.modifiers[i](tile);
+    }
     hide(tile, strip.all);
     return true;
   }
@@ -222,17 +253,9 @@ class Walk {
     return tile.visible == nullptr || any_is(1);
   }
 
-  void hide(const Tile<T>& tile, Span shown_to_all) const {
-    const T hidden = problem_.is_logarithmic() ? minus_infinity<T>() : 0;
-    if (tile.visible != nullptr) {
-      const auto* const flags = reinterpret_cast<const std::int8_t*>(tile.visible);
-      transform(tile.scores, [=, stride = stride_]<class P>(const P& score, Index row,
-                                                            Index column) NADARAYA_INLINE_LAMBDA {
-        return select(P::load(flags + row * stride + column) > 0, score, P(hidden));
-      });
-    }
-    if (intersect(shown_to_all, tile.keys).size() < tile.scores.columns)
-      hide_outside(tile.scores, tile.shown, tile.keys, hidden);
+  void keep_stage(const Tile<T>& tile, std::size_t index) const {
+    if (stages_ != nullptr)
+      std::copy_n(scores_, tile.scores.rows * stride_, stage(tile, index).data);
   }
 
   const Problem<T>& problem_;
@@ -244,6 +267,7 @@ class Walk {
   Strip* strips_;
   T* queries_;
   T* scores_;
+  T* stages_;
   T* key_offsets_;
   T* spare_;
   bool* visible_;

@@ -1,0 +1,185 @@
+// From a checked call to its gradients.
+#pragma once
+
+#include "nadaraya/core/gradients.hpp"
+#include "nadaraya/detail/call/results.hpp"
+#include "nadaraya/detail/engine/backward.hpp"
+#include "nadaraya/detail/engine/pull_kernel.hpp"
+#include "nadaraya/detail/engine/pull_modifier.hpp"
+
+namespace nadaraya::detail {
+
+template <class T>
+class GradientCall {
+ public:
+  template <class G, class... Options>
+  GradientCall(Call<T>& call, const G& gradient, const Options&... options)
+      : call_(call), shape_(call.problem.shape) {
+    back_.gradient =
+        result_view<void>(shape_, shape_.value_width, gradient, "the output's gradient");
+    back_.pack_gradient = pack<T, ScalarOf<G>>;
+    for_each_option(
+        [&]<class X>(const X& option) {
+          if constexpr (std::same_as<X, Wanted>) wanted_ = option;
+          if constexpr (std::same_as<X, Partial<T>>) saved_ = &option;
+          if constexpr (Modifier<X, T>) modifiers_.push_back(bind_modifier_pull<T>(option));
+        },
+        options...);
+    back_.modifiers = modifiers_;
+    back_.wants_kernel = wanted_.kernel;
+    back_.wants_modifiers = wanted_.modifiers;
+    back_.of_queries = zeros(result_.queries, shape_.heads, shape_.queries, shape_.width);
+    back_.of_keys = zeros(result_.keys, shape_.kv_heads, shape_.keys, shape_.key_width);
+    back_.of_values = zeros(result_.values, shape_.kv_heads, shape_.keys, shape_.value_width);
+  }
+
+  template <class K>
+  Gradients<T> run(const K& kernel) {
+    if constexpr (maps_inputs<K>) {
+      PlainRows<T> rows(call_.problem);
+      const auto finite = [](T x) { return is_finite(x) ? x : 0; };
+      const Matrix<T> queries = rows.queries.unaryExpr(finite);
+      const Matrix<T> keys = rows.keys.unaryExpr(finite);
+      const auto rest = without_maps(kernel, shape_, rows.queries, rows.keys);
+      rows.serve(call_.problem);
+      Matrix<T> of_queries = Matrix<T>::Zero(queries.rows(), rows.queries.cols());
+      Matrix<T> of_keys = Matrix<T>::Zero(keys.rows(), rows.keys.cols());
+      const Heads<T> to_queries = std::exchange(back_.of_queries, rows.view_queries(of_queries));
+      const Heads<T> to_keys = std::exchange(back_.of_keys, rows.view_keys(of_keys));
+      run_tiles(rest);
+      pull_maps(kernel, rest, queries, keys, of_queries, of_keys);
+      copy_rows_to(of_queries, to_queries);
+      copy_rows_to(of_keys, to_keys);
+    } else {
+      run_tiles(kernel);
+    }
+    return std::move(result_);
+  }
+
+ private:
+  Heads<T> zeros(Matrix<T>& matrix, Index count, Index tokens, Index width) const {
+    matrix.setZero(shape_.batch * tokens, count * width);
+    return {matrix.data(),
+            {shape_.batch, count, tokens, width},
+            {tokens * count * width, width, count * width, 1}};
+  }
+
+  void copy_rows_to(const Matrix<T>& rows, const Heads<T>& to) const {
+    const Axes& n = to.shape();
+    require(rows.rows() == n.batch * n.heads * n.tokens && rows.cols() == n.dim, shape_.call,
+            "a map's pull must have the shape of its rows");
+    for (Index i = 0; i < rows.rows() && n.dim > 0; ++i)
+      std::copy_n(&rows(i, 0), n.dim,
+                  &to(i / n.tokens / n.heads, i / n.tokens % n.heads, i % n.tokens, 0));
+  }
+
+  template <class K>
+  void run_tiles(const K& kernel) {
+    call_.problem.kernel = bind_kernel<T, true>(kernel, call_.problem.shape);
+    back_.kernel = bind_kernel_pull<T>(kernel);
+    run_bound();
+  }
+
+  void run_bound() {
+    Plan<T> plan(call_.problem, call_.workspace);
+    if (call_.problem.normalization.divides) recall_forward(plan);
+    back_.dots = call_.workspace.template reserve<T>(Use::key_totals,
+                                                     shape_.batch * shape_.queries * shape_.heads);
+    const std::vector<double> parameters = run_backward(plan, back_);
+    const auto part = [&](Index first, Index rows, Index columns) -> Matrix<T> {
+      return Matrix<DoubleFor<T>>::Map(parameters.data() + first, rows, columns).template cast<T>();
+    };
+    if (wanted_.kernel) result_.kernel = part(0, back_.kernel.parameter_count, 1);
+    for (std::size_t i = 0; wanted_.modifiers && i < modifiers_.size(); ++i) {
+      result_.modifiers.push_back(part(back_.parameters_before(i), modifiers_[i].parameter_rows,
+                                       modifiers_[i].parameter_columns));
+    }
+    if (wanted_.sinks && call_.problem.normalization.sinks != nullptr)
+      add_sinks(*call_.problem.normalization.sinks);
+  }
+
+  /// The output and the normalizers, from what was saved or else by a forward pass.
+  void recall_forward(const Plan<T>& plan) {
+    Results<T> results;
+    back_.normalizers = results.normalizers = reserve_normalizers(call_);
+    if (saved_ == nullptr) {
+      results.write_to(zeros(out_, shape_.heads, shape_.queries, shape_.value_width));
+      back_.out = result_view<void>(shape_, shape_.value_width, out_, "");
+      Forward<T>(plan, results).run();
+      return;
+    }
+    back_.out = result_view<void>(shape_, shape_.value_width, saved_->out, "the saved out");
+    result_view<void>(shape_, 1, saved_->log_weight, "the saved log_weight");
+    for (Index i = 0; i < saved_->log_weight.size(); ++i) {
+      const T log_weight = saved_->log_weight.data()[i];
+      const bool is_empty = is_minus_infinity(log_weight);
+      results.normalizers[i] = is_empty ? Normalizer<T>{0, 1, true}
+                               : call_.problem.is_logarithmic()
+                                   ? Normalizer<T>{log_weight, 1, false}
+                                   : Normalizer<T>{0, std::exp(log_weight), false};
+    }
+  }
+
+  /// A sink is a key with a value of 0.
+  void add_sinks(const Sinks& sinks) {
+    std::vector<double> sums(static_cast<std::size_t>(sinks.size()));
+    for (Index i = 0;
+         back_.normalizers != nullptr && i < shape_.batch * shape_.queries * shape_.heads; ++i) {
+      const Index which = i % shape_.heads % sinks.size();
+      const Normalizer<T>& by = back_.normalizers[i];
+      if (back_.dots[i] != 0)
+        sums[static_cast<std::size_t>(which)] -=
+            std::exp(sinks[which] - by.shift) / by.divisor * back_.dots[i];
+    }
+    result_.sinks = Eigen::VectorX<DoubleFor<T>>::Map(sums.data(), sinks.size()).template cast<T>();
+  }
+
+  Call<T>& call_;
+  Shape shape_;
+  Wanted wanted_;
+  const Partial<T>* saved_ = nullptr;
+  std::vector<ModifierPull<T>> modifiers_;
+  BackwardProblem<T> back_;
+  Matrix<T> out_;
+  Gradients<T> result_;
+};
+
+template <class G, class Query, class Keys, class... Options>
+Gradients<SumType<Query>> new_gradients(const G& gradient, const Heads<const Query>& queries,
+                                        const Keys& keys, Options&&... options) {
+  using T = SumType<Query>;
+  constexpr bool differentiable =
+      ((!NamesGeometry<OptionType<Options>> || is_differentiable<OptionType<Options>>)&&...);
+  static_assert(differentiable,
+                "nadaraya: backward needs a kernel that dual numbers can run through, which a "
+                "pairwise one, or a map with no pull, is not");
+  constexpr bool options_fit = !(OneOf<OptionType<Options>, KeyTotals, OverQueries> || ...) &&
+                               Real<ScalarOf<G>> && std::same_as<SumType<ScalarOf<G>>, T>;
+  static_assert(options_fit,
+                "nadaraya: backward takes a gradient of the data's precision, and neither "
+                "KeyTotals nor OverQueries");
+  Gradients<T> result;
+  if constexpr (differentiable && options_fit) {
+    with_call<Function::backward, void>(
+        "backward", queries, keys,
+        [&](Call<T>& call) {
+          const auto run = [&](const auto& in_memory) {
+            GradientCall<T> own(call, in_memory, options...);
+            for_each_option(
+                [&]<class X>(const X& kernel) {
+                  if constexpr (NamesGeometry<X>) result = own.run(kernel);
+                },
+                options...);
+          };
+          if constexpr (Dense<G> && !InMemory<G>) {
+            run(gradient.eval());
+          } else {
+            run(gradient);
+          }
+        },
+        only_if<!OneOf<OptionType<Options>, Wanted, Partial<T>>>(options)...);
+  }
+  return result;
+}
+
+}  // namespace nadaraya::detail

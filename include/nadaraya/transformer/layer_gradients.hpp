@@ -1,0 +1,87 @@
+// The backward pass of `MultiHeadAttention`.
+#pragma once
+
+#include "nadaraya/backward.hpp"
+#include "nadaraya/transformer/multi_head_attention.hpp"
+
+namespace nadaraya {
+
+/// Each has the shape of its part, and is empty if the layer has no such part.
+template <class T>
+struct LayerGradients {
+  Matrix<T> input;
+  Matrix<T> key_source;  ///< these two only for cross attention
+  Matrix<T> value_source;
+  ProjectionGradients<T> query;
+  ProjectionGradients<T> key;
+  ProjectionGradients<T> value;
+  ProjectionGradients<T> output;
+  Eigen::VectorX<T> query_norm;
+  Eigen::VectorX<T> key_norm;
+  Gradients<T> attention;  ///< with what `Wanted` asks for
+};
+
+/// From the gradient of `layer.cross(x, key_source, value_source, options...)`, which it runs
+/// again. The options and the errors are those of `backward`, less the saved `Partial`.
+template <class T, detail::Dense G, detail::Data X, detail::Data K, detail::Data V,
+          class... Options>
+requires(!detail::BooleanData<K>) LayerGradients<T> backward(const MultiHeadAttention<T>& layer,
+                                                             const G& output_gradient, const X& x,
+                                                             const K& key_source,
+                                                             const V& value_source,
+                                                             Options&&... options) {
+  const MultiHeadParts<T>& parts = layer.parts();
+  const auto executor = detail::executor_among(options...);
+  const auto view = [&](auto& rows, Index count, const auto& source) {
+    return heads(rows, count, detail::batch_size(source));
+  };
+  const auto prepared = [&](Matrix<T> rows, const RmsNorm& norm, Index count, const auto& source) {
+    norm.apply(rows);
+    if (parts.rope) parts.rope->apply(view(rows, count, source));
+    return rows;
+  };
+  const Matrix<T> raw_queries = parts.query(detail::rows_of_input(x), executor);
+  const Matrix<T> raw_keys = parts.key(detail::rows_of_input(key_source), executor);
+  const Matrix<T> values = parts.value(detail::rows_of_input(value_source), executor);
+  const Matrix<T> queries = prepared(raw_queries, parts.query_norm, parts.heads, x);
+  const Matrix<T> keys = prepared(raw_keys, parts.key_norm, layer.kv_heads(), key_source);
+  const auto q = view(queries, parts.heads, x);
+  const auto k = view(keys, layer.kv_heads(), key_source);
+  const auto v = view(values, layer.kv_heads(), value_source);
+
+  LayerGradients<T> result;
+  const Matrix<T> mixed = attention(
+      q, k, v, detail::only_if<!std::same_as<detail::OptionType<Options>, Wanted>>(options)...);
+  result.attention = backward(
+      parts.output.backward(mixed, output_gradient, result.output, executor), q, k, v, options...);
+  const auto unprepared = [&](Matrix<T> gradient, const Matrix<T>& raw, const RmsNorm& norm,
+                              Eigen::VectorX<T>& of_norm, Index count, const auto& source) {
+    if (parts.rope) parts.rope->backward(view(gradient, count, source));
+    of_norm = norm.backward(raw, gradient);
+    return gradient;
+  };
+  result.input =
+      parts.query.backward(detail::rows_of_input(x),
+                           unprepared(result.attention.queries, raw_queries, parts.query_norm,
+                                      result.query_norm, parts.heads, x),
+                           result.query, executor);
+  result.key_source = parts.key.backward(detail::rows_of_input(key_source),
+                                         unprepared(result.attention.keys, raw_keys, parts.key_norm,
+                                                    result.key_norm, layer.kv_heads(), key_source),
+                                         result.key, executor);
+  result.value_source = parts.value.backward(detail::rows_of_input(value_source),
+                                             result.attention.values, result.value, executor);
+  return result;
+}
+
+/// The same for self attention, `layer(x, options...)`.
+template <class T, detail::Dense G, detail::Data X, class... Options>
+requires(!(detail::Data<Options> && !detail::BooleanData<Options>)&&...)
+    LayerGradients<T> backward(const MultiHeadAttention<T>& layer, const G& output_gradient,
+                               const X& x, Options&&... options) {
+  LayerGradients<T> result = backward(layer, output_gradient, x, x, x, options...);
+  result.input += std::exchange(result.key_source, {}) + std::exchange(result.value_source, {});
+  return result;
+}
+
+}  // namespace nadaraya
