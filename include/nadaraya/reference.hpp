@@ -139,14 +139,12 @@ inline bool normalize_plainly(std::vector<PlainWeight>& weights, const Normaliza
   return total != 0;
 }
 
-template <Function function, class Query, class Keys, class... Options>
-Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries, const Keys& data,
-                             Options&&... options) {
-  using T = SumType<Query>;
-  const Shape shape = data.shape(name, queries.shape());
-  const Settings settings(shape, options...);
-  require(settings.has_kernel, name, "a call needs a kernel, but its std::optional is empty");
-  const Normalization rule = settings.normalization(function);
+/// `weigh(pair, query, key, weight)` sets the weight of a pair.
+template <class T, class Query, class Keys>
+Matrix<Query> sum_plainly(
+    const Shape& shape, const Settings& settings, const Normalization& rule,
+    const Heads<const Query>& queries, const Keys& data,
+    Callback<const Pair&, const PlainRow<T>&, const PlainRow<T>&, PlainWeight&> weigh) {
   std::vector<Sequence> memory(static_cast<std::size_t>(settings.most_sequences()));
   const AnyView totals =
       settings.key_totals != nullptr ? target_of(*settings.key_totals) : AnyView();
@@ -167,8 +165,7 @@ Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries
                          sequence.position_of_key(j)},
                         i,
                         j};
-          weights.push_back(plain_weight<T>(
-              shape, at, query, plain_row<T>(data.keys, batch, kv_head, j), options...));
+          weigh(at, query, plain_row<T>(data.keys, batch, kv_head, j), weights.emplace_back());
         }
         return weights;
       };
@@ -197,6 +194,20 @@ Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries
   for (Index i = 0; i < totals.shape.tokens * totals.shape.dim; ++i)
     totals.set(0, 0, i / totals.shape.dim, i % totals.shape.dim, key_totals.data()[i]);
   return out.unaryExpr([](double x) { return convert<Query>(x); });
+}
+
+template <Function function, class Query, class Keys, class... Options>
+Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries, const Keys& data,
+                             Options&&... options) {
+  using T = SumType<Query>;
+  const Shape shape = data.shape(name, queries.shape());
+  const Settings settings(shape, options...);
+  require(settings.has_kernel, name, "a call needs a kernel, but its std::optional is empty");
+  return sum_plainly<T>(
+      shape, settings, settings.normalization(function), queries, data,
+      [&](const Pair& at, const PlainRow<T>& q, const PlainRow<T>& k, PlainWeight& weight) {
+        weight = plain_weight<T>(shape, at, q, k, options...);
+      });
 }
 
 template <Function function, class Query, class Keys, class... Options>

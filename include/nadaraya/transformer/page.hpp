@@ -15,7 +15,7 @@ struct CacheOptions {
 
 namespace detail {
 
-/// Each head has its keys and then its values, so that reading ahead of the keys finds the values.
+/// Each head has its keys and then its values.
 template <class S>
 class Page {
  public:

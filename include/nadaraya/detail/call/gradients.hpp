@@ -81,8 +81,8 @@ class GradientCall {
   }
 
   void run_bound() {
-    Plan<T> plan(call_.problem, call_.workspace);
-    if (call_.problem.normalization.divides) recall_forward(plan);
+    if (call_.problem.normalization.divides) recall_forward();
+    Plan<T> plan(call_.problem, call_.workspace, BlockSize::large);
     back_.dots = call_.workspace.template reserve<T>(Use::key_totals,
                                                      shape_.batch * shape_.queries * shape_.heads);
     const std::vector<double> parameters = run_backward(plan, back_);
@@ -99,13 +99,13 @@ class GradientCall {
   }
 
   /// The output and the normalizers, from what was saved or else by a forward pass.
-  void recall_forward(const Plan<T>& plan) {
+  void recall_forward() {
     Results<T> results;
     back_.normalizers = results.normalizers = reserve_normalizers(call_);
     if (saved_ == nullptr) {
       results.write_to(zeros(out_, shape_.heads, shape_.queries, shape_.value_width));
       back_.out = result_view<void>(shape_, shape_.value_width, out_, "");
-      Forward<T>(plan, results).run();
+      Forward<T>(Plan<T>(call_.problem, call_.workspace), results).run();
       return;
     }
     back_.out = result_view<void>(shape_, shape_.value_width, saved_->out, "the saved out");

@@ -77,27 +77,26 @@ struct Affine {
       reader->dot(product, weight.from_row(columns.begin));
       return;
     }
+    if (is_thin && weight.row_stride == 1) {
+      product.columns = columns.size();
+      product.depth = inputs;
+      reader->multiply(product, block(columns.begin, 0));
+      return;
+    }
     std::array<T, block_rows> ones;
     ones.fill(1);
-    const bool in_place = is_thin && weight.row_stride == 1 && columns.size() % lanes == 0;
-    const Index depth = in_place ? prefetch_rows : tile_inputs;
-    const Index width = in_place ? columns.size() : packed_outputs;
-    for (Index first = 0; first < columns.size(); first += width) {
-      const Index count = std::min(width, columns.size() - first);
-      for (Index input = 0; input == 0 || input < inputs; input += depth) {
+    for (Index first = 0; first < columns.size(); first += packed_outputs) {
+      const Index count = std::min(packed_outputs, columns.size() - first);
+      for (Index input = 0; input == 0 || input < inputs; input += tile_inputs) {
         Product<T> part = product;
         part.a += input;
         part.out += first;
         part.columns = round_up(count, lanes);
-        part.depth = std::min(depth, inputs - input);
+        part.depth = std::min(tile_inputs, inputs - input);
         part.keep = input > 0 ? ones.data() : nullptr;
-        if (in_place) {
-          reader->multiply(part, block(columns.begin, input));
-        } else {
-          const auto panels = Panels<T>::tall(scratch, part.depth);
-          reader->pack(block(columns.begin + first, input), part.depth, count, 1, panels);
-          multiply(part, panels);
-        }
+        const auto panels = Panels<T>::tall(scratch, part.depth);
+        reader->pack(block(columns.begin + first, input), part.depth, count, 1, panels);
+        multiply(part, panels);
       }
     }
   }

@@ -177,7 +177,24 @@ class BackwardWalk {
         const P shift = by[row].shift;
         const P share = 1 / by[row].divisor;
         const P dot = dots[row];
-        for (Index column = 0; column < scores.columns; column += P::lanes) {
+        Index column = 0;
+        // The usual case, in which a hidden pair's weight comes out as 0 by itself.
+        for (; logs && divides && is_finite(by[row].shift + by[row].divisor) &&
+               column + 4 * P::lanes <= scores.columns;
+             column += 4 * P::lanes) {
+          P weights[4];
+          NADARAYA_UNROLL
+          for (int i = 0; i < 4; ++i)
+            weights[i] = P::load(scores.row(row) + column + i * P::lanes) - shift;
+          relative_weights(weights);
+          NADARAYA_UNROLL
+          for (int i = 0; i < 4; ++i) {
+            T* const product = products.row(row) + column + i * P::lanes;
+            (weights[i] * share).store(scores.row(row) + column + i * P::lanes);
+            times_unless_zero(weights[i] * share, P::load(product) - dot).store(product);
+          }
+        }
+        for (; column < scores.columns; column += P::lanes) {
           const P score = P::load(scores.row(row) + column);
           const P excess = P::load(products.row(row) + column) - dot;
           const P weight =

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "nadaraya/core/workspace.hpp"
-#include "nadaraya/detail/simd/product.hpp"
+#include "nadaraya/detail/simd/thin_product.hpp"
 
 namespace nadaraya::detail {
 
@@ -91,7 +91,7 @@ class KeyTile {
   void dot(Product<T> product, Span keys, Span columns) {
     product.depth = columns.size();
     if (columns.size() == width_ && rows_ <= most_rows_to_dot_in_place &&
-        can_read_in_place(run_.keys, width_)) {
+        run_.keys.column_stride == 1 && width_ >= lanes_) {
       product.columns = keys.size();
       key_reader_->dot(product, run_.keys.from_row(keys.begin));
     } else {
@@ -108,7 +108,8 @@ class KeyTile {
       product.columns = value_width_;
       multiply_narrow(product, values().from(0, keys.begin));
     } else if (rows_ <= most_rows_to_weigh_in_place && !has_values_ &&
-               can_read_in_place(run_.values, value_width_)) {
+               run_.values.column_stride == 1) {
+      product.columns = value_width_;
       value_reader_->multiply(product, run_.values.from_row(keys.begin));
     } else {
       multiply(product, values().from(keys.begin, 0));
@@ -119,10 +120,6 @@ class KeyTile {
   // With few queries, as in decoding, packing would cost more than the products.
   static constexpr Index most_rows_to_dot_in_place = 8;
   static constexpr Index most_rows_to_weigh_in_place = 16;
-
-  [[nodiscard]] bool can_read_in_place(const Strided& rows, Index width) const {
-    return rows.column_stride == 1 && (width & (lanes_ - 1)) == 0;
-  }
 
   const Reader<T>* key_reader_;
   const Reader<T>* value_reader_;

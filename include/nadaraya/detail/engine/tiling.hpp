@@ -18,6 +18,12 @@ struct Block {
   Index first_split_row = 0;  // where the sums of the first split of these queries are kept
 };
 
+enum class BlockSize {
+  compact,   ///< two cells of a spatial order, which pays where keys can be out of reach
+  balanced,  ///< enough blocks to spread over threads
+  large,     ///< as large as the cache allows
+};
+
 class Tiling {
  public:
   Index tile_keys = 0;
@@ -27,9 +33,7 @@ class Tiling {
   Index split_rows = 0;
   double work = 0;  // multiply-adds, were nothing masked
 
-  /// Smaller blocks are more compact, which pays where keys can be out of reach. They are two cells
-  /// of a spatial order.
-  Tiling(const Shape& shape, std::span<Sequence> sequences, Index scalar_bytes, bool small_blocks)
+  Tiling(const Shape& shape, std::span<Sequence> sequences, Index scalar_bytes, BlockSize size)
       : sequences_(sequences), group_(shape.group()) {
     // A block's queries and sums, and a tile's keys and values, share the second-level cache.
     const Index row_bytes = std::max<Index>(64, (shape.width + shape.value_width) * scalar_bytes);
@@ -38,15 +42,17 @@ class Tiling {
     Index all_rows = 0;
     for (const Sequence& sequence : sequences) all_rows += sequence.queries.size() * shape.heads;
     const Index most_rows = std::clamp<Index>((Index{384} << 10) / row_bytes, 96, 528);
-    const Index most_queries = std::max<Index>(
-        1, (small_blocks ? 64 : std::clamp<Index>(all_rows / 22, 96, most_rows)) / group_);
+    const bool compact = size == BlockSize::compact;
+    const Index rows = compact                    ? 64
+                       : size == BlockSize::large ? most_rows
+                                                  : std::clamp<Index>(all_rows / 22, 96, most_rows);
+    const Index most_queries = std::max<Index>(1, rows / group_);
 
     Index unsplit_tasks = 0;
     for (Sequence& sequence : sequences) {
       const Index queries = sequence.queries.size();
-      sequence.block_queries = queries <= most_queries || small_blocks
-                                   ? std::min(queries, most_queries)
-                                   : even_cut(queries, most_queries);
+      sequence.block_queries = queries <= most_queries || compact ? std::min(queries, most_queries)
+                                                                  : even_cut(queries, most_queries);
       sequence.blocks = queries <= most_queries ? 1 : divide_up(queries, sequence.block_queries);
       block_rows = std::max(block_rows, sequence.block_queries * group_);
       longest = std::max(longest, sequence.keys.size());

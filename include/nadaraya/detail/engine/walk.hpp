@@ -29,11 +29,11 @@ struct Plan {
   KeyBoxes<T> boxes;
   Tiling tiling;
 
-  Plan(const Problem<T>& of, WorkspaceLoan& memory)
+  Plan(const Problem<T>& of, WorkspaceLoan& memory, BlockSize size = BlockSize::balanced)
       : problem(of),
         workspace(memory),
         boxes(of, memory),
-        tiling(of.shape, of.sequences, sizeof(T), boxes.exist()) {}
+        tiling(of.shape, of.sequences, sizeof(T), boxes.exist() ? BlockSize::compact : size) {}
 
   void run(Index tasks, Callback<Carver&> carve, Callback<Index, Carver&> body) const {
     run_tasks(problem.executor, workspace, tasks, tiling.work, carve, body);

@@ -14,6 +14,7 @@ struct Avx2 {
   static constexpr Index bytes = 32;
   static constexpr int product_packs = 2;
   static constexpr bool has_half = true;
+  static constexpr bool exponentiates_by_bits = true;
 
   template <class T>
   using TruthRegister = Vector<std::make_signed_t<Bits<T>>, bytes / static_cast<Index>(sizeof(T))>;
@@ -34,6 +35,12 @@ struct Avx2 {
     } else {
       return P(_mm256_set1_pd(x));
     }
+  }
+  template <class P>
+  NADARAYA_AVX2 static P hold(const P& x) {
+    auto value = x.value;
+    asm("" : "+x"(value));
+    return P(value);
   }
   template <class P>
   NADARAYA_AVX2 static P fma(const P& a, const P& b, const P& c) {

@@ -23,6 +23,7 @@ struct Avx512 {
   static constexpr Index bytes = 64;
   static constexpr int product_packs = 4;
   static constexpr bool has_half = true;
+  static constexpr bool exponentiates_by_bits = false;
 
   template <class T>
   using TruthRegister = std::conditional_t<sizeof(T) == sizeof(float), __mmask16, __mmask8>;

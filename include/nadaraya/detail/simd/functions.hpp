@@ -63,38 +63,79 @@ NADARAYA_INLINE Truth<T, Isa> is_minus_infinity(const Pack<T, Isa>& x) {
   return x <= minus_infinity<T>();
 }
 
-/// 2^f for |f| <= 1/2, exactly 1 at 0. Minimax fits, with relative errors of 9e-8 and 4e-18.
-template <class P>
-NADARAYA_INLINE P exp2_near_zero(const P& f) {
-  if constexpr (std::same_as<typename P::Scalar, float>) {
-    constexpr std::array terms{1.0,          0.693146978,   0.240222421,
-                               0.0555073377, 0.00967151315, 0.00132647198};
-    return polynomial(f, terms);
+/// The polynomial for 2^f with |f| <= 1/2, exactly 1 at 0. Minimax fits, with relative errors of
+/// 9e-8 and 4e-18.
+template <class T>
+constexpr auto exp2_terms() {
+  if constexpr (std::same_as<T, float>) {
+    return std::array{1.0, 0.693146978, 0.240222421, 0.0555073377, 0.00967151315, 0.00132647198};
   } else {
-    constexpr std::array terms{1.0,
-                               0.69314718055994533,
-                               0.24022650695910131,
-                               0.055504108664820083,
-                               0.0096181291075941231,
-                               0.0013333558146774608,
-                               0.00015403530457106344,
-                               1.5252733493190626e-5,
-                               1.321543528568003e-6,
-                               1.0178199524235818e-7,
-                               7.0737826142859365e-9,
-                               4.4347812964571685e-10};
-    return polynomial(f, terms);
+    return std::array{1.0,
+                      0.69314718055994533,
+                      0.24022650695910131,
+                      0.055504108664820083,
+                      0.0096181291075941231,
+                      0.0013333558146774608,
+                      0.00015403530457106344,
+                      1.5252733493190626e-5,
+                      1.321543528568003e-6,
+                      1.0178199524235818e-7,
+                      7.0737826142859365e-9,
+                      4.4347812964571685e-10};
   }
 }
 
 /// e^x for x <= 0: a weight relative to the largest. It is exactly 0 far below rounding, and well
-/// before its products with the values would turn denormal, which slows many processors down.
+/// before its products with the values would turn denormal, which slows many processors down. Packs
+/// go through it side by side, since one alone waits for each step.
+template <class P, std::size_t N>
+NADARAYA_INLINE void relative_weights(P (&x)[N]) {
+  using T = typename P::Scalar;
+  constexpr auto terms = exp2_terms<T>();
+  constexpr int lowest = by_precision<T>(-100, -900);
+  // Adding `magic` leaves the exponent in the lowest bits, biased so that `lowest` gives a factor
+  // of 0. The polynomial makes up for the bias. That saves a rounding and a selection.
+  constexpr bool by_bits = P::Target::exponentiates_by_bits;
+  constexpr int mantissa = std::numeric_limits<T>::digits - 1;
+  constexpr auto magic = (Bits<T>{1} << mantissa) + Bits<T>{-lowest};
+  constexpr double gain = by_bits ? by_precision<T>(0x1p27, 0x1p123) : 1;
+  P whole[N];
+  P fraction[N];
+  P sum[N];
+  NADARAYA_UNROLL
+  for (std::size_t i = 0; i < N; ++i) {
+    if constexpr (by_bits) {
+      const P bounded = larger(P(lowest * std::numbers::ln2), x[i]);
+      whole[i] = fma(bounded, P(std::numbers::log2e), P(magic));
+      fraction[i] = fma(bounded, P(std::numbers::log2e), magic - whole[i]);
+    } else {
+      x[i] = x[i] * std::numbers::log2e;
+      whole[i] = nearest(x[i]);
+      fraction[i] = x[i] - whole[i];
+    }
+    sum[i] = gain * terms.back();
+  }
+  NADARAYA_UNROLL
+  for (std::size_t step = 0; step < (terms.size() - 1) * N; ++step) {
+    sum[step % N] =
+        fma(sum[step % N], fraction[step % N], P(gain * terms[terms.size() - 2 - step / N]));
+  }
+  NADARAYA_UNROLL
+  for (std::size_t i = 0; i < N; ++i) {
+    if constexpr (by_bits) {
+      x[i] =
+          sum[i] * P::from_bits(reinterpret_cast<typename P::Integers>(whole[i].value) << mantissa);
+    } else {
+      x[i] = select(x[i] < lowest, P(0), times_power_of_two(sum[i], whole[i]));
+    }
+  }
+}
+
 template <class P>
 NADARAYA_INLINE P relative_weight(const P& x) {
-  const P exponent = x * std::numbers::log2e;
-  const P whole = nearest(exponent);
-  const P weight = times_power_of_two(exp2_near_zero(exponent - whole), whole);
-  return select(exponent < by_precision<typename P::Scalar>(-100, -900), P(0), weight);
+  P one[1] = {x};
+  relative_weights(one);
+  return one[0];
 }
 
 // ln 2 in two parts, of which the first times any exponent is exact.

@@ -179,6 +179,16 @@ struct Pack {
   NADARAYA_INLINE friend Pack nearest(const Pack& x) { return Isa::nearest(x); }
 };
 
+/// The same pack, kept in a register. A compiler may else load it anew for each use.
+template <class T, class Isa>
+NADARAYA_INLINE Pack<T, Isa> held(const Pack<T, Isa>& x) {
+  if constexpr (requires { Isa::hold(x); }) {
+    return Isa::hold(x);
+  } else {
+    return x;
+  }
+}
+
 /// x * 2^n, for integers n within the exponents of normal numbers.
 template <class T, class Isa>
 NADARAYA_INLINE Pack<T, Isa> times_power_of_two(const Pack<T, Isa>& x, const Pack<T, Isa>& n) {

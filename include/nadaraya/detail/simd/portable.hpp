@@ -15,6 +15,7 @@ struct Portable {
   static constexpr Index bytes = 16;
   static constexpr int product_packs = 2;  // across the register tile of a product
   static constexpr bool has_half = false;
+  static constexpr bool exponentiates_by_bits = false;  // it needs a true fused multiply-add
 
   template <class T>
   using TruthRegister = Vector<std::make_signed_t<Bits<T>>, bytes / static_cast<Index>(sizeof(T))>;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nadaraya/detail/simd/rows.hpp"
+#include "nadaraya/detail/simd/softmax.hpp"
 
 namespace nadaraya::detail {
 
@@ -20,9 +21,6 @@ struct Product {
   Index a_step = 1;  // between the elements of a row of a
 };
 
-/// How many rows ahead a product asks for what it streams from memory.
-inline constexpr Index prefetch_rows = 16;
-
 /// `Height` rows by `Packs` packs of the product, summed in registers.
 template <class P, int Height, int Packs, class T, class B>
 NADARAYA_INLINE void product_tile(const Product<T>& p, const B& b, Index row, Index column) {
@@ -31,14 +29,11 @@ NADARAYA_INLINE void product_tile(const Product<T>& p, const B& b, Index row, In
   for (int i = 0; i < Height * Packs; ++i) sums[i / Packs][i % Packs] = P(0);
   const T* a = p.a + row * p.a_stride;
   for (Index k = 0; k < p.depth; ++k, a += p.a_step) {
+    if constexpr (requires { b.prefetch(k, column, 0); }) b.prefetch(k, column, Packs * P::lanes);
     P right[Packs];
     NADARAYA_UNROLL
     for (int j = 0; j < Packs; ++j) {
       right[j] = b.template load<P>(k, column + j * P::lanes);
-      if constexpr (requires { b.prefetch(k, column); }) {
-        if (j * P::lanes * static_cast<Index>(sizeof(*b.data)) % 64 == 0)
-          b.prefetch(k + prefetch_rows, column + j * P::lanes);
-      }
     }
     NADARAYA_UNROLL
     for (int i = 0; i < Height; ++i) {
@@ -88,70 +83,16 @@ void multiply(const Product<T>& p, const Panels<T>& b) {
   });
 }
 
-/// The product with contiguous rows of S where they lie, for too few rows of a to pay for packing.
-template <class T, class S>
-void multiply_in_place(const Product<T>& p, const Strided& b) {
-  vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
-    product_columns<P, P::Target::product_packs, 4, 1>(p, Rows<S>(b, b.row_stride), 0);
-  });
-}
-
-/// `Height` rows of a times four rows of b, with the depth along the lanes.
-template <class P, int Height, class T, class S>
-NADARAYA_INLINE void dot_tile(const Product<T>& p, const Rows<S>& b, Index row, Index column) {
-  P sums[Height][4];
-  NADARAYA_UNROLL
-  for (int i = 0; i < Height * 4; ++i) sums[i / 4][i % 4] = P(0);
-  // Past the last row of b, that row is read again.
-  Index source[4];
-  NADARAYA_UNROLL
-  for (int j = 0; j < 4; ++j) source[j] = std::min(column + j, p.columns - 1);
-  for (Index k = 0; k < p.depth; k += P::lanes) {
-    P left[Height];
-    NADARAYA_UNROLL
-    for (int i = 0; i < Height; ++i) left[i] = P::load(p.a + (row + i) * p.a_stride + k);
-    NADARAYA_UNROLL
-    for (int j = 0; j < 4; ++j) {
-      const P right = b.template load<P>(source[j], k);
-      b.prefetch(source[j] + prefetch_rows, k);
-      NADARAYA_UNROLL
-      for (int i = 0; i < Height; ++i) sums[i][j] = fma(left[i], right, sums[i][j]);
-    }
-  }
-  NADARAYA_UNROLL
-  for (int i = 0; i < Height; ++i)
-    store_four_sums(sums[i], p.out + (row + i) * p.out_stride + column);
-}
-
-/// out = a b^T with contiguous rows of S where they lie. The depth is a whole number of packs, and
-/// the columns are any number.
-template <class T, class S>
-void dot_in_place(const Product<T>& p, const Strided& b) {
-  vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
-    constexpr int height = P::Target::product_packs;
-    const Rows<S> rows(b, b.row_stride);
-    for (Index column = 0; column < p.columns; column += 4) {
-      Index row = 0;
-      for (; row + height <= p.rows; row += height) dot_tile<P, height>(p, rows, row, column);
-      for (; row < p.rows; ++row) dot_tile<P, 1>(p, rows, row, column);
-    }
-  });
-}
-
 /// out = keep * out + a b^T, for too few columns to fill a pack. The depth is a whole number of
 /// packs.
 template <class T>
 void multiply_narrow(const Product<T>& p, const Panels<T>& b) {
   vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
-    for (Index row = 0; row < p.rows; ++row) {
-      for (Index column = 0; column < p.columns; ++column) {
-        P sum(0);
-        for (Index k = 0; k < p.depth; k += P::lanes) {
-          sum = fma(P::load(p.a + row * p.a_stride + k), b.template load<P>(column, k), sum);
-        }
-        T& out = p.out[row * p.out_stride + column];
-        out = out * p.keep[row] + lane_sum(sum);
-      }
+    for (Index column = 0; column < p.columns; ++column) {
+      add_over_rows<P>(p.rows, p.depth, p.keep, p.out + column, p.out_stride,
+                       [&](Index row, Index k) NADARAYA_INLINE_LAMBDA {
+                         return P::load(p.a + row * p.a_stride + k) * b.template load<P>(column, k);
+                       });
     }
   });
 }

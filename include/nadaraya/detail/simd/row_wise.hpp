@@ -11,12 +11,10 @@ template <class T>
 void add_row_products(const T* rows, Index stride, Index count, const T* vector, Index width,
                       T* totals) {
   vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
-    for (Index row = 0; row < count; ++row) {
-      P sum(0);
-      for (Index c = 0; c < width; c += P::lanes)
-        sum = fma(P::load(rows + row * stride + c), P::load(vector + c), sum);
-      totals[row] += lane_sum(sum);
-    }
+    add_over_rows<P, T>(count, width, nullptr, totals, 1,
+                        [&](Index row, Index c) NADARAYA_INLINE_LAMBDA {
+                          return P::load(rows + row * stride + c) * P::load(vector + c);
+                        });
   });
 }
 
@@ -29,7 +27,7 @@ void normalize_rows(const Scores<T>& rows, T epsilon) {
       P sum(0);
       for (Index c = 0; c < rows.columns; c += P::lanes)
         sum = fma(P::load(data + c), P::load(data + c), sum);
-      const P factor = 1 / sqrt(fold_sum(sum) + epsilon);
+      const P factor = 1 / std::sqrt(lane_sum(sum) + epsilon);
       for (Index c = 0; c < rows.columns; c += P::lanes)
         (P::load(data + c) * factor).store(data + c);
     }

@@ -41,12 +41,23 @@ struct Rows {
   Index stride;
   const float* scales;
   Index scale_stride;
+  Index ahead = 0;  // the elements from one that is read to the one that is asked for
 
   Rows(const Strided& from, Index row_stride)
       : data(reinterpret_cast<const S*>(from.data)),
         stride(row_stride),
         scales(from.scales),
         scale_stride(from.scale_stride) {}
+
+  /// Every `step`-th row, of which `width` elements are read. Long rows with no gaps need no help.
+  [[nodiscard]] Rows streamed(Index width, Index step) const {
+    const Index bytes = std::max<Index>(1, width) * static_cast<Index>(sizeof(S));
+    Rows some = *this;
+    some.ahead = stride == width && bytes >= 512 ? 0 : stride * (bytes > 128 ? 3 : 6);
+    some.stride *= step;
+    some.scale_stride *= step;
+    return some;
+  }
 
   template <class P>
   NADARAYA_INLINE P load(Index row, Index column) const {
@@ -60,12 +71,18 @@ struct Rows {
     return scaled(P::load_first(data + row * stride + column, count), row, column);
   }
 
-  /// The address may lie outside the data, so it is formed as an integer.
-  NADARAYA_INLINE void prefetch(Index row, Index column) const {
-    const auto offset = (row * stride + column) * static_cast<Index>(sizeof(S));
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(data) +
-                                                     static_cast<std::uintptr_t>(offset)));
+  /// Asks for `count` elements of a later row. The address may lie outside the data, so it is
+  /// formed as an integer.
+  NADARAYA_INLINE void prefetch(Index row, Index column, Index count) const {
+    constexpr auto size = static_cast<Index>(sizeof(S));
+    asm volatile("");  // or GCC takes this function for one with no effect, and drops its calls
+    NADARAYA_UNROLL
+    for (Index i = 0; i < count * size; i += 64) {
+      const auto offset = static_cast<std::uintptr_t>((row * stride + column + ahead) * size + i);
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(
+          reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(data) + offset));
+    }
   }
 
  private:
@@ -151,13 +168,16 @@ template <class T, class S>
 [[gnu::noinline]] void copy_elements(const Strided& from, Span rows, Span columns, T factor,
                                      const Panels<T>& to) {
   const S* const data = reinterpret_cast<const S*>(from.data);
-  for (Index row = rows.begin; row < rows.end; ++row) {
-    for (Index column = columns.begin; column < columns.end; ++column) {
-      T x = convert<T>(data[row * from.row_stride + column * from.column_stride]);
+  const Strided in = from;  // copies, which no store can change
+  const Panels<T> out = to;
+  for (Index column = columns.begin; column < columns.end; ++column) {
+    T* const target = out.address(0, column);
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      T x = convert<T>(data[row * in.row_stride + column * in.column_stride]);
       // Rows of int8 are contiguous, so they come here only transposed.
       if constexpr (std::same_as<S, std::int8_t>)
-        x *= from.scales[column * from.scale_stride + row / scale_block];
-      *to.address(row, column) = x * factor;
+        x *= in.scales[column * in.scale_stride + row / scale_block];
+      target[row * out.row_stride] = x * factor;
     }
   }
 }

@@ -32,54 +32,47 @@ NADARAYA_INLINE P swap_groups(const P& x, std::integer_sequence<int, I...> /*lan
   return pick<(I ^ Step)...>(x, x);
 }
 
-/// Each lane gets the sum of the lanes that are a multiple of `Step` away.
-template <int Step = 1, class P>
-NADARAYA_INLINE P fold_sum(const P& x) {
+/// Each lane gets the join of the lanes that are a multiple of `Step` away.
+template <int Step = 1, class P, class Join>
+NADARAYA_INLINE P fold(const P& x, const Join& join) {
   if constexpr (Step >= P::lanes) {
     return x;
   } else {
-    return fold_sum<2 * Step>(x + swap_groups<Step>(x, LaneList<P>{}));
+    return fold<2 * Step>(join(x, swap_groups<Step>(x, LaneList<P>{})), join);
   }
 }
 
-template <int Step = 1, class P>
-NADARAYA_INLINE P fold_largest(const P& x) {
-  if constexpr (Step >= P::lanes) {
-    return x;
-  } else {
-    return fold_largest<2 * Step>(larger(x, swap_groups<Step>(x, LaneList<P>{})));
+struct Plus {
+  template <class P>
+  NADARAYA_INLINE P operator()(const P& a, const P& b) const {
+    return a + b;
   }
-}
-
-template <class P>
-NADARAYA_INLINE typename P::Scalar first_lane(const P& x) {
-  return x.value[0];
-}
+};
 
 template <class P>
 NADARAYA_INLINE typename P::Scalar lane_sum(const P& x) {
-  return first_lane(fold_sum(x));
+  return fold(x, Plus{}).value[0];
 }
 
-template <int Step, class P>
-NADARAYA_INLINE P add_halves(P a, P b) {
+template <int Step, class P, class Join>
+NADARAYA_INLINE P join_halves(P a, P b, const Join& join) {
   butterfly<Step>(a, b, LaneList<P>{});
-  return a + b;
+  return join(a, b);
 }
 
-/// to[i] = lane_sum(x[i]) for four packs, at a third of the cost.
-template <class P>
-NADARAYA_INLINE void store_four_sums(const P (&x)[4], typename P::Scalar* to) {
+/// to[i] = the join of the lanes of x[i], for four packs at a third of the cost.
+template <class P, class Join = Plus>
+NADARAYA_INLINE void store_four(const P (&x)[4], typename P::Scalar* to, const Join& join = {}) {
   using T = typename P::Scalar;
-  const P front = add_halves<1>(x[0], x[1]);
-  const P back = add_halves<1>(x[2], x[3]);
+  const P front = join_halves<1>(x[0], x[1], join);
+  const P back = join_halves<1>(x[2], x[3], join);
   if constexpr (P::lanes == 2) {
     front.store(to);
     back.store(to + 2);
   } else {
-    const P sums = fold_sum<4>(add_halves<2>(front, back));
+    const P all = fold<4>(join_halves<2>(front, back, join), join);
     *reinterpret_cast<typename VectorOf<T, 4>::Unaligned*>(to) =
-        Vector<T, 4>{sums.value[0], sums.value[1], sums.value[2], sums.value[3]};
+        Vector<T, 4>{all.value[0], all.value[1], all.value[2], all.value[3]};
   }
 }
 

@@ -37,22 +37,56 @@ void multiply_scores(const Scores<T>& scores, T factor) {
             [=](const auto& score, Index, Index) NADARAYA_INLINE_LAMBDA { return score * factor; });
 }
 
+/// Calls `body(rows)` with the numbers of four rows at a time. Past the last row, that one is
+/// repeated.
+template <class Body>
+NADARAYA_INLINE void by_four_rows(Index rows, const Body& body) {
+  for (Index row = 0; row < rows; row += 4) {
+    const Index four[] = {row, std::min(row + 1, rows - 1), std::min(row + 2, rows - 1),
+                          std::min(row + 3, rows - 1)};
+    body(four);
+  }
+}
+
+/// out[row * stride] = keep[row] * itself + the sum over the row's packs of `term(row, column)`.
+template <class P, class T, class Term>
+NADARAYA_INLINE void add_over_rows(Index rows, Index columns, const T* keep, T* out, Index stride,
+                                   const Term& term) {
+  by_four_rows(rows, [&](const Index(&four)[4]) NADARAYA_INLINE_LAMBDA {
+    P sums[4] = {P(0), P(0), P(0), P(0)};
+    for (Index column = 0; column < columns; column += P::lanes) {
+      NADARAYA_UNROLL
+      for (int i = 0; i < 4; ++i) sums[i] += term(four[i], column);
+    }
+    T added[4];
+    store_four(sums, added);
+    for (Index row = four[0]; row <= four[3]; ++row)
+      out[row * stride] =
+          out[row * stride] * (keep != nullptr ? keep[row] : 1) + added[row - four[0]];
+  });
+}
+
 /// One step of the running softmax. Turns log weights into weights relative to each row's `largest`
 /// so far, and updates that and the `total`. `keep` gets the factor for each row's earlier sums,
 /// and is written in whole packs.
 template <class T>
 void exponentiate(const Scores<T>& scores, T* largest, T* total, T* keep) {
   vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
-    for (Index row = 0; row < scores.rows; ++row) {
-      const T* const data = scores.row(row);
+    by_four_rows(scores.rows, [&](const Index(&four)[4]) NADARAYA_INLINE_LAMBDA {
       // A NaN stays out of the maximum, and reaches the total through its own weight.
-      P top = largest[row];
-      for (Index column = 0; column < scores.columns; column += P::lanes)
-        top = larger(P::load(data + column), top);
-      const T new_largest = first_lane(fold_largest(top));
-      keep[row] = largest[row] - new_largest;
-      largest[row] = new_largest;
-    }
+      P top[4] = {largest[four[0]], largest[four[1]], largest[four[2]], largest[four[3]]};
+      for (Index column = 0; column < scores.columns; column += P::lanes) {
+        NADARAYA_UNROLL
+        for (int i = 0; i < 4; ++i) top[i] = larger(P::load(scores.row(four[i]) + column), top[i]);
+      }
+      T found[4];
+      store_four(top, found,
+                 [](const P& a, const P& b) NADARAYA_INLINE_LAMBDA { return larger(a, b); });
+      for (Index row = four[0]; row <= four[3]; ++row) {
+        keep[row] = largest[row] - found[row - four[0]];
+        largest[row] = found[row - four[0]];
+      }
+    });
     for (Index row = 0; row < scores.rows; row += P::lanes) {
       relative_weight(P::load_first(keep + row, std::min(P::lanes, scores.rows - row)))
           .store(keep + row);
@@ -61,7 +95,17 @@ void exponentiate(const Scores<T>& scores, T* largest, T* total, T* keep) {
       T* const data = scores.row(row);
       const P top = largest[row];
       P sum(0);
-      for (Index column = 0; column < scores.columns; column += P::lanes) {
+      Index column = 0;
+      for (; column + 4 * P::lanes <= scores.columns; column += 4 * P::lanes) {
+        P weights[4];
+        NADARAYA_UNROLL
+        for (int i = 0; i < 4; ++i) weights[i] = P::load(data + column + i * P::lanes) - top;
+        relative_weights(weights);
+        NADARAYA_UNROLL
+        for (int i = 0; i < 4; ++i) weights[i].store(data + column + i * P::lanes);
+        sum += (weights[0] + weights[1]) + (weights[2] + weights[3]);
+      }
+      for (; column < scores.columns; column += P::lanes) {
         const P weight = relative_weight(P::load(data + column) - top);
         weight.store(data + column);
         sum += weight;
@@ -76,15 +120,12 @@ template <class T>
 void add_row_sums(const Scores<T>& scores, bool sizes, T* total) {
   vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
     const Bits<T> kept_bits = sizes ? ~sign_bit<T> : ~Bits<T>{0};
-    for (Index row = 0; row < scores.rows; ++row) {
-      P sum(0);
-      for (Index column = 0; column < scores.columns; column += P::lanes) {
-        sum += P::from_bits(
-            reinterpret_cast<typename P::Integers>(P::load(scores.row(row) + column).value) &
-            kept_bits);
-      }
-      total[row] += lane_sum(sum);
-    }
+    add_over_rows<P, T>(scores.rows, scores.columns, nullptr, total, 1,
+                        [&](Index row, Index column) NADARAYA_INLINE_LAMBDA {
+                          return P::from_bits(reinterpret_cast<typename P::Integers>(
+                                                  P::load(scores.row(row) + column).value) &
+                                              kept_bits);
+                        });
   });
 }
 
