@@ -1,6 +1,13 @@
 add_executable(nadaraya_bench attention_bench.cpp)
 nadaraya_own_target(nadaraya_bench benchmark::benchmark_main)
 
-add_library(nadaraya_shim MODULE shim.cpp linear_shim.cpp smoothing_shim.cpp)
-nadaraya_own_target(nadaraya_shim)
-set_target_properties(nadaraya_shim PROPERTIES PREFIX "" SUFFIX .so CXX_VISIBILITY_PRESET hidden)
+add_library(nadaraya_shim MODULE shim.cpp linear_shim.cpp smoothing_shim.cpp
+  transformer_shim.cpp variants_shim.cpp)
+add_library(nadaraya_shim_native MODULE EXCLUDE_FROM_ALL shim.cpp)
+target_compile_options(nadaraya_shim_native PRIVATE -march=native)
+add_dependencies(nadaraya_shim nadaraya_shim_native)
+foreach(shim nadaraya_shim nadaraya_shim_native)
+  nadaraya_own_target(${shim})
+  set_target_properties(${shim} PROPERTIES PREFIX "" SUFFIX .so CXX_VISIBILITY_PRESET hidden)
+endforeach()
+set_target_properties(nadaraya_shim_native PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -5,6 +5,7 @@ from statistics import geometric_mean
 import library
 import torch
 from attention_peers import peers
+from charts import save_ratios
 from library import Workload
 from race import best_times, check_agreement, print_header, print_row
 
@@ -52,10 +53,12 @@ def race_shape(name: str, threads: int, seconds: float) -> float:
 
 def run(names: list[str], seconds: float) -> None:
     print_header("Shape", "Threads", "ms", "Fastest peer", "Its ms", "Ratio", "Share of the limit")
-    ratios: dict[tuple[str, int], list[float]] = {}
+    ratios: dict[tuple[str, int], float] = {}
     for name in names:
         for threads in (1, 2):
             library.set_threads(threads)
-            ratios.setdefault((name[0], threads), []).append(race_shape(name, threads, seconds))
-    for (family, threads), values in ratios.items():
+            ratios[name, threads] = race_shape(name, threads, seconds)
+    for family, threads in sorted({(name[0], threads) for name, threads in ratios}, reverse=True):
+        values = [ratios[name, threads] for name in names if name[0] == family]
         print_row(f"{family}, geometric mean", threads, "", "", "", geometric_mean(values), "")
+    save_ratios(names, ratios)

@@ -11,9 +11,19 @@ import library
 import linear_race
 import onnxruntime
 import smoothing_race
+import sweep
 import torch
+import variants_race
 
-RACES = [attention_race, cache_race, smoothing_race, linear_race, gradient_race]
+RACES = [
+    attention_race,
+    cache_race,
+    smoothing_race,
+    linear_race,
+    gradient_race,
+    variants_race,
+    sweep,
+]
 
 
 def processor() -> str:

@@ -11,6 +11,7 @@ import torch
 Call = Callable[[], torch.Tensor]
 
 _shim = ctypes.CDLL(os.environ["NADARAYA_SHIM"])
+_native = ctypes.CDLL(os.environ["NADARAYA_SHIM"].removesuffix(".so") + "_native.so")
 _shim.isa.restype = ctypes.c_char_p
 _shim.flops.restype = _shim.spin_fma.restype = ctypes.c_double
 
@@ -38,21 +39,21 @@ def _to_c(argument: object) -> object:
         return ctypes.c_int64(argument)
     if isinstance(argument, float):
         return ctypes.c_double(argument)
-    if not (isinstance(argument, torch.Tensor) and argument.is_contiguous()):
+    if not isinstance(argument, torch.Tensor):
         raise TypeError(f"the shim cannot take {argument!r}")
     pointer = ctypes.c_void_p(argument.data_ptr())
     vars(pointer)["kept_alive"] = argument
     return pointer
 
 
-def bind(name: str, *arguments: object) -> Callable[[], float]:
+def bind(name: str, *arguments: object, native: bool = False) -> Callable[[], float]:
     """A function of the shim, with its arguments converted before any timing."""
-    return partial(getattr(_shim, name), *map(_to_c, arguments))
+    return partial(getattr(_native if native else _shim, name), *map(_to_c, arguments))
 
 
-def writing_to(out: torch.Tensor, name: str, *arguments: object) -> Call:
+def writing_to(out: torch.Tensor, name: str, *arguments: object, native: bool = False) -> Call:
     """The same, for a function whose last argument is its output."""
-    function = bind(name, *arguments, out)
+    function = bind(name, *arguments, out, native=native)
 
     def call() -> torch.Tensor:
         function()

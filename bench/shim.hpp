@@ -20,4 +20,13 @@ inline nw::Workspace& workspace() {
   return memory;
 }
 
+template <class T>
+nw::Heads<T> query_view(const Workload& w, T* data) {
+  return {data, {1, w.heads, w.queries, w.width}};
+}
+
+inline nw::Heads<const float> key_view(const Workload& w, const float* data) {
+  return {data, {1, w.kv_heads, w.keys, w.width}};
+}
+
 }  // namespace bench

@@ -202,7 +202,7 @@ Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries
   using T = SumType<Query>;
   const Shape shape = data.shape(name, queries.shape());
   const Settings settings(shape, options...);
-  require(settings.has_kernel, name, "a call needs a kernel, but its std::optional is empty");
+
   return sum_plainly<T>(
       shape, settings, settings.normalization(function), queries, data,
       [&](const Pair& at, const PlainRow<T>& q, const PlainRow<T>& k, PlainWeight& weight) {

@@ -61,7 +61,7 @@ TEST(Kernels, MapsServeOtherWidthsAndCaches) {
   const Matrix<float> k = random.matrix(300, 3);
   const nw::LuongGeneral kernel(random.matrix(5, 3));
   EXPECT_TRUE(matches_reference(q, k, k, kernel));
-  std::vector caches(2, nw::KvCache<Eigen::half>({.heads = 1, .key_dim = 3, .value_dim = 3}));
+  std::vector caches(2, nw::KvCache<float>({.heads = 1, .key_dim = 3, .value_dim = 3}));
   caches[0].append(k.topRows(7), k.topRows(7));
   caches[1].append(k, k);
   EXPECT_TRUE(

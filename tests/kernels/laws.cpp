@@ -56,10 +56,8 @@ testing::AssertionResult near_for(const Draw<T>& d, const Matrix<T>& got, const 
   return near(got / scale, want / scale);
 }
 
-}  // namespace
-
 template <class T>
-void Laws<T>::fast_equals_reference(const Subject<T>& kernel) {
+void fast_equals_reference(const Subject<T>& kernel) {
   for_draws(kernel, 40, [&](Random& random, Draw<T>& d) {
     add_masks(random, d);
     if (random.one_in(6)) d.unnormalized.emplace();
@@ -68,8 +66,8 @@ void Laws<T>::fast_equals_reference(const Subject<T>& kernel) {
 }
 
 template <class T>
-void Laws<T>::constants_are_reproduced(const Subject<T>& kernel) {
-  if (kernel.partial == nullptr) GTEST_SKIP() << "its weights are signed";
+void constants_are_reproduced(const Subject<T>& kernel) {
+  if (kernel.partial == nullptr) return;
   Index reproduced = 0;
   for_draws(kernel, 20, [&](Random& random, Draw<T>& d) {
     add_masks(random, d);
@@ -83,7 +81,7 @@ void Laws<T>::constants_are_reproduced(const Subject<T>& kernel) {
 }
 
 template <class T>
-void Laws<T>::key_order_is_irrelevant(const Subject<T>& kernel) {
+void key_order_is_irrelevant(const Subject<T>& kernel) {
   for_draws(kernel, 20, [&](Random& random, Draw<T>& d) {
     const Matrix<T> before = kernel.smooth(d);
     const Index keys = d.k.rows() / d.batch;
@@ -97,7 +95,7 @@ void Laws<T>::key_order_is_irrelevant(const Subject<T>& kernel) {
 }
 
 template <class T>
-void Laws<T>::split_and_merge_equals_the_whole(const Subject<T>& kernel) {
+void split_and_merge_equals_the_whole(const Subject<T>& kernel) {
   for_draws(kernel, 20, [&](Random& random, Draw<T>& d) {
     d.batch = 1;
     const Index cut = random.integer(0, d.k.rows());
@@ -121,7 +119,7 @@ void Laws<T>::split_and_merge_equals_the_whole(const Subject<T>& kernel) {
 }
 
 template <class T>
-void Laws<T>::threads_change_no_bit(const Subject<T>& kernel) {
+void threads_change_no_bit(const Subject<T>& kernel) {
   const std::array pools{nw::Threads(2), nw::Threads(5)};
   for_draws(kernel, 20, [&](Random& random, Draw<T>& d) {
     add_masks(random, d);
@@ -134,7 +132,7 @@ void Laws<T>::threads_change_no_bit(const Subject<T>& kernel) {
 }
 
 template <class T>
-void Laws<T>::hidden_keys_have_no_effect(const Subject<T>& kernel) {
+void hidden_keys_have_no_effect(const Subject<T>& kernel) {
   for_draws(kernel, 20, [&](Random& /*random*/, Draw<T>& d) {
     d.batch = 1;
     d.causal.emplace();
@@ -148,7 +146,19 @@ void Laws<T>::hidden_keys_have_no_effect(const Subject<T>& kernel) {
   });
 }
 
-template struct Laws<float>;
-template struct Laws<double>;
+template <class T>
+void check_all(const Subject<T>& kernel) {
+  for (const auto law : {fast_equals_reference<T>, constants_are_reproduced<T>,
+                         key_order_is_irrelevant<T>, split_and_merge_equals_the_whole<T>,
+                         threads_change_no_bit<T>, hidden_keys_have_no_effect<T>})
+    law(kernel);
+}
+
+}  // namespace
+
+void check_laws(const Subject<float>& single, const Subject<double>& twice) {
+  check_all(single);
+  check_all(twice);
+}
 
 }  // namespace tests

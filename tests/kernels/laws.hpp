@@ -20,10 +20,19 @@ struct Draw {
 
   [[nodiscard]] Index width() const { return q.cols() / heads; }
 
+  struct Views {
+    nw::Heads<const T> q, k, v;
+    [[gnu::noinline]] ~Views() = default;
+  };
+  [[nodiscard, gnu::noinline]] Views views() const {
+    return {nw::heads(q, heads, batch), nw::heads(k, kv_heads, batch),
+            nw::heads(v, kv_heads, batch)};
+  }
+
   template <class Call>
   auto apply(const Call& call) const {
-    return call(nw::heads(q, heads, batch), nw::heads(k, kv_heads, batch),
-                nw::heads(v, kv_heads, batch), causal, window, offset, threads);
+    const Views data = views();
+    return call(data.q, data.k, data.v, causal, window, offset, threads);
   }
 };
 
@@ -57,37 +66,17 @@ Subject<T> subject() {
   return functions;
 }
 
-template <class T>
-struct Laws {
-  static void fast_equals_reference(const Subject<T>& kernel);
-  static void constants_are_reproduced(const Subject<T>& kernel);
-  static void key_order_is_irrelevant(const Subject<T>& kernel);
-  static void split_and_merge_equals_the_whole(const Subject<T>& kernel);
-  static void threads_change_no_bit(const Subject<T>& kernel);
-  static void hidden_keys_have_no_effect(const Subject<T>& kernel);
-};
+/// The laws are in laws.cpp.
+void check_laws(const Subject<float>& single, const Subject<double>& twice);
 
 template <class Maker>
 class KernelLaws : public testing::Test {};
 
 TYPED_TEST_SUITE_P(KernelLaws);
-
-#define NADARAYA_LAW(Name, law)                      \
-  TYPED_TEST_P(KernelLaws, Name) {                   \
-    Laws<float>::law(subject<TypeParam, float>());   \
-    Laws<double>::law(subject<TypeParam, double>()); \
-  }
-
-NADARAYA_LAW(FastEqualsReference, fast_equals_reference)
-NADARAYA_LAW(ConstantsAreReproduced, constants_are_reproduced)
-NADARAYA_LAW(KeyOrderIsIrrelevant, key_order_is_irrelevant)
-NADARAYA_LAW(SplitAndMergeEqualsTheWhole, split_and_merge_equals_the_whole)
-NADARAYA_LAW(ThreadsChangeNoBit, threads_change_no_bit)
-NADARAYA_LAW(HiddenKeysHaveNoEffect, hidden_keys_have_no_effect)
-
-REGISTER_TYPED_TEST_SUITE_P(KernelLaws, FastEqualsReference, ConstantsAreReproduced,
-                            KeyOrderIsIrrelevant, SplitAndMergeEqualsTheWhole, ThreadsChangeNoBit,
-                            HiddenKeysHaveNoEffect);
+TYPED_TEST_P(KernelLaws, Hold) {
+  check_laws(subject<TypeParam, float>(), subject<TypeParam, double>());
+}
+REGISTER_TYPED_TEST_SUITE_P(KernelLaws, Hold);
 
 struct KernelNames {
   template <class Maker>

@@ -76,13 +76,13 @@ struct AnyView {
   }
 };
 
-inline bool may_overlap(const AnyView& a, const AnyView& b) {
+NADARAYA_ONCE inline bool may_overlap(const AnyView& a, const AnyView& b) {
   return !intersect(a.footprint(), b.footprint()).empty();
 }
 
 /// Refuses a view to write to in which two elements may be one: each stride has to step over all
 /// that the smaller strides cover.
-inline void check_distinct_elements(const char* call, const AnyView& view) {
+NADARAYA_ONCE inline void check_distinct_elements(const char* call, const AnyView& view) {
   if (view.empty()) return;
   const std::array sizes{view.shape.batch, view.shape.heads, view.shape.tokens, view.shape.dim};
   const std::array steps{std::abs(view.strides.batch), std::abs(view.strides.heads),
@@ -106,8 +106,8 @@ inline Axes broadcast_strides(const Axes& shape, const Axes& strides) {
 }
 
 /// A matrix needs a column for each key, or a column vector of keys would pass as one of queries.
-inline void check_pair_table(const Shape& call, const char* name, const Axes& table,
-                             bool is_matrix) {
+NADARAYA_ONCE inline void check_pair_table(const Shape& call, const char* name, const Axes& table,
+                                           bool is_matrix) {
   const auto fits = [](Index size, Index needed) { return size == needed || size == 1; };
   if (is_matrix) {
     require(fits(table.tokens, call.queries) && table.dim == call.keys, call.call, name,

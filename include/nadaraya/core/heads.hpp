@@ -117,7 +117,7 @@ auto split_into_heads(M& matrix, Index count, Index batch, std::shared_ptr<const
 /// block or a map, and owns a temporary or the value of a lazy expression. Throws if the sizes do
 /// not divide.
 template <detail::Dense M>
-auto heads(M&& matrix, Index count, Index batch = 1) {
+NADARAYA_ONCE auto heads(M&& matrix, Index count, Index batch = 1) {
   detail::require(count > 0 && matrix.cols() % count == 0, "heads",
                   "the heads must be positive and divide the columns, but there are ", count,
                   " heads and ", matrix.cols(), " columns");
@@ -146,7 +146,7 @@ auto view_of(M&& data) {
 }
 
 template <Data M>
-Heads<const ScalarOf<M>> const_view_of(M&& data) {
+NADARAYA_ONCE Heads<const ScalarOf<M>> const_view_of(M&& data) {
   return view_of(std::forward<M>(data));
 }
 

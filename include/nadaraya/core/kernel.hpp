@@ -46,7 +46,7 @@ class Bandwidth : public detail::List<double> {
   }
 
   /// Throws unless there is one positive, finite number for each column or query, or one for all.
-  void check(const Shape& shape) const {
+  NADARAYA_ONCE void check(const Shape& shape) const {
     const Index needed = per_query_ ? shape.batch * shape.queries : shape.width;
     detail::require(size() == needed || size() == 1, shape.call,
                     "the bandwidth needs one number, or one for each of the ", needed,

@@ -82,7 +82,7 @@ class List {
   }
 
   template <class Number>
-  void own(const Number* data, Index size) {
+  NADARAYA_ONCE void own(const Number* data, Index size) {
     size_ = size;
     Element* copy = few_.data();
     if (size > std::ssize(few_)) {

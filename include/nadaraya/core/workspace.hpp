@@ -112,13 +112,14 @@ namespace detail {
 /// The caller's workspace for the length of a call, or else one of the call's own.
 class WorkspaceLoan {
  public:
-  WorkspaceLoan(const char* call, Workspace* given) : workspace_(given != nullptr ? given : &own_) {
+  NADARAYA_ONCE WorkspaceLoan(const char* call, Workspace* given)
+      : workspace_(given != nullptr ? given : &own_) {
     require(given == nullptr || !given->in_use_.exchange(true, std::memory_order_acquire), call,
             "the Workspace is in use by another call");
   }
   WorkspaceLoan(const WorkspaceLoan&) = delete;
   WorkspaceLoan& operator=(const WorkspaceLoan&) = delete;
-  ~WorkspaceLoan() { workspace_->in_use_.store(false, std::memory_order_release); }
+  NADARAYA_ONCE ~WorkspaceLoan() { workspace_->in_use_.store(false, std::memory_order_release); }
 
   [[nodiscard]] bool is_kept() const { return workspace_ != &own_; }
 

@@ -29,6 +29,35 @@ struct Call {
        Options&... options)
       : settings(problem.shape = keys.shape(name, queries.shape()), options...),
         workspace(name, settings.workspace) {
+    set_up(function, queries, keys);
+    for_each_option(
+        [&](const auto& option) { bind(option, slots.masks.data(), slots.modifiers.data()); },
+        options...);
+    for_each_option(
+        [&]<class X>(const X& kernel) {
+          // The backward pass binds it in its own way.
+          if constexpr (NamesGeometry<X> && function != Function::backward)
+            bind_kernel_for(function, kernel);
+        },
+        options...);
+    if constexpr ((std::same_as<OptionType<Options>, OverQueries> || ...)) {
+      if (settings.over_queries == nullptr || function == Function::log_weights) return;
+      problem.needs_logs = true;
+      slots.modifiers[problem.modifiers.size()] = divide_by_column_totals(problem, workspace);
+      problem.modifiers = {slots.modifiers.data(), problem.modifiers.size() + 1};
+    }
+  }
+
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  NADARAYA_ONCE ~Call() = default;
+
+ private:
+  std::shared_ptr<const void> mapped_;
+
+  template <class Query, class Keys>
+  NADARAYA_ONCE void set_up(Function function, const Heads<const Query>& queries,
+                            const Keys& keys) {
     problem.sequences = settings.sequences(
         keys, workspace.reserve<Sequence>(Use::sequences, settings.most_sequences()));
     problem.queries = queries;
@@ -42,28 +71,7 @@ struct Call {
     problem.normalization = settings.normalization(function);
     problem.executor = settings.executor;
     problem.needs_logs = function == Function::log_weights;
-    for_each_option(
-        [&](const auto& option) { bind(option, slots.masks.data(), slots.modifiers.data()); },
-        options...);
-    for_each_option(
-        [&]<class X>(const X& kernel) {
-          // The backward pass binds it in its own way.
-          if constexpr (NamesGeometry<X> && function != Function::backward)
-            bind_kernel_for(function, kernel);
-        },
-        options...);
-    if constexpr ((std::same_as<OptionType<Options>, OverQueries> || ...)) {
-      if (settings.over_queries == nullptr || !settings.has_kernel ||
-          function == Function::log_weights)
-        return;
-      problem.needs_logs = true;
-      slots.modifiers[problem.modifiers.size()] = divide_by_column_totals(problem, workspace);
-      problem.modifiers = {slots.modifiers.data(), problem.modifiers.size() + 1};
-    }
   }
-
- private:
-  std::shared_ptr<const void> mapped_;
 
   /// Whether the result needs only sums over all keys, or over all up to each query.
   [[nodiscard]] bool can_fold(Function function) const {
@@ -76,7 +84,7 @@ struct Call {
   }
 
   template <class K>
-  void bind_kernel_for([[maybe_unused]] Function function, const K& kernel) {
+  NADARAYA_ONCE void bind_kernel_for([[maybe_unused]] Function function, const K& kernel) {
     if constexpr (HasFeatureMap<K>) {
       if (can_fold(function)) {
         problem.features = bind_features<T>(kernel, problem.shape);
@@ -91,7 +99,7 @@ struct Call {
   }
 
   template <class X>
-  void bind(const X& option, AnyMask* masks, Pass<T>* modifiers) {
+  NADARAYA_ONCE void bind(const X& option, AnyMask* masks, Pass<T>* modifiers) {
     if constexpr (Mask<X>) {
       if (OneOf<X, KeyLengths, QueryLengths, Segments> && settings.covers(&option)) return;
       masks[problem.masks.size()] = bind_mask(option);
@@ -113,8 +121,7 @@ Result with_call(const char* name, const Heads<const Query>& queries, const Keys
       Slots<T, sizeof...(Options)> slots;
       Call<T> call(name, std::integral_constant<Function, function>(), slots, queries, keys,
                    ready...);
-      require(call.settings.has_kernel, name,
-              "a call needs a kernel, but its std::optional is empty");
+
       return body(call);
     }(prepared(options)...);
   } else {

@@ -12,25 +12,26 @@ namespace nadaraya::detail {
 template <class T>
 class GradientCall {
  public:
-  template <class G, class... Options>
-  GradientCall(Call<T>& call, const G& gradient, const Options&... options)
+  template <class G>
+  NADARAYA_ONCE GradientCall(Call<T>& call, const G& gradient)
       : call_(call), shape_(call.problem.shape) {
     back_.gradient =
         result_view<void>(shape_, shape_.value_width, gradient, "the output's gradient");
     back_.pack_gradient = pack<T, ScalarOf<G>>;
-    for_each_option(
-        [&]<class X>(const X& option) {
-          if constexpr (std::same_as<X, Wanted>) wanted_ = option;
-          if constexpr (std::same_as<X, Partial<T>>) saved_ = &option;
-          if constexpr (Modifier<X, T>) modifiers_.push_back(bind_modifier_pull<T>(option));
-        },
-        options...);
-    back_.modifiers = modifiers_;
-    back_.wants_kernel = wanted_.kernel;
-    back_.wants_modifiers = wanted_.modifiers;
     back_.of_queries = zeros(result_.queries, shape_.heads, shape_.queries, shape_.width);
     back_.of_keys = zeros(result_.keys, shape_.kv_heads, shape_.keys, shape_.key_width);
     back_.of_values = zeros(result_.values, shape_.kv_heads, shape_.keys, shape_.value_width);
+  }
+
+  GradientCall(const GradientCall&) = delete;
+  GradientCall& operator=(const GradientCall&) = delete;
+  NADARAYA_ONCE ~GradientCall() = default;
+
+  template <class X>
+  void note(const X& option) {
+    if constexpr (std::same_as<X, Wanted>) wanted_ = option;
+    if constexpr (std::same_as<X, Partial<T>>) saved_ = &option;
+    if constexpr (Modifier<X, T>) modifiers_.push_back(bind_modifier_pull<T>(option));
   }
 
   template <class K>
@@ -57,14 +58,14 @@ class GradientCall {
   }
 
  private:
-  Heads<T> zeros(Matrix<T>& matrix, Index count, Index tokens, Index width) const {
+  NADARAYA_ONCE Heads<T> zeros(Matrix<T>& matrix, Index count, Index tokens, Index width) const {
     matrix.setZero(shape_.batch * tokens, count * width);
     return {matrix.data(),
             {shape_.batch, count, tokens, width},
             {tokens * count * width, width, count * width, 1}};
   }
 
-  void copy_rows_to(const Matrix<T>& rows, const Heads<T>& to) const {
+  NADARAYA_ONCE void copy_rows_to(const Matrix<T>& rows, const Heads<T>& to) const {
     const Axes& n = to.shape();
     require(rows.rows() == n.batch * n.heads * n.tokens && rows.cols() == n.dim, shape_.call,
             "a map's pull must have the shape of its rows");
@@ -80,7 +81,10 @@ class GradientCall {
     run_bound();
   }
 
-  void run_bound() {
+  NADARAYA_ONCE void run_bound() {
+    back_.modifiers = modifiers_;
+    back_.wants_kernel = wanted_.kernel;
+    back_.wants_modifiers = wanted_.modifiers;
     if (call_.problem.normalization.divides) recall_forward();
     Plan<T> plan(call_.problem, call_.workspace, BlockSize::large);
     back_.dots = call_.workspace.template reserve<T>(Use::key_totals,
@@ -164,7 +168,8 @@ Gradients<SumType<Query>> new_gradients(const G& gradient, const Heads<const Que
         "backward", queries, keys,
         [&](Call<T>& call) {
           const auto run = [&](const auto& in_memory) {
-            GradientCall<T> own(call, in_memory, options...);
+            GradientCall<T> own(call, in_memory);
+            for_each_option([&](const auto& option) { own.note(option); }, options...);
             for_each_option(
                 [&]<class X>(const X& kernel) {
                   if constexpr (NamesGeometry<X>) result = own.run(kernel);

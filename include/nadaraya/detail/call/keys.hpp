@@ -20,8 +20,8 @@ inline constexpr bool shares_queries = requires(const Keys& keys) {
 
 /// Fills in the shape from the queries, and from sizes of the keys that are [batch, heads, tokens,
 /// dim].
-inline Shape shape_of_call(const char* call, const Axes& queries, const Axes& keys,
-                           Index value_width) {
+NADARAYA_ONCE inline Shape shape_of_call(const char* call, const Axes& queries, const Axes& keys,
+                                         Index value_width) {
   require(queries.batch == keys.batch, call,
           "queries and keys must have the same batch size, but have ", queries.batch, " and ",
           keys.batch);
@@ -44,7 +44,7 @@ struct ViewKeys {
   Heads<const K> keys;
   Heads<const V> values;
 
-  [[nodiscard]] Shape shape(const char* call, const Axes& queries) const {
+  NADARAYA_ONCE [[nodiscard]] Shape shape(const char* call, const Axes& queries) const {
     const Axes& k = keys.shape();
     const Axes& v = values.shape();
     require(k.tokens == v.tokens, call, "there must be a value for each key, but there are ",
@@ -70,7 +70,7 @@ struct ViewKeys {
 };
 
 template <Data K, Data V>
-ViewKeys<ScalarOf<K>, ScalarOf<V>> view_keys(const K& keys, const V& values) {
+NADARAYA_ONCE ViewKeys<ScalarOf<K>, ScalarOf<V>> view_keys(const K& keys, const V& values) {
   return {const_view_of(keys), const_view_of(values)};
 }
 

@@ -36,7 +36,7 @@ auto result_view(const Shape& shape, Index width, Out& out, const char* name) {
 }
 
 template <class Keys, Data Out>
-auto output_view(const Shape& shape, Index width, Out& out) {
+NADARAYA_ONCE auto output_view(const Shape& shape, Index width, Out& out) {
   check_distinct_elements(shape.call, view_of(out));
   return result_view<Keys>(shape, width, out, "the output");
 }
@@ -66,10 +66,39 @@ inline void copy_queries(std::span<const Sequence> sequences, const AnyView& fro
   }
 }
 
-/// The forward pass, and the one for `KeyTotals` in the calls that can have that option. An output
-/// that may lie in an input is written to the workspace first.
-template <class... Options, class T, class Keys>
-void run_into(Call<T>& call, const Keys& keys, Results<T> results) {
+/// The passes that a call's options may ask for. The others are not compiled.
+struct Passes {
+  bool reorders;
+  bool folds;
+  bool totals;
+};
+
+template <class... Options>
+inline constexpr Passes passes_for{(may_have_reach<OptionType<Options>> || ...),
+                                   (HasFeatureMap<OptionType<Options>> || ...),
+                                   (std::same_as<OptionType<Options>, KeyTotals> || ...)};
+
+template <Passes passes, class T>
+void run_passes(Call<T>& call, Results<T>& results) {
+  const KeyTotals* const totals = call.settings.key_totals;
+  if constexpr (passes.folds) {
+    if (call.problem.features.apply != nullptr)
+      return run_folded(call.problem, call.workspace, results);
+  }
+  if constexpr (passes.reorders) {
+    if (totals == nullptr && run_in_spatial_order(call.problem, call.workspace, results)) return;
+  }
+  if (totals != nullptr) results.normalizers = reserve_normalizers(call);
+  const Plan<T> plan(call.problem, call.workspace);
+  Forward<T>(plan, results).run();
+  if constexpr (passes.totals) {
+    if (totals != nullptr) write_key_totals(plan, results.normalizers, target_of(*totals));
+  }
+}
+
+/// An output that may lie in an input is written to the workspace first.
+template <Passes passes, class T, class Keys>
+NADARAYA_ONCE void run_into(Call<T>& call, const Keys& keys, Results<T> results) {
   const AnyView out = results.out;
   const bool staged =
       may_overlap(out, call.problem.queries) || keys.overlaps(out) || call.settings.may_read(out);
@@ -79,25 +108,69 @@ void run_into(Call<T>& call, const Keys& keys, Results<T> results) {
         Use::staged_output, size.batch * size.heads * size.tokens * size.dim * out.element_bytes);
     results.out.strides = {size.tokens * size.heads * size.dim, size.dim, size.heads * size.dim, 1};
   }
-  const KeyTotals* const totals = call.settings.key_totals;
-  if (totals != nullptr) results.normalizers = reserve_normalizers(call);
-  bool done = false;
-  if constexpr ((may_have_reach<OptionType<Options>> || ...))
-    done = totals == nullptr && run_in_spatial_order(call.problem, call.workspace, results);
-  if constexpr ((HasFeatureMap<OptionType<Options>> || ...)) {
-    if (call.problem.features.apply != nullptr) {
-      run_folded(call.problem, call.workspace, results);
-      done = true;
-    }
-  }
-  if (!done) {
-    const Plan<T> plan(call.problem, call.workspace);
-    Forward<T>(plan, results).run();
-    if constexpr ((std::same_as<OptionType<Options>, KeyTotals> || ...)) {
-      if (totals != nullptr) write_key_totals(plan, results.normalizers, target_of(*totals));
-    }
-  }
+  run_passes<passes>(call, results);
   if (staged) copy_queries(call.problem.sequences, results.out, out);
+}
+
+template <Passes passes, class T, class Keys, class Out>
+NADARAYA_ONCE void fill_result(Call<T>& call, const Keys& keys, Out& out) {
+  Results<T> results;
+  results.write_to(output_view<Keys>(call.problem.shape, call.problem.shape.value_width, out));
+  run_into<passes>(call, keys, results);
+}
+
+template <Passes passes, class S, class T, class Keys>
+NADARAYA_ONCE Matrix<S> make_result(Call<T>& call, const Keys& keys) {
+  const Shape& shape = call.problem.shape;
+  Matrix<S> out(result_rows<Keys>(shape), shape.heads * shape.value_width);
+  fill_result<passes>(call, keys, out);
+  return out;
+}
+
+/// A partial that is still empty is given its shapes.
+template <Passes passes, class T, class Keys>
+NADARAYA_ONCE void fill_partial(Call<T>& call, const Keys& keys, Partial<T>& part) {
+  const Shape& shape = call.problem.shape;
+  if (part.out.size() == 0 && part.log_weight.size() == 0) {
+    part.out.resize(result_rows<Keys>(shape), shape.heads * shape.value_width);
+    part.log_weight.resize(result_rows<Keys>(shape), shape.heads);
+  }
+  Results<T> results;
+  results.write_to(output_view<Keys>(shape, shape.value_width, part.out));
+  results.log_weights = output_view<Keys>(shape, 1, part.log_weight);
+  const AnyView& logs = results.log_weights;
+  require(!may_overlap(logs, call.problem.queries) && !keys.overlaps(logs) &&
+              !call.settings.may_read(logs),
+          shape.call, "the log_weight of the output is also an input");
+  run_into<passes>(call, keys, results);
+}
+
+template <Function function, class T>
+NADARAYA_ONCE Matrix<T> make_weights(Call<T>& call) {
+  Shape& shape = call.problem.shape;
+  shape.value_width = 0;
+  const Index rows = shape.batch * shape.heads * shape.queries;
+  checked_product(shape.call, {rows, shape.keys});
+  const Plan<T> plan(call.problem, call.workspace);
+  Matrix<T> out = Matrix<T>::Constant(rows, shape.keys,
+                                      function == Function::weights ? 0 : minus_infinity<T>());
+  if constexpr (function == Function::weights) {
+    Results<T> results;
+    results.normalizers = reserve_normalizers(call);
+    Forward<T>(plan, results).run();
+    write_scores(plan, results.normalizers, out.data());
+    for (Index row = 0; row < rows; ++row) {
+      const Index index = row_index(shape, row / shape.queries / shape.heads, row % shape.queries,
+                                    row / shape.queries % shape.heads);
+      if (results.normalizers[index].is_empty)
+        out.row(row).setConstant(static_cast<T>(call.problem.normalization.fill));
+    }
+    if (call.settings.key_totals != nullptr)
+      write_key_totals(plan, results.normalizers, target_of(*call.settings.key_totals));
+  } else {
+    write_scores<T>(plan, nullptr, out.data());
+  }
+  return out;
 }
 
 template <Function function, class Out, class Query, class Keys, class... Options>
@@ -108,17 +181,10 @@ void write_result(const char* name, Out&& out, const Heads<const Query>& queries
   static_assert(can_take,
                 "nadaraya: the output is a writable matrix, block, map or Heads view, of double "
                 "only if the queries are");
-  if constexpr (can_take) {
+  if constexpr (can_take)
     with_call<function, void>(
         name, queries, keys,
-        [&]<class T>(Call<T>& call) {
-          Results<T> results;
-          results.write_to(
-              output_view<Keys>(call.problem.shape, call.problem.shape.value_width, out));
-          run_into<Options...>(call, keys, results);
-        },
-        options...);
-  }
+        [&](auto& call) { fill_result<passes_for<Options...>>(call, keys, out); }, options...);
 }
 
 template <Function function, class Query, class Keys, class... Options>
@@ -126,77 +192,26 @@ Matrix<Query> new_result(const char* name, const Heads<const Query>& queries, co
                          Options&&... options) {
   return with_call<function, Matrix<Query>>(
       name, queries, keys,
-      [&]<class T>(Call<T>& call) {
-        const Shape& shape = call.problem.shape;
-        Matrix<Query> out(result_rows<Keys>(shape), shape.heads * shape.value_width);
-        Results<T> results;
-        results.write_to(output_view<Keys>(shape, shape.value_width, out));
-        run_into<Options...>(call, keys, results);
-        return out;
-      },
+      [&](auto& call) { return make_result<passes_for<Options...>, Query>(call, keys); },
       options...);
 }
 
-/// A partial that is still empty is given its shapes.
 template <class T, class Query, class Keys, class... Options>
 void write_partial(const char* name, Partial<T>& part, const Heads<const Query>& queries,
                    const Keys& keys, Options&&... options) {
   constexpr bool can_take = std::same_as<T, SumType<Query>>;
   static_assert(can_take, "nadaraya: a Partial is of double for double queries, and else of float");
-  if constexpr (can_take) {
+  if constexpr (can_take)
     with_call<Function::partial, void>(
         name, queries, keys,
-        [&](Call<T>& call) {
-          const Shape& shape = call.problem.shape;
-          if (part.out.size() == 0 && part.log_weight.size() == 0) {
-            part.out.resize(result_rows<Keys>(shape), shape.heads * shape.value_width);
-            part.log_weight.resize(result_rows<Keys>(shape), shape.heads);
-          }
-          Results<T> results;
-          results.write_to(output_view<Keys>(shape, shape.value_width, part.out));
-          results.log_weights = output_view<Keys>(shape, 1, part.log_weight);
-          const AnyView& logs = results.log_weights;
-          require(!may_overlap(logs, call.problem.queries) && !keys.overlaps(logs) &&
-                      !call.settings.may_read(logs),
-                  name, "the log_weight of the output is also an input");
-          run_into<Options...>(call, keys, results);
-        },
-        options...);
-  }
+        [&](auto& call) { fill_partial<passes_for<Options...>>(call, keys, part); }, options...);
 }
 
 template <Function function, class Query, class Keys, class... Options>
 Matrix<SumType<Query>> new_weights(const char* name, const Heads<const Query>& queries,
                                    const Keys& keys, Options&&... options) {
   return with_call<function, Matrix<SumType<Query>>>(
-      name, queries, keys,
-      [&]<class T>(Call<T>& call) {
-        Shape& shape = call.problem.shape;
-        shape.value_width = 0;
-        const Index rows = shape.batch * shape.heads * shape.queries;
-        checked_product(name, {rows, shape.keys});
-        const Plan<T> plan(call.problem, call.workspace);
-        Matrix<T> out = Matrix<T>::Constant(
-            rows, shape.keys, function == Function::weights ? 0 : minus_infinity<T>());
-        if constexpr (function == Function::weights) {
-          Results<T> results;
-          results.normalizers = reserve_normalizers(call);
-          Forward<T>(plan, results).run();
-          write_scores(plan, results.normalizers, out.data());
-          for (Index row = 0; row < rows; ++row) {
-            const Index index = row_index(shape, row / shape.queries / shape.heads,
-                                          row % shape.queries, row / shape.queries % shape.heads);
-            if (results.normalizers[index].is_empty)
-              out.row(row).setConstant(static_cast<T>(call.problem.normalization.fill));
-          }
-          if (call.settings.key_totals != nullptr)
-            write_key_totals(plan, results.normalizers, target_of(*call.settings.key_totals));
-        } else {
-          write_scores<T>(plan, nullptr, out.data());
-        }
-        return out;
-      },
-      options...);
+      name, queries, keys, [](auto& call) { return make_weights<function>(call); }, options...);
 }
 
 }  // namespace nadaraya::detail

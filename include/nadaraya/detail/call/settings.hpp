@@ -13,15 +13,19 @@ class Settings {
   const OverQueries* over_queries = nullptr;
   Workspace* workspace = nullptr;
   AnyExecutor executor;
-  bool has_kernel = false;
 
   /// Checks each option against the shape.
   template <class... Options>
   explicit Settings(const Shape& shape, Options&... options) : shape_(shape) {
     for_each_option([&](auto& option) { add(option); }, options...);
+    check_together();
+  }
+
+  NADARAYA_ONCE void check_together() const {
+    require(has_kernel_, shape_.call, "a call needs a kernel, but its std::optional is empty");
     require(key_lengths_ == nullptr || !uses_positions_ || query_lengths_ != nullptr ||
                 segments_ != nullptr || offset_ != nullptr,
-            shape.call,
+            shape_.call,
             "with KeyLengths alone the positions of the queries are ambiguous, and an option needs "
             "them: add QueryLengths or QueryOffset");
   }
@@ -36,7 +40,7 @@ class Settings {
     return !intersect(tables_, view.footprint()).empty();
   }
 
-  [[nodiscard]] Normalization normalization(Function function) const {
+  NADARAYA_ONCE [[nodiscard]] Normalization normalization(Function function) const {
     const bool skips_keys = over_queries != nullptr && !over_queries->then_keys;
     require(!skips_keys || function != Function::partial, shape_.call,
             "a Partial is normalised over its keys, so OverQueries needs then_keys; other results "
@@ -54,7 +58,7 @@ class Settings {
 
   /// Writes the sequences to `memory`. Padding queries get a sequence with no keys.
   template <class Keys>
-  std::span<Sequence> sequences(const Keys& keys, Sequence* memory) const {
+  NADARAYA_ONCE std::span<Sequence> sequences(const Keys& keys, Sequence* memory) const {
     Sequence* end = memory;
     for (Index batch = 0; batch < shape_.batch; ++batch) {
       Span queries{0, shape_.queries};
@@ -72,10 +76,10 @@ class Settings {
   }
 
   template <class Given>
-  void add(Given& option) {
+  NADARAYA_ONCE void add(Given& option) {
     using X = std::remove_const_t<Given>;
     if constexpr (NamesGeometry<X>) {
-      require(!std::exchange(has_kernel, true), shape_.call,
+      require(!std::exchange(has_kernel_, true), shape_.call,
               "a call takes one kernel, but has two");
       check_kernel(option, shape_);
     } else if constexpr (Executor<X>) {
@@ -160,6 +164,7 @@ class Settings {
   const KeyLengths* key_lengths_ = nullptr;
   const QueryLengths* query_lengths_ = nullptr;
   const Segments* segments_ = nullptr;
+  bool has_kernel_ = false;
   bool uses_positions_ = false;
   Span known_positions_ = everywhere;
   Span tables_;

@@ -54,7 +54,7 @@ struct PlainRows {
   Matrix<T> keys;
   bool shares_queries;
 
-  explicit PlainRows(const Problem<T>& problem)
+  NADARAYA_ONCE explicit PlainRows(const Problem<T>& problem)
       : shape(problem.shape),
         source(problem.keys),
         shares_queries(problem.queries.shape.batch < shape.batch) {
@@ -94,7 +94,7 @@ struct PlainRows {
   }
 
   /// Makes the problem read these rows, with the values where they were.
-  void serve(Problem<T>& problem) {
+  NADARAYA_ONCE void serve(Problem<T>& problem) {
     problem.shape.width = problem.shape.key_width = queries.cols();
     problem.queries = Heads<T>(view_queries(queries));
     problem.pack_queries = pack<T, T>;

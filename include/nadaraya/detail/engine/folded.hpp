@@ -205,7 +205,8 @@ class Folding {
 };
 
 template <class T>
-void run_folded(const Problem<T>& problem, WorkspaceLoan& workspace, const Results<T>& results) {
+NADARAYA_ONCE void run_folded(const Problem<T>& problem, WorkspaceLoan& workspace,
+                              const Results<T>& results) {
   const Shape& shape = problem.shape;
   const double work =
       static_cast<double>(shape.batch * shape.heads * (shape.queries + shape.keys)) *

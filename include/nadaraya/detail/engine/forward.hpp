@@ -12,7 +12,7 @@ class Forward {
   Forward(const Plan<T>& plan, const Results<T>& results)
       : plan_(plan), problem_(plan.problem), output_(problem_, results) {}
 
-  void run() {
+  NADARAYA_ONCE void run() {
     const Tiling& tiling = plan_.tiling;
     const Index width = problem_.shape.value_width;
     if (tiling.split_rows > 0) {

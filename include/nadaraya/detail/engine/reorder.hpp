@@ -119,8 +119,8 @@ class Reordered {
 
 /// Runs the forward pass and returns true, unless the order matters or sorting would not pay.
 template <class T>
-bool run_in_spatial_order(const Problem<T>& problem, WorkspaceLoan& workspace,
-                          const Results<T>& results) {
+NADARAYA_ONCE bool run_in_spatial_order(const Problem<T>& problem, WorkspaceLoan& workspace,
+                                        const Results<T>& results) {
   const bool order_is_free =
       problem.masks.empty() && problem.modifiers.empty() && problem.normalization.sinks == nullptr;
   // Sorting a point costs as much as scoring a few hundred pairs.

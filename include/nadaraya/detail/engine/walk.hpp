@@ -9,8 +9,9 @@
 namespace nadaraya::detail {
 
 /// Calls `body(task, memory)` for each task. `carve` takes from its argument what a body will.
-inline void run_tasks(const AnyExecutor& executor, WorkspaceLoan& workspace, Index tasks,
-                      double work, Callback<Carver&> carve, Callback<Index, Carver&> body) {
+NADARAYA_ONCE inline void run_tasks(const AnyExecutor& executor, WorkspaceLoan& workspace,
+                                    Index tasks, double work, Callback<Carver&> carve,
+                                    Callback<Index, Carver&> body) {
   Carver sizes;
   carve(sizes);
   const Index workers = executor.workers_for(tasks, work);
@@ -29,7 +30,8 @@ struct Plan {
   KeyBoxes<T> boxes;
   Tiling tiling;
 
-  Plan(const Problem<T>& of, WorkspaceLoan& memory, BlockSize size = BlockSize::balanced)
+  NADARAYA_ONCE Plan(const Problem<T>& of, WorkspaceLoan& memory,
+                     BlockSize size = BlockSize::balanced)
       : problem(of),
         workspace(memory),
         boxes(of, memory),

@@ -4,6 +4,7 @@
 #include "nadaraya/core/isa.hpp"
 #include "nadaraya/detail/simd/avx2.hpp"
 #include "nadaraya/detail/simd/avx512.hpp"
+#include "nadaraya/detail/simd/neon.hpp"
 #include "nadaraya/detail/simd/portable.hpp"
 
 namespace nadaraya::detail {
@@ -18,7 +19,11 @@ NADARAYA_INLINE auto vectorized(const Body& body) {
   if (level == IsaLevel::avx512) return Avx512::run<T>(body);
   if (level == IsaLevel::avx2) return Avx2::run<T>(body);
 #endif
+#ifdef __aarch64__
+  return Neon::run<T>(body);
+#else
   return Portable::run<T>(body);
+#endif
 }
 
 /// The lanes of the widest pack of T.

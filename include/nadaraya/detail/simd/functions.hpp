@@ -106,7 +106,8 @@ NADARAYA_INLINE void relative_weights(P (&x)[N]) {
   for (std::size_t i = 0; i < N; ++i) {
     if constexpr (by_bits) {
       const P bounded = larger(P(lowest * std::numbers::ln2), x[i]);
-      whole[i] = fma(bounded, P(std::numbers::log2e), P(magic));
+      // Held, or -ffast-math may cancel the rounding.
+      whole[i] = held(fma(bounded, P(std::numbers::log2e), P(magic)));
       fraction[i] = fma(bounded, P(std::numbers::log2e), magic - whole[i]);
     } else {
       x[i] = x[i] * std::numbers::log2e;
