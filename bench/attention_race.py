@@ -58,7 +58,7 @@ def run(names: list[str], seconds: float) -> None:
         for threads in (1, 2):
             library.set_threads(threads)
             ratios[name, threads] = race_shape(name, threads, seconds)
-    for family, threads in sorted({(name[0], threads) for name, threads in ratios}, reverse=True):
+    for family, threads in dict.fromkeys((name[0], threads) for name, threads in ratios):
         values = [ratios[name, threads] for name in names if name[0] == family]
         print_row(f"{family}, geometric mean", threads, "", "", "", geometric_mean(values), "")
     save_ratios(names, ratios)

@@ -41,12 +41,12 @@ SWEEPS = {
         str(n): Point(n, n) for n in (17, 25, 33, 65, 97, 129, 257, 513, 529)
     },
     "Width, for 256 queries and for 1": {
-        f"{width} x{queries}": Point(queries, width=width, heads=4)
+        f"{width} q={queries}": Point(queries, width=width, heads=4)
         for queries in (256, 1)
         for width in (40, 72, 80, 96, 256, 576)
     },
     "Types and layouts, for 256 queries and for 1": {
-        f"{name} x{queries}": Point(queries, **settings)  # type: ignore[arg-type]
+        f"{name} q={queries}": Point(queries, **settings)  # type: ignore[arg-type]
         for queries in (256, 1)
         for name, settings in {
             "double": {"dtype": torch.float64},
@@ -54,17 +54,17 @@ SWEEPS = {
             "column major": {"layout": column_major},
             "token major": {"layout": token_major, "heads": 16},
             "spread scores": {"spread": 30},
-            "batch of 256": {"batch": 256, "heads": 4, "keys": 16},
+            "small items": {"batch": 64, "heads": 4, "keys": 16},
         }.items()
     },
 }
 
 
 def gigaflops(p: Point, seconds: float) -> tuple[float, float]:
-    queries = min(p.queries, p.keys) if p.batch > 1 else p.queries
+
     q, k, v = (
         p.layout(torch.randn(p.batch, p.heads, tokens, p.width).to(p.dtype))
-        for tokens in (queries, p.keys, p.keys)
+        for tokens in (p.queries, p.keys, p.keys)
     )
     scale = p.spread * p.width**-0.5
     axes = torch.tensor([q.shape, k.shape, q.stride(), k.stride()])

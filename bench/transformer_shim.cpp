@@ -36,10 +36,12 @@ EXPORTED void forward_and_backward(const Workload* w, const float* q, const floa
                                    const float* v, const float* gradient, const float** results) {
   static nw::Gradients<float> kept;
   const auto causal = w->causal != 0 ? std::optional(nw::Causal{}) : std::nullopt;
-  const auto saved = nw::partial(query_view(*w, q), key_view(*w, k), key_view(*w, v),
-                                 nw::ScaledDot{}, causal, threads(), workspace());
-  kept = nw::backward(query_view(*w, gradient), query_view(*w, q), key_view(*w, k), key_view(*w, v),
-                      saved, causal, threads(), workspace());
+  static nw::Partial<float> saved;
+  if (saved.out.rows() != w->queries || saved.out.cols() != w->heads * w->width) saved = {};
+  nw::partial_into(saved, query_view(*w, q), key_view(*w, k), key_view(*w, v), nw::ScaledDot{},
+                   causal, threads(), workspace());
+  nw::backward_into(kept, query_view(*w, gradient), query_view(*w, q), key_view(*w, k),
+                    key_view(*w, v), saved, causal, threads(), workspace());
   std::copy_n(std::array{kept.queries.data(), kept.keys.data(), kept.values.data()}.data(), 3,
               results);
 }

@@ -18,9 +18,22 @@ template <detail::Data G, detail::Data Q, detail::Data K, detail::Data V, class.
 Gradients<detail::SumType<detail::ScalarOf<Q>>> backward(const G& output_gradient, const Q& queries,
                                                          const K& keys, const V& values,
                                                          Options&&... options) {
-  return detail::new_gradients(output_gradient, detail::const_view_of(queries),
-                               detail::view_keys(keys, values), detail::default_kernel(options...),
-                               options...);
+  Gradients<detail::SumType<detail::ScalarOf<Q>>> gradients;
+  detail::write_gradients("backward", gradients, output_gradient, detail::const_view_of(queries),
+                          detail::view_keys(keys, values), detail::default_kernel(options...),
+                          options...);
+  return gradients;
+}
+
+/// `backward` into gradients whose memory is used again where their sizes stay. They are
+/// overwritten, not added to. It throws if they overlap an input.
+template <detail::Data G, detail::Data Q, detail::Data K, detail::Data V, class... Options>
+void backward_into(Gradients<detail::SumType<detail::ScalarOf<Q>>>& gradients,
+                   const G& output_gradient, const Q& queries, const K& keys, const V& values,
+                   Options&&... options) {
+  detail::write_gradients("backward_into", gradients, output_gradient,
+                          detail::const_view_of(queries), detail::view_keys(keys, values),
+                          detail::default_kernel(options...), options...);
 }
 
 }  // namespace nadaraya

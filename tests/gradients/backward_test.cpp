@@ -96,6 +96,15 @@ TEST_F(Backward, LongInputInFloatEqualsTheFormulaOnAnyThreads) {
   EXPECT_TRUE(same(threaded.kernel, serial.kernel));
 }
 
+TEST_F(Backward, IntoOverwritesOrElseChangesNothing) {
+  nw::Gradients<double> kept = gradients(nw::Gaussian{});
+  nw::backward_into(kept, v, k, k, v);
+  EXPECT_REFUSED(nw::backward_into(kept, kept.values, k, k, v), "overlap an input");
+  EXPECT_REFUSED(nw::backward_into(kept, v, k, k, v, nw::Partial<double>{}), "the saved out");
+  EXPECT_TRUE(same(kept.keys, nw::backward(v, k, k, v).keys));
+  EXPECT_EQ(kept.kernel.size(), 0);
+}
+
 TEST_F(Backward, WrongShapesAreRefused) {
   EXPECT_REFUSED(nw::backward(g, k, k, v), "the output's gradient must be 140 x 3, but is 30 x 6");
   EXPECT_REFUSED(nw::backward(v, k, k, v, nw::partial(k, k, k, nw::ScaledDot{})),

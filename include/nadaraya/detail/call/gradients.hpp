@@ -13,14 +13,11 @@ template <class T>
 class GradientCall {
  public:
   template <class G>
-  NADARAYA_ONCE GradientCall(Call<T>& call, const G& gradient)
-      : call_(call), shape_(call.problem.shape) {
+  NADARAYA_ONCE GradientCall(Call<T>& call, const G& gradient, Gradients<T>& result)
+      : call_(call), shape_(call.problem.shape), result_(result) {
     back_.gradient =
         result_view<void>(shape_, shape_.value_width, gradient, "the output's gradient");
     back_.pack_gradient = pack<T, ScalarOf<G>>;
-    back_.of_queries = zeros(result_.queries, shape_.heads, shape_.queries, shape_.width);
-    back_.of_keys = zeros(result_.keys, shape_.kv_heads, shape_.keys, shape_.key_width);
-    back_.of_values = zeros(result_.values, shape_.kv_heads, shape_.keys, shape_.value_width);
   }
 
   GradientCall(const GradientCall&) = delete;
@@ -35,7 +32,7 @@ class GradientCall {
   }
 
   template <class K>
-  Gradients<T> run(const K& kernel) {
+  void run(const K& kernel) {
     if constexpr (maps_inputs<K>) {
       PlainRows<T> rows(call_.problem);
       const auto finite = [](T x) { return is_finite(x) ? x : 0; };
@@ -45,6 +42,7 @@ class GradientCall {
       rows.serve(call_.problem);
       Matrix<T> of_queries = Matrix<T>::Zero(queries.rows(), rows.queries.cols());
       Matrix<T> of_keys = Matrix<T>::Zero(keys.rows(), rows.keys.cols());
+      prepare();
       const Heads<T> to_queries = std::exchange(back_.of_queries, rows.view_queries(of_queries));
       const Heads<T> to_keys = std::exchange(back_.of_keys, rows.view_keys(of_keys));
       run_tiles(rest);
@@ -52,17 +50,40 @@ class GradientCall {
       copy_rows_to(of_queries, to_queries);
       copy_rows_to(of_keys, to_keys);
     } else {
+      prepare();
       run_tiles(kernel);
     }
-    return std::move(result_);
   }
 
  private:
   NADARAYA_ONCE Heads<T> zeros(Matrix<T>& matrix, Index count, Index tokens, Index width) const {
-    matrix.setZero(shape_.batch * tokens, count * width);
+    matrix.resize(shape_.batch * tokens, count * width);
+    constexpr Index piece = 1 << 16;
+    const Index pieces = divide_up(matrix.size(), piece);
+    const AnyExecutor& executor = call_.problem.executor;
+    executor.run(pieces, executor.workers_for(pieces, 4.0 * static_cast<double>(matrix.size())),
+                 [&](Index i, Index /*worker*/) {
+                   std::fill_n(matrix.data() + i * piece,
+                               std::min(piece, matrix.size() - i * piece), T{0});
+                 });
     return {matrix.data(),
             {shape_.batch, count, tokens, width},
             {tokens * count * width, width, count * width, 1}};
+  }
+
+  /// The last checks, and then the first change to the result.
+  NADARAYA_ONCE void prepare() {
+    if (saved_ != nullptr) {
+      back_.out = result_view<void>(shape_, shape_.value_width, saved_->out, "the saved out");
+      result_view<void>(shape_, 1, saved_->log_weight, "the saved log_weight");
+    }
+    back_.of_queries = zeros(result_.queries, shape_.heads, shape_.queries, shape_.width);
+    back_.of_keys = zeros(result_.keys, shape_.kv_heads, shape_.keys, shape_.key_width);
+    back_.of_values = zeros(result_.values, shape_.kv_heads, shape_.keys, shape_.value_width);
+    result_.kernel.resize(0);
+    result_.modifiers.clear();
+    result_.sinks.resize(0);
+    if (!call_.problem.normalization.divides) back_.out = {};
   }
 
   NADARAYA_ONCE void copy_rows_to(const Matrix<T>& rows, const Heads<T>& to) const {
@@ -112,8 +133,6 @@ class GradientCall {
       Forward<T>(Plan<T>(call_.problem, call_.workspace), results).run();
       return;
     }
-    back_.out = result_view<void>(shape_, shape_.value_width, saved_->out, "the saved out");
-    result_view<void>(shape_, 1, saved_->log_weight, "the saved log_weight");
     for (Index i = 0; i < saved_->log_weight.size(); ++i) {
       const T log_weight = saved_->log_weight.data()[i];
       const bool is_empty = is_minus_infinity(log_weight);
@@ -140,17 +159,28 @@ class GradientCall {
 
   Call<T>& call_;
   Shape shape_;
+  Gradients<T>& result_;
   Wanted wanted_;
   const Partial<T>* saved_ = nullptr;
   std::vector<ModifierPull<T>> modifiers_;
   BackwardProblem<T> back_;
   Matrix<T> out_;
-  Gradients<T> result_;
 };
 
+template <class T, class Keys>
+NADARAYA_ONCE void check_apart(const Call<T>& call, const Keys& keys, const AnyView& gradient,
+                               const Gradients<T>& result) {
+  for (const Matrix<T>* matrix : {&result.queries, &result.keys, &result.values}) {
+    const AnyView view = const_view_of(*matrix);
+    require(!may_overlap(view, gradient) && !may_overlap(view, call.problem.queries) &&
+                !keys.overlaps(view) && !call.settings.may_read(view),
+            call.problem.shape.call, "the gradients overlap an input");
+  }
+}
+
 template <class G, class Query, class Keys, class... Options>
-Gradients<SumType<Query>> new_gradients(const G& gradient, const Heads<const Query>& queries,
-                                        const Keys& keys, Options&&... options) {
+void write_gradients(const char* name, Gradients<SumType<Query>>& result, const G& gradient,
+                     const Heads<const Query>& queries, const Keys& keys, Options&&... options) {
   using T = SumType<Query>;
   constexpr bool differentiable =
       ((!NamesGeometry<OptionType<Options>> || is_differentiable<OptionType<Options>>)&&...);
@@ -162,17 +192,17 @@ Gradients<SumType<Query>> new_gradients(const G& gradient, const Heads<const Que
   static_assert(options_fit,
                 "nadaraya: backward takes a gradient of the data's precision, and neither "
                 "KeyTotals nor OverQueries");
-  Gradients<T> result;
   if constexpr (differentiable && options_fit) {
     with_call<Function::backward, void>(
-        "backward", queries, keys,
+        name, queries, keys,
         [&](Call<T>& call) {
           const auto run = [&](const auto& in_memory) {
-            GradientCall<T> own(call, in_memory);
+            check_apart(call, keys, const_view_of(in_memory), result);
+            GradientCall<T> own(call, in_memory, result);
             for_each_option([&](const auto& option) { own.note(option); }, options...);
             for_each_option(
                 [&]<class X>(const X& kernel) {
-                  if constexpr (NamesGeometry<X>) result = own.run(kernel);
+                  if constexpr (NamesGeometry<X>) own.run(kernel);
                 },
                 options...);
           };
@@ -184,7 +214,6 @@ Gradients<SumType<Query>> new_gradients(const G& gradient, const Heads<const Que
         },
         only_if<!OneOf<OptionType<Options>, Wanted, Partial<T>>>(options)...);
   }
-  return result;
 }
 
 }  // namespace nadaraya::detail

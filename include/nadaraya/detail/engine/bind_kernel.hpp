@@ -45,6 +45,19 @@ Scales<T> scales_of(const Tile<T>& tile, const Bandwidth* bandwidth) {
   return {tile.spare, per_query ? 1 : 0, per_query ? 0 : 1};
 }
 
+template <class T>
+void measure_distances(const Tile<T>& tile, const Bandwidth* bandwidth) {
+  const auto h =
+      static_cast<T>(bandwidth != nullptr && bandwidth->size() > 0 ? (*bandwidth)[0] : 1);
+  if ((bandwidth == nullptr || bandwidth->size() == 1) && T{0x1p-20} < h && h < T{0x1p20}) {
+    squared_distances(tile.scores, operands_of(tile), reciprocal<T>(h * h));
+  } else {
+    const Scales<T> scales = scales_of(tile, bandwidth);
+    squared_distances(tile.scores, operands_of(tile), scales.data, scales.row_step,
+                      scales.column_step);
+  }
+}
+
 template <class K>
 const Bandwidth* bandwidth_of(const K& kernel) {
   if constexpr (HasBandwidth<K>) {
@@ -84,8 +97,7 @@ void measure(const K& kernel, const Tile<T>& tile) {
   } else if constexpr (HasGeometry<K, NoMeasure>) {
     std::fill_n(scores.data, scores.rows * scores.stride, T{0});
   } else if constexpr (HasGeometry<K, SquaredDistance>) {
-    const Scales<T> scales = scales_of(tile, bandwidth_of(kernel));
-    squared_distances(scores, operands_of(tile), scales.data, scales.row_step, scales.column_step);
+    measure_distances(tile, bandwidth_of(kernel));
   } else {
     static_assert(HasGeometry<K, Additive>,
                   "nadaraya: a kernel's Geometry is Dot, SquaredDistance, Additive or Pairwise");

@@ -90,7 +90,7 @@ class KeyTile {
   /// The product of queries with some columns of the keys in `keys`, which starts at a whole line.
   void dot(Product<T> product, Span keys, Span columns) {
     product.depth = columns.size();
-    if (columns.size() == width_ && rows_ <= most_rows_to_dot_in_place &&
+    if (columns.size() == width_ && rows_ <= std::clamp<Index>(width_ / 6, 8, most_rows_in_place) &&
         run_.keys.column_stride == 1 && width_ >= lanes_) {
       product.columns = keys.size();
       key_reader_->dot(product, run_.keys.from_row(keys.begin));
@@ -107,8 +107,7 @@ class KeyTile {
     if (has_narrow_values()) {
       product.columns = value_width_;
       multiply_narrow(product, values().from(0, keys.begin));
-    } else if (rows_ <= most_rows_to_weigh_in_place && !has_values_ &&
-               run_.values.column_stride == 1) {
+    } else if (rows_ <= most_rows_in_place && !has_values_ && run_.values.column_stride == 1) {
       product.columns = value_width_;
       value_reader_->multiply(product, run_.values.from_row(keys.begin));
     } else {
@@ -118,8 +117,7 @@ class KeyTile {
 
  private:
   // With few queries, as in decoding, packing would cost more than the products.
-  static constexpr Index most_rows_to_dot_in_place = 8;
-  static constexpr Index most_rows_to_weigh_in_place = 16;
+  static constexpr Index most_rows_in_place = 16;
 
   const Reader<T>* key_reader_;
   const Reader<T>* value_reader_;

@@ -17,7 +17,7 @@ struct Operands {
 
 template <class P, int Packs, class T, class Step>
 NADARAYA_INLINE void sum_packs(const Operands<T>& in, const Step& step, Index row, Index key,
-                               T* out) {
+                               T factor, T* out) {
   P sums[Packs];
   NADARAYA_UNROLL
   for (int j = 0; j < Packs; ++j) sums[j] = P(0);
@@ -30,21 +30,23 @@ NADARAYA_INLINE void sum_packs(const Operands<T>& in, const Step& step, Index ro
     }
   }
   NADARAYA_UNROLL
-  for (int j = 0; j < Packs; ++j) sums[j].store(out + j * P::lanes);
+  for (int j = 0; j < Packs; ++j) (sums[j] * factor).store(out + j * P::lanes);
 }
 
 /// Each score starts at 0, and becomes `step(score, q[c], k[c], row, c)` for each column c in turn.
+/// Then it is multiplied by the factor.
 template <class T, class Step>
-void sum_over_columns(const Scores<T>& scores, const Operands<T>& in, const Step& step) {
+void sum_over_columns(const Scores<T>& scores, const Operands<T>& in, const Step& step,
+                      T factor = 1) {
   vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
     Index key = 0;
     for (; key + 8 * P::lanes <= scores.columns; key += 8 * P::lanes) {
       for (Index row = 0; row < scores.rows; ++row)
-        sum_packs<P, 8>(in, step, row, key, scores.row(row) + key);
+        sum_packs<P, 8>(in, step, row, key, factor, scores.row(row) + key);
     }
     for (; key < scores.columns; key += P::lanes) {
       for (Index row = 0; row < scores.rows; ++row)
-        sum_packs<P, 1>(in, step, row, key, scores.row(row) + key);
+        sum_packs<P, 1>(in, step, row, key, factor, scores.row(row) + key);
     }
   });
 }
@@ -61,6 +63,16 @@ void squared_distances(const Scores<T>& scores, const Operands<T>& in, const T* 
                      const P gap = (query - key) * scales[row * row_step + column * column_step];
                      return fma(gap, gap, sum);
                    });
+}
+
+/// The same for one scale whose square is well in range.
+template <class T>
+void squared_distances(const Scores<T>& scores, const Operands<T>& in, T squared_scale) {
+  sum_over_columns(
+      scores, in,
+      []<class P>(const P& sum, const P& query, const P& key, Index, Index)
+          NADARAYA_INLINE_LAMBDA { return fma(query - key, query - key, sum); },
+      squared_scale);
 }
 
 }  // namespace nadaraya::detail

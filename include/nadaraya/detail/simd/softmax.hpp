@@ -24,8 +24,12 @@ void transform(const Scores<T>& scores, const Change& change) {
   vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
     for (Index row = 0; row < scores.rows; ++row) {
       T* const data = scores.row(row);
-      for (Index column = 0; column < scores.columns; column += P::lanes) {
-        P(change(P::load(data + column), row, column)).store(data + column);
+      // Two packs where they fill a line, so that a cheap change does not wait for its loop.
+      constexpr Index step = 2 * P::lanes == line<T> ? line<T> : P::lanes;
+      for (Index first = 0; first < scores.columns; first += step) {
+        NADARAYA_UNROLL
+        for (Index i = 0; i < step; i += P::lanes)
+          P(change(P::load(data + first + i), row, first + i)).store(data + first + i);
       }
     }
   });
@@ -91,27 +95,34 @@ void exponentiate(const Scores<T>& scores, T* largest, T* total, T* keep) {
       relative_weight(P::load_first(keep + row, std::min(P::lanes, scores.rows - row)))
           .store(keep + row);
     }
-    for (Index row = 0; row < scores.rows; ++row) {
-      T* const data = scores.row(row);
-      const P top = largest[row];
-      P sum(0);
-      Index column = 0;
-      for (; column + 4 * P::lanes <= scores.columns; column += 4 * P::lanes) {
-        P weights[4];
-        NADARAYA_UNROLL
-        for (int i = 0; i < 4; ++i) weights[i] = P::load(data + column + i * P::lanes) - top;
-        relative_weights(weights);
-        NADARAYA_UNROLL
-        for (int i = 0; i < 4; ++i) weights[i].store(data + column + i * P::lanes);
-        sum += (weights[0] + weights[1]) + (weights[2] + weights[3]);
+    by_four_rows(scores.rows, [&](const Index(&four)[4]) NADARAYA_INLINE_LAMBDA {
+      P sums[4] = {P(0), P(0), P(0), P(0)};
+      for (Index row = four[0]; row <= four[3]; ++row) {
+        T* const data = scores.row(row);
+        const P top = largest[row];
+        P sum(0);
+        Index column = 0;
+        for (; column + 4 * P::lanes <= scores.columns; column += 4 * P::lanes) {
+          P weights[4];
+          NADARAYA_UNROLL
+          for (int i = 0; i < 4; ++i) weights[i] = P::load(data + column + i * P::lanes) - top;
+          relative_weights(weights);
+          NADARAYA_UNROLL
+          for (int i = 0; i < 4; ++i) weights[i].store(data + column + i * P::lanes);
+          sum += (weights[0] + weights[1]) + (weights[2] + weights[3]);
+        }
+        for (; column < scores.columns; column += P::lanes) {
+          const P weight = relative_weight(P::load(data + column) - top);
+          weight.store(data + column);
+          sum += weight;
+        }
+        sums[row - four[0]] = sum;
       }
-      for (; column < scores.columns; column += P::lanes) {
-        const P weight = relative_weight(P::load(data + column) - top);
-        weight.store(data + column);
-        sum += weight;
-      }
-      total[row] = total[row] * keep[row] + lane_sum(sum);
-    }
+      T added[4];
+      store_four(sums, added);
+      for (Index row = four[0]; row <= four[3]; ++row)
+        total[row] = total[row] * keep[row] + added[row - four[0]];
+    });
   });
 }
 
