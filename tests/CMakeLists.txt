@@ -1,9 +1,11 @@
-add_executable(nadaraya_tests
+set(NADARAYA_TEST_FILES "." CACHE STRING "A regular expression for the unit tests to build")
+set(unit_tests
   core/data_test.cpp
   core/errors_test.cpp
   core/threads_test.cpp
   detail/reach_test.cpp
   detail/simd_test.cpp
+  differential_test.cpp
   gradients/backward_test.cpp
   gradients/kernels_test.cpp
   kernels/family_test.cpp
@@ -18,10 +20,16 @@ add_executable(nadaraya_tests
   transformer/cache_test.cpp
   transformer/layers_test.cpp
   transformer/rope_test.cpp)
+list(FILTER unit_tests INCLUDE REGEX ${NADARAYA_TEST_FILES})
+add_executable(nadaraya_tests ${unit_tests})
 nadaraya_own_target(nadaraya_tests GTest::gtest_main)
 
 # A processor that lacks an instruction set runs the next lower one again.
-foreach(isa baseline avx2 avx512)
+set(isas baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND isas avx2 avx512)
+endif()
+foreach(isa ${isas})
   add_test(NAME unit_${isa} COMMAND nadaraya_tests --gtest_brief=1)
   set_tests_properties(unit_${isa} PROPERTIES ENVIRONMENT NADARAYA_MAX_ISA=${isa})
 endforeach()
@@ -40,12 +48,14 @@ add_executable(nadaraya_cases cases/main.cpp cases/attention_cases.cpp
 nadaraya_own_target(nadaraya_cases nlohmann_json::nlohmann_json)
 
 # The scripts below compile these themselves. The target gives the linter their flags.
-add_library(nadaraya_scripted OBJECT EXCLUDE_FROM_ALL compile/mistakes.cpp consumer/main.cpp)
-nadaraya_own_target(nadaraya_scripted)
+add_library(nadaraya_scripted OBJECT EXCLUDE_FROM_ALL
+  compile/mistakes.cpp consumer/main.cpp consumer/other.cpp fuzz/parsers.cpp)
+nadaraya_own_target(nadaraya_scripted nlohmann_json::nlohmann_json)
 
 get_target_property(eigen Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
-foreach(check mistakes headers_alone)
-  add_test(NAME ${check} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compile/${check}.sh
+foreach(script compile/mistakes compile/headers_alone docs/snippets)
+  string(REPLACE / _ name ${script})
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script}.sh
     ${CMAKE_CXX_COMPILER} -std=c++20 -I${PROJECT_SOURCE_DIR}/include -isystem ${eigen})
 endforeach()
 
@@ -56,6 +66,10 @@ endfunction()
 nadaraya_consumer_test(install install)
 nadaraya_consumer_test(fetch fetch)
 nadaraya_consumer_test(fast_math flags -O2 -ffast-math -fno-exceptions -fno-rtti)
+nadaraya_consumer_test(mixed mixed -O2 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror)
+# These compile for a while. ./run portable runs them.
+set_tests_properties(compile_mistakes compile_headers_alone consumer_fetch consumer_fast_math
+  consumer_mixed PROPERTIES LABELS compilers)
 
 if(NADARAYA_BUILD_EXAMPLES)
   add_executable(nadaraya_example_tests examples/csv_test.cpp examples/files_test.cpp)

@@ -10,5 +10,5 @@ else()
   find_package(nadaraya 0.1 REQUIRED)
 endif()
 
-add_executable(consumer main.cpp)
+add_executable(consumer main.cpp other.cpp)
 target_link_libraries(consumer PRIVATE nadaraya::nadaraya)

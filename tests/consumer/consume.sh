@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: consume.sh install|fetch|flags COMPILER EIGEN_FOLDER [FLAGS...]
+# Usage: consume.sh install|fetch|flags|mixed COMPILER EIGEN_FOLDER [FLAGS...]
 # Builds and runs the consumer outside the checkout.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
@@ -27,6 +27,11 @@ case $way in
     cmake -S project -B . "-DLIBRARY_URL=file://$work/library"
     cmake --build .
     ;;
-  flags) "$CXX" -std=c++20 "-I$root/include" "-I$eigen" "$@" project/main.cpp -o consumer ;;
+  flags) "$CXX" -std=c++20 "-I$root/include" "-I$eigen" "$@" project/*.cpp -o consumer ;;
+  mixed)
+    flags=(-std=c++20 "-I$root/include" -isystem "$eigen" -DEIGEN_MAX_ALIGN_BYTES=64 "$@")
+    "$CXX" "${flags[@]}" -march=native -c project/other.cpp
+    "$CXX" "${flags[@]}" other.o project/main.cpp -o consumer
+    ;;
 esac
 ./consumer

@@ -1,0 +1,45 @@
+// A libFuzzer target for the examples' parsers. NADARAYA_PARSER is safetensors, csv or tokenizer.
+#include "examples/generate/tokenizer.hpp"
+#include "examples/smooth/values.hpp"
+#include "examples/support/safetensors.hpp"
+
+namespace {
+
+void read_safetensors(const std::string& bytes) {
+  const support::Safetensors file("input", bytes);
+  for (const auto& [name, tensor] : file.tensors()) {
+    if (tensor.matrix<double>().size() != tensor.size) std::abort();
+  }
+}
+
+void read_csv(const std::string& bytes) {
+  const csv::Points points = csv::read_points(bytes, "x", "y");
+  for (const double x : points.x) {
+    if (!std::isfinite(x) || (points.x_is_dates && csv::date_text(x, true).empty())) std::abort();
+  }
+}
+
+/// The first line is a text, and the rest is a tokenizer.json.
+void read_tokenizer(const std::string& bytes) {
+  const std::size_t end = bytes.find('\n');
+  const generate::Tokenizer tokenizer(nlohmann::json::parse(bytes.substr(end + 1)));
+  for (const int token : tokenizer.encode(bytes.substr(0, end))) (void)tokenizer.decode(token);
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer calls it so
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  static const char* const chosen = std::getenv("NADARAYA_PARSER");
+  const std::string_view parser = chosen != nullptr ? chosen : "";
+  try {
+    (parser == "csv"         ? read_csv
+     : parser == "tokenizer" ? read_tokenizer
+                             : read_safetensors)({data, size});
+  } catch (const std::bad_alloc&) {
+    std::abort();
+  } catch (const std::exception&) {
+    // A refusal is a right answer.
+  }
+  return 0;
+}
