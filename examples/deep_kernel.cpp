@@ -16,7 +16,7 @@ using Rows = nw::Matrix<float>;
 
 constexpr Index lags = 12;
 constexpr Index hidden = 8;
-constexpr int steps = 150;
+constexpr int steps = 400;
 
 /// A row has the changes of twelve months, and then that of the next.
 Rows monthly_changes(const support::Series& co2) {
@@ -68,7 +68,7 @@ void run(const support::Arguments& arguments) {
 
     left_out[step] = (fit.out - y).cwiseAbs2().mean();
     held_out[step] = held_error(nw::smooth(held_x, x, y, nw::mapped(network, kernel)));
-    if (step % 25 == 24)
+    if (step % 50 == 49)
       std::cout << "Step " << step + 1 << ": leave-one-out error " << number(left_out[step], 3)
                 << ", held out " << number(held_out[step], 3) << '\n';
   }

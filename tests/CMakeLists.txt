@@ -94,3 +94,11 @@ if(TARGET nadaraya_sharded)
       PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_btl=self,vader)
   endforeach()
 endif()
+
+# What the tests run.
+add_custom_target(nadaraya_checks)
+foreach(program tests memory_tests example_tests demo smooth sharded)
+  if(TARGET nadaraya_${program})
+    add_dependencies(nadaraya_checks nadaraya_${program})
+  endif()
+endforeach()

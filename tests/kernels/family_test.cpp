@@ -18,11 +18,11 @@ INSTANTIATE_TYPED_TEST_SUITE_P(Family, KernelLaws, law::Family, KernelNames);
 
 namespace {
 
-const Matrix<double> query = row({0.3, -0.4});
-const Matrix<double> key = row({0.6, 0.0});  // at a distance of 0.5, with a product of 0.18
+const Matrix<double> one_query = row({0.3, -0.4});
+const Matrix<double> one_key = row({0.6, 0.0});  // at a distance of 0.5, with a product of 0.18
 
-double weight_of(const auto& kernel, const Matrix<double>& k = key) {
-  return nw::reference::smooth(query, k, column({1}), kernel, nw::Unnormalized{})(0, 0);
+double weight_of(const auto& kernel, const Matrix<double>& k = one_key) {
+  return nw::reference::smooth(one_query, k, column({1}), kernel, nw::Unnormalized{})(0, 0);
 }
 
 TEST(Kernels, EachHasItsFormula) {
