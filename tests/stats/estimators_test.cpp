@@ -129,6 +129,22 @@ TEST_F(Regression, ALargeSampleInAnyOrderEqualsAllPairs) {
   check(nw::Epanechnikov{nw::per_query(h)});
 }
 
+TEST_F(Regression, AFeatureMapServesAsItsKernel) {
+  const nw::Features kernel{nw::EluPlusOne{}};
+  EXPECT_TRUE(
+      near(nw::KernelRegression(x, y, kernel).predict(grid), nw::smooth(grid, x, y, kernel)));
+}
+
+TEST_F(Regression, EachHeadAndPaddedSequenceIsOrderedAlone) {
+  const Matrix<double> many = random.matrix<double>(2 * 2100, 2, 0, 30);
+  const auto keys = nw::heads(many.col(0), 1, 2);
+  const auto with = [&](const auto& mask) {
+    return nw::smooth(nw::heads(many, 2, 2), keys, keys, nw::Gaussian{0.1}, nw::KeyLengths{2100, 9},
+                      nw::QueryLengths{2050, 40}, mask);
+  };
+  EXPECT_TRUE(near(with(std::optional<nw::Window>()), with(std::optional(nw::Window{}))));
+}
+
 TEST_F(Regression, ItKeepsItsOwnBandwidth) {
   VectorXd h = VectorXd::Constant(2, 0.3);
   const nw::KernelRegression fit(x, y, nw::Gaussian{h});

@@ -106,6 +106,7 @@ class Sample : public OrderedRows<T> {
               "a weight must be finite and not negative, but that of row ", i, " is ", weights[i]);
     static_cast<Base&>(*this) = {
         x, Base::rows_where(x.rows(), [&](Index i) { return weight(i) > 0; }), bandwidth};
+    is_weighted_ = weights.size() > 0;
     require(size() > 0, call, "all weights are zero");
 
     columns_.setZero(size() + line<double>, 1 + width() + y.cols());
@@ -128,7 +129,7 @@ class Sample : public OrderedRows<T> {
     const Index stride = columns_.rows();
     return {columns_.data() + stride,
             columns_.data() + (1 + width()) * stride,
-            columns_.data(),
+            is_weighted_ ? columns_.data() : nullptr,
             stride,
             degree * width(),
             responses(),
@@ -147,6 +148,7 @@ class Sample : public OrderedRows<T> {
 
  private:
   Eigen::MatrixX<T> columns_;  // the weights, x and y
+  bool is_weighted_ = false;
 };
 
 /// Calls `pass(plan)` on the tiles of a kernel.
@@ -154,7 +156,7 @@ template <class T, class Kernel, class Pass>
 void with_plan(const char* call, const Matrix<T>& queries, const Matrix<T>& keys,
                const Kernel& kernel, bool leave_one_out, const AnyExecutor& executor,
                const Pass& pass) {
-  with_call<Function::smooth, void>(
+  with_call<Function::weights, void>(
       call, const_view_of(queries), view_keys(keys),
       [&](Call<T>& bound) {
         bound.problem.executor = executor;

@@ -12,7 +12,7 @@ template <class T>
 struct Variables {
   const T* x = nullptr;
   const T* y = nullptr;
-  const T* weights = nullptr;
+  const T* weights = nullptr;  // null if they are all 1
   Index stride = 0;
   Index degree_columns = 0;  // of x in the basis
   Index responses = 0;
@@ -23,39 +23,63 @@ struct Variables {
   [[nodiscard]] Index moments() const { return basis() * (basis() + responses); }
 };
 
-/// Adds the moments of one row of weights, which it overwrites, with `gaps` as scratch.
+/// Adds the moments of a tile of weights, which it overwrites, to those of its rows.
 template <class T>
-void add_moments(const Variables<T>& v, Index query, Index first_key, T* weights, Index count,
-                 T* gaps, T keep, T* moments) {
-  vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
+void add_moments(const Variables<T>& v, const Tile<T>& tile, const T* keep, T* moments) {
+  vectorized<T>([=, w = tile.scores, first = tile.keys.begin,
+                 centres = v.centres + tile.rows[0].query *
+                                           v.degree_columns]<class P>() NADARAYA_INLINE_LAMBDA {
     const Index columns = v.basis() + v.responses;
-    const auto factor = [&](Index b) {
-      return b < v.basis() ? gaps + b * count : v.y + (b - v.basis()) * v.stride + first_key;
+    const Index count = v.moments();
+    const auto gap = [&](Index a, Index row, Index j) NADARAYA_INLINE_LAMBDA {
+      return P::load(v.x + (a - 1) * v.stride + first + j) -
+             centres[row * v.degree_columns + a - 1];
     };
-    for (Index a = 0; a < v.basis(); ++a) {
-      const T* const source = (a == 0 ? v.weights : v.x + (a - 1) * v.stride) + first_key;
-      const P centre = a == 0 ? 0 : v.centres[query * v.degree_columns + a - 1];
-      P sum(0);
-      for (Index j = 0; j < count; j += P::lanes) {
-        const P x = P::load(source + j) - centre;
-        const P weighted = x * P::load(weights + j);
-        (a == 0 ? weighted : x).store(a == 0 ? weights + j : gaps + a * count + j);
-        sum += weighted;
-      }
-      moments[a] = moments[a] * keep + lane_sum(sum);
+    const auto response = [&](Index b, Index j) NADARAYA_INLINE_LAMBDA {
+      return P::load(v.y + (b - v.basis()) * v.stride + first + j);
+    };
+    const auto add = [&](Index a, Index b, const auto& factor) NADARAYA_INLINE_LAMBDA {
+      add_over_rows<P>(w.rows, w.columns, keep, moments + a * columns + b, count,
+                       [&](Index row, Index j) NADARAYA_INLINE_LAMBDA {
+                         return P::load(w.row(row) + j) * factor(row, j);
+                       });
+    };
+    for (Index row = 0; v.weights != nullptr && row < w.rows; ++row) {
+      for (Index j = 0; j < w.columns; j += P::lanes)
+        (P::load(w.row(row) + j) * P::load(v.weights + first + j)).store(w.row(row) + j);
     }
-    for (Index a = 0; a < v.basis(); ++a) {
-      for (Index b = a == 0 ? v.basis() : a; b < columns; ++b) {
-        const T* const right = factor(b);
-        P sum(0);
-        for (Index j = 0; j < count; j += P::lanes) {
-          const P weight = P::load(weights + j);
-          sum = fma(a == 0 ? weight : weight * P::load(gaps + a * count + j), P::load(right + j),
-                    sum);
+    add(0, 0, [](Index, Index) NADARAYA_INLINE_LAMBDA { return P(1); });
+    // One pass for each column finds four moments, which are all there are for a single x and y.
+    for (Index a = 1; a < v.basis() && v.responses > 0; ++a) {
+      for (Index row = 0; row < w.rows; ++row) {
+        P sums[4] = {P(0), P(0), P(0), P(0)};
+        for (Index j = 0; j < w.columns; j += P::lanes) {
+          const P weight = P::load(w.row(row) + j);
+          const P x = gap(a, row, j);
+          const P y = response(v.basis(), j);
+          sums[0] += weight * x;
+          sums[1] = fma(weight * x, x, sums[1]);
+          sums[2] = fma(weight * x, y, sums[2]);
+          sums[3] = fma(weight, y, sums[3]);
         }
-        moments[a * columns + b] = moments[a * columns + b] * keep + lane_sum(sum);
+        T found[4];
+        store_four(sums, found);
+        const Index places[] = {a, a * columns + a, a * columns + v.basis(), v.basis()};
+        for (Index i = 0; i < (a == 1 ? 4 : 3); ++i)
+          moments[row * count + places[i]] =
+              moments[row * count + places[i]] * keep[row] + found[i];
       }
+      for (Index b = a + 1; b < v.basis(); ++b)
+        add(a, b, [&](Index row, Index j) NADARAYA_INLINE_LAMBDA {
+          return gap(a, row, j) * gap(b, row, j);
+        });
+      for (Index b = v.basis() + 1; b < columns; ++b)
+        add(a, b, [&](Index row, Index j) NADARAYA_INLINE_LAMBDA {
+          return gap(a, row, j) * response(b, j);
+        });
     }
+    for (Index b = v.basis() + (v.degree_columns > 0 ? 1 : 0); b < columns; ++b)
+      add(0, b, [&](Index, Index j) NADARAYA_INLINE_LAMBDA { return response(b, j); });
   });
 }
 
@@ -85,11 +109,9 @@ template <class T, class Finish>
 void run_moments(const Plan<T>& plan, const Variables<T>& v, const Finish& finish) {
   const Index most_rows = plan.tiling.block_rows;
   const bool logarithmic = plan.problem.is_logarithmic();
-  const Index gap_size = v.basis() * most_tile_keys<T>;
+
   for_each_block(
-      plan, gap_size + most_rows * (1 + v.moments()),
-      [&](Walk<T>& walk, const Block& block, T* gaps) {
-        T* const largest = gaps + gap_size;
+      plan, most_rows * (1 + v.moments()), [&](Walk<T>& walk, const Block& block, T* largest) {
         T* const moments = largest + most_rows;
         std::fill_n(largest, most_rows, logarithmic ? std::numeric_limits<T>::lowest() : 0);
         std::fill_n(moments, most_rows * v.moments(), 0.0);
@@ -100,11 +122,7 @@ void run_moments(const Plan<T>& plan, const Variables<T>& v, const Finish& finis
               std::array<T, strip_rows> unused_totals{};
               if (logarithmic)
                 exponentiate(tile.scores, largest + first_row, unused_totals.data(), keep.data());
-              for (Index row = 0; row < tile.scores.rows; ++row) {
-                add_moments(v, tile.rows[row].query, tile.keys.begin, tile.scores.row(row),
-                            tile.scores.columns, gaps, keep[static_cast<std::size_t>(row)],
-                            moments + (first_row + row) * v.moments());
-              }
+              add_moments(v, tile, keep.data(), moments + first_row * v.moments());
             });
         for (Index row = 0; row < block.queries.size(); ++row)
           finish(block.queries.begin + row, largest[row], moments + row * v.moments());
@@ -135,8 +153,8 @@ void run_variances(const Plan<T>& plan, const Variables<T>& v, const Matrix<T>& 
                   fma(P::load(v.x + a * v.stride + key) - v.centres[query * v.degree_columns + a],
                       P(c[a + 1]), share);
             const P score = P::load(squares + j);
-            share *=
-                P::load(v.weights + key) * (logarithmic ? relative_weight(score - c[-1]) : score);
+            if (v.weights != nullptr) share *= P::load(v.weights + key);
+            share *= (logarithmic ? relative_weight(score - c[-1]) : score);
             (share * share).store(squares + j);
           }
           for (Index response = 0; response < v.responses; ++response) {
