@@ -117,9 +117,10 @@ NADARAYA_INLINE void relative_weights(P (&x)[N]) {
     sum[i] = gain * terms.back();
   }
   NADARAYA_UNROLL
-  for (std::size_t step = 0; step < (terms.size() - 1) * N; ++step) {
-    sum[step % N] =
-        fma(sum[step % N], fraction[step % N], P(gain * terms[terms.size() - 2 - step / N]));
+  for (std::size_t step = 2; step <= terms.size(); ++step) {
+    NADARAYA_UNROLL
+    for (std::size_t i = 0; i < N; ++i)
+      sum[i] = fma(sum[i], fraction[i], P(gain * terms[terms.size() - step]));
   }
   NADARAYA_UNROLL
   for (std::size_t i = 0; i < N; ++i) {
