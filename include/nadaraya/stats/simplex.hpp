@@ -25,8 +25,8 @@ bool search_simplex(const Function& function, const Vertex<T>& start, double siz
     simplex.push_back(vertex(start.at + size * Eigen::VectorX<T>::Unit(n, i)));
 
   for (Index step = 0; step < most_steps; ++step) {
-    std::stable_sort(simplex.begin(), simplex.end(),
-                     [](const Vertex<T>& a, const Vertex<T>& b) { return a.value < b.value; });
+    std::sort(simplex.begin(), simplex.end(),
+              [](const Vertex<T>& a, const Vertex<T>& b) { return a.value < b.value; });
     const Vertex<T>& best = simplex.front();
     Vertex<T>& worst = simplex.back();
     Eigen::VectorX<T> centre = -worst.at;
