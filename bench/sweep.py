@@ -46,7 +46,7 @@ SWEEPS = {
         for width in (40, 72, 80, 96, 256, 576)
     },
     "Types and layouts, for 256 queries and for 1": {
-        f"{name} q={queries}": Point(queries, **settings)  # type: ignore[arg-type]
+        f"{name} q={queries}": Point(queries, **settings)
         for queries in (256, 1)
         for name, settings in {
             "double": {"dtype": torch.float64},
@@ -61,7 +61,6 @@ SWEEPS = {
 
 
 def gigaflops(p: Point, seconds: float) -> tuple[float, float]:
-
     q, k, v = (
         p.layout(torch.randn(p.batch, p.heads, tokens, p.width).to(p.dtype))
         for tokens in (p.queries, p.keys, p.keys)

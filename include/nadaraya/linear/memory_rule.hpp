@@ -203,26 +203,30 @@ class MemoryRule {
   std::optional<Momentum> momentum_;
 };
 
+/// S += k^T v
 inline MemoryRule<NoDecay, OuterProduct> linear_attention() { return {{}, {}}; }
 
-/// RetNet
+/// RetNet: S = decay S + k^T v
 inline MemoryRule<FixedDecay, OuterProduct> retention(FixedDecay decay) {
   return {std::move(decay), {}};
 }
 
+/// S = diag(exp(log_gates)) S + k^T v
 inline MemoryRule<ChannelGate, OuterProduct> gated_linear_attention(detail::Gate log_gates) {
   return {{std::move(log_gates)}, {}};
 }
 
+/// S += beta k^T (v - k S)
 inline MemoryRule<NoDecay, DeltaRule> delta_net(detail::Gate beta) {
   return {{}, {std::move(beta)}};
 }
 
+/// S = exp(log_gate) S, and then as `delta_net`
 inline MemoryRule<TokenGate, DeltaRule> gated_delta_net(detail::Gate log_gates, detail::Gate beta) {
   return {{std::move(log_gates)}, {std::move(beta)}};
 }
 
-/// The matrix memory of Titans.
+/// The matrix memory of Titans: U = eta U + theta k^T (v - k S), and S = (1 - alpha) S + U
 inline MemoryRule<WeightDecay, GradientStep> titans(detail::Gate alpha, detail::Gate eta,
                                                     detail::Gate theta) {
   return {{std::move(alpha)}, {std::move(theta)}, Momentum{std::move(eta)}};
