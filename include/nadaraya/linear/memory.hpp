@@ -95,7 +95,7 @@ class MemoryCall {
     static_assert(Writable<Out&> && std::same_as<SumType<ScalarOf<Out>>, T>,
                   "nadaraya: the output is a writable matrix, block, map or Heads view of the "
                   "state's precision");
-    problem.out = output_view<void>(output_shape(), problem.shape.value_dim, out);
+    problem.out = output_view<BatchedKeys>(output_shape(), problem.shape.value_dim, out);
     problem.unpack = unpack<T, ScalarOf<Out>>;
     for (const AnyView& input : {problem.data[0], problem.data[1], problem.data[2],
                                  problem.rule.gates, problem.rule.rates, problem.rule.momenta}) {

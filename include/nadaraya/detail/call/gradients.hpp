@@ -16,7 +16,7 @@ class GradientCall {
   NADARAYA_ONCE GradientCall(Call<T>& call, const G& gradient, Gradients<T>& result)
       : call_(call), shape_(call.problem.shape), result_(result) {
     back_.gradient =
-        result_view<void>(shape_, shape_.value_width, gradient, "the output's gradient");
+        result_view<BatchedKeys>(shape_, shape_.value_width, gradient, "the output's gradient");
     back_.pack_gradient = pack<T, ScalarOf<G>>;
   }
 
@@ -74,8 +74,9 @@ class GradientCall {
   /// The last checks, and then the first change to the result.
   NADARAYA_ONCE void prepare() {
     if (saved_ != nullptr) {
-      back_.out = result_view<void>(shape_, shape_.value_width, saved_->out, "the saved out");
-      result_view<void>(shape_, 1, saved_->log_weight, "the saved log_weight");
+      back_.out =
+          result_view<BatchedKeys>(shape_, shape_.value_width, saved_->out, "the saved out");
+      result_view<BatchedKeys>(shape_, 1, saved_->log_weight, "the saved log_weight");
     }
     back_.of_queries = zeros(result_.queries, shape_.heads, shape_.queries, shape_.width);
     back_.of_keys = zeros(result_.keys, shape_.kv_heads, shape_.keys, shape_.key_width);
@@ -129,7 +130,7 @@ class GradientCall {
     back_.normalizers = results.normalizers = reserve_normalizers(call_);
     if (saved_ == nullptr) {
       results.write_to(zeros(out_, shape_.heads, shape_.queries, shape_.value_width));
-      back_.out = result_view<void>(shape_, shape_.value_width, out_, "");
+      back_.out = result_view<BatchedKeys>(shape_, shape_.value_width, out_, "");
       Forward<T>(Plan<T>(call_.problem, call_.workspace), results).run();
       return;
     }

@@ -18,6 +18,9 @@ inline constexpr bool shares_queries = requires(const Keys& keys) {
   keys.queries_of(0);
 };
 
+/// Stands for any keys whose batch items have queries of their own.
+struct BatchedKeys {};
+
 /// Fills in the shape from the queries, and from sizes of the keys that are [batch, heads, tokens,
 /// dim].
 NADARAYA_ONCE inline Shape shape_of_call(const char* call, const Axes& queries, const Axes& keys,
