@@ -40,7 +40,7 @@ class GuardedMemory {
     }
     S* const data = reinterpret_cast<S*>(start_ + size) - span;
     std::fill_n(data, span, nw::detail::convert<S>(nan));
-    const nw::Heads<S> all(data + first, shape, strides);
+    nw::Heads<S> all(data + first, shape, strides);
     for (Index i = 0; i < shape.batch * shape.heads * shape.tokens * shape.dim; ++i) {
       const Index row = i / shape.dim;
       all(row / shape.tokens / shape.heads, row / shape.tokens % shape.heads, row % shape.tokens,

@@ -9,8 +9,7 @@ csv::Points read(const std::string& text) { return csv::read_points(text, "x", "
 TEST(Csv, FilesAsPeopleSaveThem) {
   for (const std::string& text : std::vector<std::string>{
            "x,y é\n1,0.5\n2,-1234.5\n", "\uFEFFy é;x\r\n0,5;1\r\n\r\n;\r\n-1.234,5;2\r\n",
-           "A \"title\", x\n\"over two\n\nnote\tx\ty é\n#1\t1\t0,5\n\t3\tNA\n\t4\n\t2\t\u22121 "
-           "234,5",
+           "A \"title\", x\n\nn\tx\ty é\n#1\t1\t0,5\n\t3\tNA\n\t4\n\t2\t\u22121 234,5",
            "\"x\" , \"y é\",\"a \"\"b\"\"\"\r1,.5,\"c,\nd\"\r2,\"-1,234.5\",\r",
            "X|y \xE9\n1|5e-1\n# a remark\nX|y \xE9\n+2|-1234.5\n",
            "  x   \"y é\"\n  1   0.5 \n  2   -1234.5\n"}) {

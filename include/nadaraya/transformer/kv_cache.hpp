@@ -19,6 +19,7 @@ class Rollback {
   explicit Rollback(Undo undo) : undo_(std::move(undo)) {}
   Rollback(const Rollback&) = delete;
   Rollback& operator=(const Rollback&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): going back to an earlier length cannot fail
   ~Rollback() {
     if (!committed_) undo_();
   }

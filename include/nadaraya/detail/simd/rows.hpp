@@ -79,9 +79,9 @@ struct Rows {
     NADARAYA_UNROLL
     for (Index i = 0; i < count * size; i += 64) {
       const auto offset = static_cast<std::uintptr_t>((row * stride + column + ahead) * size + i);
+      const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(data) + offset;
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      __builtin_prefetch(
-          reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(data) + offset));
+      __builtin_prefetch(reinterpret_cast<const void*>(address));
     }
   }
 
