@@ -30,7 +30,7 @@ while read -r from to; do
 done <<<"$edges"
 tsort <<<"$edges" >/dev/null
 
-if grep -rnE 'gnu::|__attribute__|__builtin|_Pragma|\basm\b|intrin\.h' . | grep -v '^\./\(detail/simd/\|core/config\)'; then
+if grep -rnE 'gnu::|__attribute__|__builtin|_Pragma|\basm\b|intrin\.h' . | grep -v '^\./\(detail/simd/\|core/config\|core/float_mode\)'; then
   echo "These extensions belong behind a macro of core/config.hpp"
   status=1
 fi

@@ -20,8 +20,9 @@
 static_assert(EIGEN_VERSION_AT_LEAST(3, 4, 0), "nadaraya needs Eigen 3.4 or later");
 static_assert(sizeof(Eigen::Index) == 8, "nadaraya needs 64-bit indices");
 
-// The extensions of GCC and Clang appear only here and in detail/simd. Another compiler, or any
-// with NADARAYA_NO_EXTENSIONS, gets standard C++ that does the same more slowly.
+// The extensions of GCC and Clang appear only here, in float_mode.hpp and in detail/simd.
+// Another compiler, or any with NADARAYA_NO_EXTENSIONS, gets standard C++ that does the same more
+// slowly.
 #if defined(__GNUC__) && !defined(NADARAYA_NO_EXTENSIONS)
 #define NADARAYA_GNU
 #endif
@@ -66,8 +67,8 @@ static_assert(sizeof(Eigen::Index) == 8, "nadaraya needs 64-bit indices");
 // Makes a function a template, so that only the files that call it pay for what it instantiates.
 #define NADARAYA_LAZY template <class = void>
 
-// A linker keeps one copy of an inline function. With a namespace for each build target, a file
-// that was built for the baseline never gets the copy of one that was built for a newer processor.
+// A linker keeps one copy of an inline function. With a namespace for each build target, each file
+// keeps the tile loop that was built for it. The public templates, and Eigen's, are still shared.
 #if !defined(NADARAYA_GNU)
 #define NADARAYA_TARGET for_standard
 #elif defined(__AVX512F__)

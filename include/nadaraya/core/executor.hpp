@@ -5,6 +5,7 @@
 #include <exception>
 
 #include "nadaraya/core/error.hpp"
+#include "nadaraya/core/float_mode.hpp"
 
 namespace nadaraya {
 namespace detail {
@@ -99,11 +100,16 @@ class AnyExecutor {
   /// Calls `run(task, worker)` for each task. A worker takes one task at a time.
   void run(Index tasks, Index workers, const Callback<Index, Index>& run) const {
     if (workers <= 1) {
+      const FlushDenormals flush;
       for (Index task = 0; task < tasks; ++task) run(task, 0);
       return;
     }
     TaskQueue queue(tasks);
-    parallel_for_(executor_, workers, [&](Index worker) { queue.drain(worker, run); });
+    // The mode is set inside the task, or threads that the executor starts would inherit it.
+    parallel_for_(executor_, workers, [&](Index worker) {
+      const FlushDenormals flush;
+      queue.drain(worker, run);
+    });
     queue.rethrow();
   }
 

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "nadaraya/core/float_mode.hpp"
 #include "nadaraya/core/list.hpp"
 
 namespace nadaraya {
@@ -26,6 +27,7 @@ struct RmsNorm {
   void apply(X&& x) const {
     using T = detail::ScalarOf<X>;
     check_norm(*this, x.cols());
+    const detail::FlushDenormals flush;
     const Index width = weight.size();
     const auto factors = gains<T>();
     for (Index row = 0; row < x.rows() && width > 0; ++row) {
@@ -50,6 +52,7 @@ struct RmsNorm {
     detail::require(gradient.rows() == rows.rows(), call, "the gradient needs the input's ",
                     rows.rows(), " rows, but has ", gradient.rows());
     check_norm(*this, rows.cols());
+    const detail::FlushDenormals flush;
     const Index width = weight.size();
     const Run factors = gains<T>();
     Run of_weights = Run::Zero(width);
