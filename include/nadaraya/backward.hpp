@@ -8,7 +8,8 @@ namespace nadaraya {
 
 /// From the gradient of the output, in the shape that `smooth_into` takes, to those of the inputs.
 /// The other arguments are those of the forward call, with `ScaledDot{}` if there is no kernel. Two
-/// more options are `Wanted`, and the `Partial` of the forward call, which saves repeating that.
+/// more options are `Wanted`, and the `Partial` of the forward call, which saves repeating that
+/// unless a log weight lies beyond +-64.
 ///
 /// Tiles are made anew, so memory stays linear. Profiles and modifiers are differentiated by
 /// running them on dual numbers. Hidden pairs and queries with no weight add nothing. The bits do

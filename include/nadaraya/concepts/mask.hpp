@@ -38,8 +38,10 @@ struct Pair : At {
 ///   - `Coverage coverage(const Region&) const`, so that only partial tiles are asked pair by pair;
 ///   - `Span key_span(At) const`, the positions outside of which the query sees no key (`at.key` is
 ///     not set), and `static constexpr bool sees_whole_span = true` if it sees all of them;
+///   - `Span key_gap(At) const`, positions within that span which the query does not see, and which
+///     `sees_whole_span` then leaves out;
 ///   - `static constexpr bool is_prefix = true`, if that span is all keys up to a fixed distance
-///     from the query;
+///     from the query. With `sees_whole_span`, feature maps then take linear time;
 ///   - `static constexpr bool uses_positions = false`, if it reads neither `at.query` nor `at.key`.
 template <class M>
 concept Mask = requires(const M& mask, const detail::Pair& at) {
@@ -54,9 +56,18 @@ concept HasKeySpan = requires(const M& mask, const At& at) {
 };
 
 template <class M>
-inline constexpr bool sees_whole_span = requires {
+concept HasKeyGap = requires(const M& mask, const At& at) {
+  mask.key_gap(at);
+};
+
+/// The span, less any gap, is exactly what the query sees.
+template <class M>
+inline constexpr bool spans_say_all = HasKeySpan<M>&& requires {
   requires M::sees_whole_span;
 };
+
+template <class M>
+inline constexpr bool sees_one_span = spans_say_all<M> && !HasKeyGap<M>;
 
 template <Mask M>
 Span key_span_of(const M& mask, At at) {

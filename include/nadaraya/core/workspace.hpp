@@ -68,6 +68,7 @@ struct Carver {
 enum class Use {
   sequences,
   boxes,
+  value_sizes,
   workers,
   splits,
   normalizers,

@@ -20,7 +20,11 @@ template <class F>
 struct ElementFunction {
   F function;
 
-  NADARAYA_INLINE_CALLS auto of_element(const auto& x) const { return function(x); }
+  template <class X>
+  NADARAYA_INLINE_CALLS auto of_element(const X& x) const
+      noexcept(std::is_nothrow_invocable_v<const F&, const X&>) {
+    return function(x);
+  }
 };
 
 }  // namespace detail
@@ -88,21 +92,23 @@ detail::ElementFunction<F> elementwise(F f) {
 
 /// x + 1 for x > 0, else exp(x)
 struct EluPlusOne {
-  [[nodiscard]] static auto of_element(const auto& x) {
+  [[nodiscard]] static auto of_element(const auto& x) noexcept {
     return nadaraya::where(x > 0, x + 1, detail::exp_of_negative(x));
   }
 };
 
 /// max(x, 0)
 struct ReluFeatures {
-  [[nodiscard]] static auto of_element(const auto& x) { return nadaraya::where(x <= 0, 0, x); }
+  [[nodiscard]] static auto of_element(const auto& x) noexcept {
+    return nadaraya::where(x <= 0, 0, x);
+  }
 };
 
 /// x itself, so w = q . k
 struct IdentityFeatures {
   static constexpr bool is_signed = true;
 
-  [[nodiscard]] static auto of_element(const auto& x) { return x; }
+  [[nodiscard]] static auto of_element(const auto& x) noexcept { return x; }
 };
 
 /// w = 1 + s + s^2 / 2 with s = scale * q . k, the start of the series of softmax attention. It has

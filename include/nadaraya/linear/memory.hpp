@@ -2,7 +2,8 @@
 //
 // Queries, keys and values are `Heads` views with the same tokens, or matrices of (batch * tokens)
 // x (heads * dim) for the state's batch and widths. Query heads may be a multiple of the state's. A
-// wrong shape, or a gate outside its range, throws and leaves the state as it was. Any split of a
+// wrong shape, or a gate outside its range, throws. Any exception, one from a feature map too,
+// leaves the state as it was. Any split of a
 // sequence over calls of either form gives the same result, up to rounding.
 #pragma once
 
@@ -53,7 +54,8 @@ Matrix<detail::ScalarOf<Q>> step(const Q& queries, const K& keys, const V& value
   return out;
 }
 
-/// `step` into an output, as `scan_into` takes it. It never allocates.
+/// `step` into an output, as `scan_into` takes it. It allocates nothing, except that a state
+/// gets room for a backup at its first call with a feature map that is not `noexcept`.
 template <detail::Data Out, detail::Data Q, detail::Data K, detail::Data V, class T, class Forget,
           class Write, class... Options>
 void step_into(Out&& out, const Q& queries, const K& keys, const V& values, MemoryState<T>& state,

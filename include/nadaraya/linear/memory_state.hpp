@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "nadaraya/core/footprint.hpp"
+#include "nadaraya/core/workspace.hpp"
 #include "nadaraya/detail/simd/rows.hpp"
 
 namespace nadaraya {
@@ -110,8 +111,17 @@ class MemoryState {
     return detail::footprint_of(state.lines_.data(), std::ssize(state.lines_));
   }
 
+  Line* backup() { return backup_.template reserve<Line>(std::ssize(lines_)); }
+  friend void back_up(MemoryState& state) {
+    std::copy(state.lines_.begin(), state.lines_.end(), state.backup());
+  }
+  friend void restore(MemoryState& state) {
+    std::copy_n(state.backup(), state.lines_.size(), state.lines_.begin());
+  }
+
   MemoryOptions options_;
   std::vector<Line> lines_;
+  detail::Buffer backup_;  // empty until a call has a feature map that may throw
 };
 
 }  // namespace nadaraya

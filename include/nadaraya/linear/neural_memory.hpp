@@ -6,6 +6,8 @@
 #pragma once
 
 #include "nadaraya/core/any_view.hpp"
+#include "nadaraya/core/float_mode.hpp"
+#include "nadaraya/core/rollback.hpp"
 #include "nadaraya/linear/detail/normal_source.hpp"
 #include "nadaraya/linear/neural_policies.hpp"
 
@@ -51,8 +53,7 @@ class NeuralMemory {
   /// Throws unless the layers fit, the window has a token, and its decay is from 0 to 1.
   explicit NeuralMemory(const NeuralWeights<T>& weights, Loss loss = {}, Retention retention = {},
                         LossWindow window = {})
-      : weights_(weights),
-        momentum_(weights),
+      : now_{weights, weights, {}, {}},
         loss_(std::move(loss)),
         retention_(std::move(retention)),
         decay_(window.decay) {
@@ -61,29 +62,32 @@ class NeuralMemory {
     detail::require(window.tokens > 0 && detail::is_share(window.decay), call,
                     "the window needs a token and a decay from 0 to 1, but has ", window.tokens,
                     " and ", window.decay);
-    momentum_.first.setZero();
-    momentum_.second.setZero();
-    keys_.setZero(window.tokens, weights.first.rows());
-    values_.setZero(window.tokens, weights.second.cols());
+    now_.momentum.first.setZero();
+    now_.momentum.second.setZero();
+    now_.keys.setZero(window.tokens, weights.first.rows());
+    now_.values.setZero(window.tokens, weights.second.cols());
     for (auto* row : {&inner_, &hidden_, &back_}) row->resize(weights.first.cols());
-    errors_.resize(values_.cols());
+    errors_.resize(now_.values.cols());
+    if constexpr (may_throw) backup_ = now_;
   }
 
-  [[nodiscard]] const NeuralWeights<T>& weights() const { return weights_; }
+  [[nodiscard]] const NeuralWeights<T>& weights() const { return now_.weights; }
 
   /// M(q) for each row. Throws on a wrong width.
   template <detail::Dense Q>
   [[nodiscard]] Matrix<T> recall(const Q& queries) const {
-    const Matrix<T> rows = detail::checked_input<T>(call, "the queries", queries, keys_.cols());
-    return (rows * weights_.first).unaryExpr(&silu) * weights_.second;
+    const Matrix<T> rows = detail::checked_input<T>(call, "the queries", queries, now_.keys.cols());
+    const detail::FlushDenormals flush;
+    return (rows * now_.weights.first).unaryExpr(&silu) * now_.weights.second;
   }
 
   /// Learns from each row in turn, with no allocation. Throws, before any change, on a wrong shape,
-  /// a number that is not finite, a gate outside its range, or rows that are its own weights.
+  /// a number that is not finite, a gate outside its range, or rows that are its own weights. An
+  /// exception from the loss or the retention also leaves it as it was.
   template <detail::Dense K, detail::Dense V>
   void step(const K& keys, const V& values, const NeuralGates& gates = {}) {
-    const Heads<const T> k = checked_rows("the keys", keys, keys_.cols());
-    const Heads<const T> v = checked_rows("the values", values, values_.cols());
+    const Heads<const T> k = checked_rows("the keys", keys, now_.keys.cols());
+    const Heads<const T> v = checked_rows("the values", values, now_.values.cols());
     detail::require(keys.rows() == values.rows(), call,
                     "there must be a value for each key, but there are ", keys.rows(), " keys and ",
                     values.rows(), " values");
@@ -92,15 +96,36 @@ class NeuralMemory {
                     call,
                     "alpha and eta must be from 0 to 1, and theta not negative, but they are ",
                     gates.alpha, ", ", gates.eta, " and ", gates.theta);
-    for (Index row = 0; row < keys.rows(); ++row, ++seen_) {
-      for (Index c = 0; c < keys_.cols(); ++c) keys_(seen_ % keys_.rows(), c) = k(0, 0, row, c);
-      for (Index c = 0; c < values_.cols(); ++c) values_(seen_ % keys_.rows(), c) = v(0, 0, row, c);
+    const detail::FlushDenormals flush;
+    if constexpr (may_throw) backup_ = now_;
+    detail::Rollback rollback([this] {
+      if (may_throw) now_ = backup_;
+    });
+    for (Index row = 0; row < keys.rows(); ++row, ++now_.seen) {
+      for (Index c = 0; c < now_.keys.cols(); ++c)
+        now_.keys(now_.seen % now_.keys.rows(), c) = k(0, 0, row, c);
+      for (Index c = 0; c < now_.values.cols(); ++c)
+        now_.values(now_.seen % now_.keys.rows(), c) = v(0, 0, row, c);
       descend(gates);
     }
+    rollback.commit();
   }
 
  private:
   static constexpr const char* call = "NeuralMemory";
+
+  static constexpr bool may_throw =
+      !noexcept(std::declval<const Loss&>().slope(0.0)) ||
+      !noexcept(std::declval<const Retention&>().retain(0.0, 0.0, 0.0));
+
+  /// All that a step changes.
+  struct State {
+    NeuralWeights<T> weights;
+    NeuralWeights<T> momentum;
+    Matrix<T> keys;  // the window, as a ring
+    Matrix<T> values;
+    Index seen = 0;
+  };
 
   static T sigmoid(T x) { return 1 / (1 + std::exp(-x)); }
   static T silu(T x) { return x * sigmoid(x); }
@@ -114,45 +139,42 @@ class NeuralMemory {
         detail::require(detail::is_finite(view(0, 0, row, c)), call, "row ", row, " of ", name,
                         " is not finite");
     }
-    for (const Matrix<T>* layer : {&weights_.first, &weights_.second})
+    for (const Matrix<T>* layer : {&now_.weights.first, &now_.weights.second})
       detail::require(!detail::may_overlap(view, detail::const_view_of(*layer)), call, name,
                       " overlap the weights");
     return view;
   }
 
   void descend(const NeuralGates& gates) {
-    const Index window = keys_.rows();
-    momentum_.first *= static_cast<T>(gates.eta);
-    momentum_.second *= static_cast<T>(gates.eta);
+    const Index window = now_.keys.rows();
+    now_.momentum.first *= static_cast<T>(gates.eta);
+    now_.momentum.second *= static_cast<T>(gates.eta);
     double rate = gates.theta;
-    for (Index age = 0; age < std::min(window, seen_ + 1); ++age, rate *= decay_) {
-      const Index slot = (seen_ - age) % window;
-      inner_.noalias() = keys_.row(slot) * weights_.first;
+    for (Index age = 0; age < std::min(window, now_.seen + 1); ++age, rate *= decay_) {
+      const Index slot = (now_.seen - age) % window;
+      inner_.noalias() = now_.keys.row(slot) * now_.weights.first;
       hidden_ = inner_.unaryExpr(&silu);
-      errors_.noalias() = hidden_ * weights_.second;
-      errors_ = (errors_ - values_.row(slot)).unaryExpr([&](T error) {
+      errors_.noalias() = hidden_ * now_.weights.second;
+      errors_ = (errors_ - now_.values.row(slot)).unaryExpr([&](T error) {
         return static_cast<T>(rate * loss_.slope(error));
       });
-      back_.noalias() = errors_ * weights_.second.transpose();
+      back_.noalias() = errors_ * now_.weights.second.transpose();
       back_.array() *= inner_.unaryExpr([](T x) { return sigmoid(x) * (1 + x - silu(x)); }).array();
-      momentum_.first.noalias() -= keys_.row(slot).transpose() * back_;
-      momentum_.second.noalias() -= hidden_.transpose() * errors_;
+      now_.momentum.first.noalias() -= now_.keys.row(slot).transpose() * back_;
+      now_.momentum.second.noalias() -= hidden_.transpose() * errors_;
     }
     const auto retain = [&](T weight, T update) {
       return static_cast<T>(retention_.retain(weight, update, gates.alpha));
     };
-    weights_.first = weights_.first.binaryExpr(momentum_.first, retain);
-    weights_.second = weights_.second.binaryExpr(momentum_.second, retain);
+    now_.weights.first = now_.weights.first.binaryExpr(now_.momentum.first, retain);
+    now_.weights.second = now_.weights.second.binaryExpr(now_.momentum.second, retain);
   }
 
-  NeuralWeights<T> weights_;
-  NeuralWeights<T> momentum_;
+  State now_;
+  State backup_;  // empty unless the loss or the retention may throw
   Loss loss_;
   Retention retention_;
   double decay_;
-  Matrix<T> keys_;  // the window, as a ring
-  Matrix<T> values_;
-  Index seen_ = 0;
   Eigen::RowVectorX<T> inner_, hidden_, errors_, back_;
 };
 

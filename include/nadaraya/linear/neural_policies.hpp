@@ -21,7 +21,7 @@ concept MemoryRetention = requires(const R& retention, double x) {
 
 /// e^2 / 2
 struct SquaredLoss {
-  static double slope(double error) { return error; }
+  static double slope(double error) noexcept { return error; }
 };
 
 /// e^2 / 2 up to |e| = delta, and linear beyond. Throws unless delta is positive.
@@ -30,7 +30,9 @@ class HuberLoss {
   explicit HuberLoss(double delta = 1) : delta_(delta) {
     detail::require_positive("HuberLoss", "delta", delta);
   }
-  [[nodiscard]] double slope(double error) const { return std::clamp(error, -delta_, delta_); }
+  [[nodiscard]] double slope(double error) const noexcept {
+    return std::clamp(error, -delta_, delta_);
+  }
 
  private:
   double delta_;
@@ -42,7 +44,7 @@ class LpLoss {
   explicit LpLoss(double p) : p_(p) {
     detail::require(detail::is_finite(p) && p >= 1, "LpLoss", "p must be at least 1, but is ", p);
   }
-  [[nodiscard]] double slope(double error) const {
+  [[nodiscard]] double slope(double error) const noexcept {
     return error == 0 ? 0 : std::copysign(std::pow(std::abs(error), p_ - 1), error);
   }
 
@@ -52,7 +54,7 @@ class LpLoss {
 
 /// (1 - alpha) W + U
 struct DecayRetention {
-  static double retain(double weight, double update, double alpha) {
+  static double retain(double weight, double update, double alpha) noexcept {
     return (1 - alpha) * weight + update;
   }
 };
@@ -64,7 +66,7 @@ class ElasticRetention {
   explicit ElasticRetention(double threshold) : threshold_(threshold) {
     detail::require_positive("ElasticRetention", "the threshold", threshold);
   }
-  [[nodiscard]] double retain(double weight, double update, double alpha) const {
+  [[nodiscard]] double retain(double weight, double update, double alpha) const noexcept {
     const double decayed = DecayRetention::retain(weight, update, alpha);
     return decayed - std::clamp(decayed, -threshold_, threshold_);
   }

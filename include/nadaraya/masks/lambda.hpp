@@ -24,6 +24,10 @@ struct Either {
   static constexpr bool uses_positions = detail::uses_positions<std::remove_cvref_t<Left>> ||
                                          detail::uses_positions<std::remove_cvref_t<Right>>;
 
+  /// Two spans are their hull, less the gap between them.
+  static constexpr bool sees_whole_span =
+      sees_one_span<std::remove_cvref_t<Left>> && sees_one_span<std::remove_cvref_t<Right>>;
+
   Left left;
   Right right;
 
@@ -32,6 +36,12 @@ struct Either {
   [[nodiscard]] bool visible(Where at) const { return left.visible(at) || right.visible(at); }
   [[nodiscard]] Span key_span(At at) const {
     return hull(key_span_of(left, at), key_span_of(right, at));
+  }
+  [[nodiscard]] Span key_gap(At at) const requires sees_whole_span {
+    const Span a = key_span_of(left, at);
+    const Span b = key_span_of(right, at);
+    if (a.empty() || b.empty()) return {};
+    return {std::min(a.end, b.end), std::max(a.begin, b.begin)};
   }
   [[nodiscard]] Coverage coverage(Region region) const {
     return std::max(coverage_of(left, region), coverage_of(right, region));

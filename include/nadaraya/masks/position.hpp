@@ -55,6 +55,26 @@ struct Window {
   }
 };
 
+/// key < count: the first tokens of a sequence, which draw much of a model's attention and so are
+/// kept beside a window, as in `either(Window{...}, FirstTokens{4})`. Calls throw if the count is
+/// negative.
+struct FirstTokens {
+  static constexpr bool sees_whole_span = true;
+
+  Index count = 0;
+
+  [[nodiscard]] bool visible(At at) const { return at.key < count; }
+  [[nodiscard]] Span key_span(At /*at*/) const { return {0, count}; }
+  [[nodiscard]] Coverage coverage(const Region& region) const {
+    if (region.keys.begin >= count) return Coverage::empty;
+    return region.keys.end <= count ? Coverage::full : Coverage::partial;
+  }
+
+  void check(const Shape& shape) const {
+    detail::require(count >= 0, shape.call, "FirstTokens must not be negative, but is ", count);
+  }
+};
+
 /// key != query: each point of a sample is predicted from the others.
 struct LeaveOneOut {
   [[nodiscard]] static bool visible(At at) { return at.key != at.query; }

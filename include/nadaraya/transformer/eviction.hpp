@@ -19,11 +19,11 @@ struct CacheSlots {
   [[nodiscard]] Index size() const { return std::ssize(positions); }
 };
 
-/// `choose(slots, evicted)` adds the numbers of the slots to drop to the vector, in any order.
+/// `choose(held, evicted)` adds the numbers of the slots to drop to the vector, in any order.
 template <class Policy>
-concept EvictionPolicy = requires(Policy& policy, const CacheSlots& slots,
+concept EvictionPolicy = requires(Policy& policy, const CacheSlots& held,
                                   std::vector<Index>& evicted) {
-  policy.choose(slots, evicted);
+  policy.choose(held, evicted);
 };
 
 /// Keeps the `recent` last positions and the `first` ones. Throws if either is negative.
@@ -32,11 +32,11 @@ struct SlidingWindow {
   Index first = 0;
 
   NADARAYA_LAZY
-  void choose(const CacheSlots& slots, std::vector<Index>& evicted) const {
+  void choose(const CacheSlots& held, std::vector<Index>& evicted) const {
     detail::require(recent >= 0 && first >= 0, "SlidingWindow",
                     "recent and first must not be negative, but are ", recent, " and ", first);
-    for (Index slot = 0; const Index position : slots.positions) {
-      if (position >= slots.next_position - recent) break;
+    for (Index slot = 0; const Index position : held.positions) {
+      if (position >= held.next_position - recent) break;
       if (position >= first) evicted.push_back(slot);
       ++slot;
     }
@@ -50,14 +50,14 @@ struct HeavyHitters {
   Index heavy = 0;
 
   NADARAYA_LAZY
-  void choose(const CacheSlots& slots, std::vector<Index>& evicted) const {
+  void choose(const CacheSlots& held, std::vector<Index>& evicted) const {
     detail::require(recent >= 0 && heavy >= 0, "HeavyHitters",
                     "recent and heavy must not be negative, but are ", recent, " and ", heavy);
-    const Index candidates = slots.size() - recent;
+    const Index candidates = held.size() - recent;
     if (candidates <= heavy) return;
     for (Index slot = 0; slot < candidates; ++slot) evicted.push_back(slot);
     const auto rank = [&](Index slot) {
-      return std::pair(slots.weights[static_cast<std::size_t>(slot)], slot);
+      return std::pair(held.weights[static_cast<std::size_t>(slot)], slot);
     };
     std::nth_element(evicted.end() - candidates, evicted.end() - heavy, evicted.end(),
                      [&](Index a, Index b) { return rank(a) < rank(b); });
@@ -69,9 +69,9 @@ struct HeavyHitters {
 /// to position p + n.
 struct Expired {
   NADARAYA_LAZY
-  static void choose(const CacheSlots& slots, std::vector<Index>& evicted) {
-    for (std::size_t slot = 0; slot < slots.positions.size(); ++slot) {
-      if (slots.next_position - slots.positions[slot] > slots.lifespans[slot])
+  static void choose(const CacheSlots& held, std::vector<Index>& evicted) {
+    for (std::size_t slot = 0; slot < held.positions.size(); ++slot) {
+      if (held.next_position - held.positions[slot] > held.lifespans[slot])
         evicted.push_back(static_cast<Index>(slot));
     }
   }

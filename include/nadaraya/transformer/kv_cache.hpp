@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nadaraya/core/list.hpp"
+#include "nadaraya/core/rollback.hpp"
 #include "nadaraya/transformer/detail/page_table.hpp"
 #include "nadaraya/transformer/eviction.hpp"
 
@@ -12,30 +13,19 @@ namespace detail {
 template <class S>
 concept CacheStorage = Real<S> || std::same_as<S, std::int8_t>;
 
-/// Runs a function at the end of its scope, unless the work in between was completed.
-template <class Undo>
-class Rollback {
- public:
-  explicit Rollback(Undo undo) : undo_(std::move(undo)) {}
-  Rollback(const Rollback&) = delete;
-  Rollback& operator=(const Rollback&) = delete;
-  // NOLINTNEXTLINE(bugprone-exception-escape): going back to an earlier length cannot fail
-  ~Rollback() {
-    if (!committed_) undo_();
-  }
-
-  void commit() { committed_ = true; }
-
- private:
-  Undo undo_;
-  bool committed_ = false;
+/// What a cache remembers in order to refuse a call that it can no longer answer rightly.
+struct CacheHistory {
+  Index last_eviction = 0;  // the length of the sequence then
+  Index rewound_until = 0;  // queries before this position lack keys that were evicted after them
+  Index rope_length = 0;    // whose frequencies a layer turned the keys by; 0 if no layer did
 };
 
 }  // namespace detail
 
-/// `Storage` is float, double, Eigen::half, Eigen::bfloat16, or std::int8_t with a scale for each
-/// 32 columns of a row. The cache grows by pages, and a copy shares them until it writes. Each key
-/// keeps its position when others are evicted. A call that throws leaves the cache as it was.
+/// `Storage` is float, double, Eigen::half, Eigen::bfloat16, or std::int8_t with a centre for each
+/// row and a scale for each 32 columns. The cache grows by pages, and a copy shares them until it
+/// writes. Each key keeps its position when others are evicted. A call that throws leaves the cache
+/// as it was.
 template <detail::CacheStorage Storage = float>
 class KvCache {
  public:
@@ -69,10 +59,13 @@ class KvCache {
   /// The position that the next key gets: the length of the sequence, with what was evicted.
   [[nodiscard]] Index next_position() const { return next_position_; }
 
+  // Qt defines a macro of this name.
+#pragma push_macro("slots")
+#undef slots
   /// Views that hold until the cache changes.
-  [[nodiscard]] CacheSlots slots() const {
-    return {positions_, weights_, lifespans_, next_position_};
-  }
+  [[nodiscard]] CacheSlots slots() const { return slots_of(*this); }
+#pragma pop_macro("slots")
+
   /// The memory of its pages, shared ones too.
   [[nodiscard]] Index bytes() const { return pages_.bytes(); }
 
@@ -90,9 +83,9 @@ class KvCache {
     detail::require(keys >= 0, "KvCache::reserve", "the size must not be negative, but is ", keys);
     detail::checked_product("KvCache::reserve",
                             {keys, options().heads, options().key_dim + options().value_dim});
-    positions_.reserve(static_cast<std::size_t>(keys));
-    weights_.reserve(static_cast<std::size_t>(keys));
-    lifespans_.reserve(static_cast<std::size_t>(keys));
+    detail::make_room(positions_, keys);
+    detail::make_room(weights_, keys);
+    detail::make_room(lifespans_, keys);
     pages_.reserve(keys);
   }
 
@@ -114,13 +107,15 @@ class KvCache {
     append_views(view, view);
   }
 
-  /// Goes back to when the sequence had this length. What was evicted since stays so. Throws
-  /// unless it is from 0 to `next_position()`.
+  /// Goes back to when the sequence had this length. What was evicted since stays so, and a call
+  /// whose window needs such a key throws. Throws unless it is from 0 to `next_position()`.
   void truncate(Index length) {
     detail::require(0 <= length && length <= next_position_, "KvCache::truncate",
                     "the length must be from 0 to ", next_position_, ", but is ", length);
     keep_first(std::lower_bound(positions_.begin(), positions_.end(), length) - positions_.begin());
     next_position_ = length;
+    if (size() == length) history_.last_eviction = history_.rewound_until = 0;
+    if (length < history_.last_eviction) history_.rewound_until = history_.last_eviction;
   }
 
   /// Drops all keys, and starts again at position 0.
@@ -163,7 +158,7 @@ class KvCache {
   template <EvictionPolicy Policy>
   Index evict(Policy&& policy) {
     evicted_.clear();
-    policy.choose(slots(), evicted_);
+    policy.choose(slots_of(*this), evicted_);
     if (evicted_.empty()) return 0;
     std::sort(evicted_.begin(), evicted_.end());
     evicted_.erase(std::unique(evicted_.begin(), evicted_.end()), evicted_.end());
@@ -174,13 +169,19 @@ class KvCache {
     drop_evicted(positions_);
     drop_evicted(weights_);
     drop_evicted(lifespans_);
+    history_.last_eviction = std::max(history_.last_eviction, next_position_);
     return std::ssize(evicted_);
   }
 
  private:
-  static constexpr Index forever = std::numeric_limits<Index>::max();
+  static constexpr Index endless = std::numeric_limits<Index>::max();
 
   friend const detail::PageTable<Storage>& pages_of(const KvCache& cache) { return cache.pages_; }
+  friend const detail::CacheHistory& history_of(const KvCache& cache) { return cache.history_; }
+  friend detail::CacheHistory& history_of(KvCache& cache) { return cache.history_; }
+  friend CacheSlots slots_of(const KvCache& cache) {
+    return {cache.positions_, cache.weights_, cache.lifespans_, cache.next_position_};
+  }
 
   template <class M>
   auto checked_view(const char* name, const M& data, Index width) const {
@@ -207,12 +208,9 @@ class KvCache {
     for (Index i = 0; i < count; ++i) {
       positions_.push_back(next_position_ + i);
       weights_.push_back(0);
-      lifespans_.push_back(forever);
+      lifespans_.push_back(endless);
     }
-    pages_.append(count, [&](detail::Page<Storage>& page, Index slot, Span tokens) {
-      page.write(0, slot, keys, tokens);
-      page.write(1, slot, values, tokens);
-    });
+    pages_.append(keys, values, next_position_);
     next_position_ += count;
     rollback.commit();
   }
@@ -257,6 +255,7 @@ class KvCache {
   std::vector<Index> lifespans_;
   std::vector<Index> evicted_;  // kept for its memory
   Index next_position_ = 0;
+  detail::CacheHistory history_;
 };
 
 }  // namespace nadaraya

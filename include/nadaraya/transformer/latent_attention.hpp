@@ -64,11 +64,11 @@ class LatentAttention {
   template <detail::Data X, class... Options>
   requires(!detail::is_cache<std::remove_cvref_t<Options>> && ...) Matrix<T>
   operator()(const X& x, Options&&... options) const {
-    detail::check_offset(call, parts_.rope, 0, options...);
+    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, x), options...);
     const auto executor = detail::executor_among(options...);
     const Index count = parts_.heads;
     const Index batch = detail::batch_size(x);
-    const Matrix<T> latent = latents(x, 0, executor);
+    const Matrix<T> latent = latents(x, rope, executor);
     const Matrix<T> expanded = project(parts_.key_value, latent.leftCols(rank()), executor);
     Matrix<T> keys(latent.rows(), count * head_dim());
     for (Index head = 0; head < count; ++head) {
@@ -79,7 +79,7 @@ class LatentAttention {
     }
     return project(
         parts_.output,
-        attention(heads(queries(x, 0, executor), count, batch), heads(keys, count, batch),
+        attention(heads(queries(x, rope, executor), count, batch), heads(keys, count, batch),
                   columns_from(heads(expanded, count, batch), plain()), options...),
         executor);
   }
@@ -94,11 +94,10 @@ class LatentAttention {
                         has.value_dim == rank(),
                     call, "the cache must come from make_cache of a layer of these widths");
     const auto executor = detail::executor_among(options...);
-    const Index position = cache.next_position();
-    detail::check_offset(call, parts_.rope, position, options...);
-    return detail::all_or_nothing(cache, [&] {
-      cache.append(heads(latents(x, position, executor), 1, detail::batch_size(x)));
-      const Matrix<T> q = queries(x, position, executor) *
+    const detail::LayerRope rope(parts_.rope, call, detail::token_count(x), cache, options...);
+    return detail::all_or_nothing(cache, rope, [&] {
+      cache.append(heads(latents(x, rope, executor), 1, detail::batch_size(x)));
+      const Matrix<T> q = queries(x, rope, executor) *
                           static_cast<T>(rescaling(detail::default_kernel(options...), options...));
       Matrix<T> absorbed(q.rows(), parts_.heads * has.key_dim);
       Matrix<T> out(q.rows(), parts_.heads * value_dim());
@@ -146,24 +145,24 @@ class LatentAttention {
   }
 
   template <class X>
-  Matrix<T> queries(const X& x, Index position, const detail::AnyExecutor& executor) const {
+  Matrix<T> queries(const X& x, const detail::LayerRope& rope,
+                    const detail::AnyExecutor& executor) const {
     Matrix<T> q = has_query_down() ? project(parts_.query_down,
                                              detail::rows_for(call, parts_.query_down, x), executor)
                                    : Matrix<T>(detail::rows_for(call, parts_.query, x));
     parts_.query_norm.apply(q);
     q = project(parts_.query, q, executor);
-    if (parts_.rope)
-      parts_.rope->apply(columns_from(heads(q, parts_.heads, detail::batch_size(x)), plain()),
-                         position);
+    rope.turn(columns_from(heads(q, parts_.heads, detail::batch_size(x)), plain()),
+              detail::Side::queries);
     return q;
   }
 
   template <class X>
-  Matrix<T> latents(const X& x, Index position, const detail::AnyExecutor& executor) const {
+  Matrix<T> latents(const X& x, const detail::LayerRope& rope,
+                    const detail::AnyExecutor& executor) const {
     Matrix<T> latent = project(parts_.latent, detail::rows_for(call, parts_.latent, x), executor);
     parts_.latent_norm.apply(latent.leftCols(rank()));
-    if (parts_.rope)
-      parts_.rope->apply(columns_from(heads(latent, 1, detail::batch_size(x)), rank()), position);
+    rope.turn(columns_from(heads(latent, 1, detail::batch_size(x)), rank()), detail::Side::keys);
     return latent;
   }
 

@@ -30,7 +30,7 @@ struct EncoderLengths : detail::List<Index> {
 /// An input is a matrix of tokens x width, or a batch as `heads(x, 1, batch)`. The result has a row
 /// for each of its rows. Each call takes the options of `attention`, a kernel among them, and
 /// throws as that does; a cache then stays as it was. With a Rope, a `QueryOffset` must say what
-/// the Rope does.
+/// the Rope does, and a call throws if it would mix frequencies with those of the keys in a cache.
 template <std::floating_point T = float>
 class MultiHeadAttention {
  public:
@@ -76,10 +76,10 @@ class MultiHeadAttention {
   /// Self attention that appends the keys and values of x to the cache, and attends to all of it.
   template <detail::Data X, class S, class... Options>
   Matrix<T> operator()(const X& x, KvCache<S>& cache, Options&&... options) const {
-    detail::check_offset(call, parts_.rope, cache.next_position(), options...);
+    const detail::LayerRope rope(parts_.rope, call, detail::token_count(x), cache, options...);
     const auto executor = detail::executor_among(options...);
-    return detail::all_or_nothing(cache, [&] {
-      const auto q = advance(x, cache, executor);
+    return detail::all_or_nothing(cache, rope, [&] {
+      const auto q = advance(x, cache, rope, executor);
       return project(parts_.output, attention(q, cache, options...), executor);
     });
   }
@@ -89,11 +89,10 @@ class MultiHeadAttention {
   requires(!detail::BooleanData<V>) Matrix<T> cross(const X& x, const K& key_source,
                                                     const V& value_source, Options&&... options)
   const {
-    detail::check_offset(call, parts_.rope, 0, options...);
-
+    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, key_source), options...);
     const auto executor = detail::executor_among(options...);
     return project(parts_.output,
-                   attention(queries(x, 0, executor), keys(key_source, 0, executor),
+                   attention(queries(x, &rope, executor), keys(key_source, &rope, executor),
                              values(value_source, executor), options...),
                    executor);
   }
@@ -111,7 +110,7 @@ class MultiHeadAttention {
   KvCache<Storage> make_cross_cache(const Encoded& encoded, E&&... executor_option) const {
     const auto executor = detail::executor_among(executor_option...);
     auto cache = make_cache<Storage>();
-    cache.append(keys(encoded, std::nullopt, executor), values(encoded, executor));
+    cache.append(keys(encoded, nullptr, executor), values(encoded, executor));
     return cache;
   }
 
@@ -123,7 +122,7 @@ class MultiHeadAttention {
                     "a cross cache is not rotated, but the layer has a Rope");
     check_cache(encoded);
     const auto executor = detail::executor_among(options...);
-    return project(parts_.output, attention(queries(x, 0, executor), encoded, options...),
+    return project(parts_.output, attention(queries(x, nullptr, executor), encoded, options...),
                    executor);
   }
 
@@ -135,12 +134,14 @@ class MultiHeadAttention {
   requires(!detail::is_cache<std::remove_cvref_t<Options>> &&
            ...) Matrix<T> merged(const X& x, const Encoded& encoded, Options&&... options)
   const {
-    detail::check_offset(call, parts_.rope, 0, options...);
+    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, x), options...);
     const auto executor = detail::executor_among(options...);
-    const auto q = queries(x, 0, executor);
+    const auto q = queries(x, &rope, executor);
     return merge_with(
         q, encoded,
-        [&](auto&... own) { return partial(q, keys(x, 0, executor), values(x, executor), own...); },
+        [&](auto&... own) {
+          return partial(q, keys(x, &rope, executor), values(x, executor), own...);
+        },
         options...);
   }
 
@@ -148,9 +149,12 @@ class MultiHeadAttention {
   template <detail::Data X, class Encoded, class S, class... Options>
   Matrix<T> merged(const X& x, const Encoded& encoded, KvCache<S>& cache,
                    Options&&... options) const {
-    detail::check_offset(call, parts_.rope, cache.next_position(), options...);
-    return detail::all_or_nothing(cache, [&] {
-      const auto q = advance(x, cache, detail::executor_among(options...));
+    const detail::LayerRope rope(parts_.rope, call, detail::token_count(x), cache, options...);
+    detail::require(!rope.is_cut_cache(), call,
+                    "merged needs each query's own position, so with a Rope its cache cannot hold "
+                    "Segments");
+    return detail::all_or_nothing(cache, rope, [&] {
+      const auto q = advance(x, cache, rope, detail::executor_among(options...));
       return merge_with(
           q, encoded, [&](auto&... own) { return partial(q, cache, own...); }, options...);
     });
@@ -159,10 +163,9 @@ class MultiHeadAttention {
   /// The weights of self attention, as `nadaraya::weights` lays them out.
   template <detail::Data X, class... Options>
   Matrix<T> weights(const X& x, Options&&... options) const {
-    detail::check_offset(call, parts_.rope, 0, options...);
-
+    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, x), options...);
     const auto executor = detail::executor_among(options...);
-    return nadaraya::weights(queries(x, 0, executor), keys(x, 0, executor),
+    return nadaraya::weights(queries(x, &rope, executor), keys(x, &rope, executor),
                              detail::default_kernel(options...), options...);
   }
 
@@ -173,25 +176,26 @@ class MultiHeadAttention {
 
   template <class X>
   View prepare(const X& x, const Projection<T>& projection, const RmsNorm& norm, Index count,
-               std::optional<Index> position, const detail::AnyExecutor& executor) const {
+               const detail::LayerRope* rope, const detail::AnyExecutor& executor) const {
     Matrix<T> y = project(projection, detail::rows_for(call, projection, x), executor);
     norm.apply(y);
-    if (parts_.rope && position)
-      parts_.rope->apply(heads(y, count, detail::batch_size(x)), *position);
+    const auto side = &projection == &parts_.query ? detail::Side::queries : detail::Side::keys;
+    if (rope != nullptr) rope->turn(heads(y, count, detail::batch_size(x)), side);
     return heads(std::move(y), count, detail::batch_size(x));
   }
 
   template <class X>
-  View queries(const X& x, Index position, const detail::AnyExecutor& executor) const {
-    return prepare(x, parts_.query, parts_.query_norm, parts_.heads, position, executor);
+  View queries(const X& x, const detail::LayerRope* rope,
+               const detail::AnyExecutor& executor) const {
+    return prepare(x, parts_.query, parts_.query_norm, parts_.heads, rope, executor);
   }
   template <class X>
-  View keys(const X& x, std::optional<Index> position, const detail::AnyExecutor& executor) const {
-    return prepare(x, parts_.key, parts_.key_norm, kv_heads(), position, executor);
+  View keys(const X& x, const detail::LayerRope* rope, const detail::AnyExecutor& executor) const {
+    return prepare(x, parts_.key, parts_.key_norm, kv_heads(), rope, executor);
   }
   template <class X>
   View values(const X& x, const detail::AnyExecutor& executor) const {
-    return prepare(x, parts_.value, {}, kv_heads(), std::nullopt, executor);
+    return prepare(x, parts_.value, {}, kv_heads(), nullptr, executor);
   }
 
   template <class S>
@@ -205,11 +209,11 @@ class MultiHeadAttention {
 
   /// Appends the keys and values of x, and returns its queries.
   template <class X, class S>
-  View advance(const X& x, KvCache<S>& cache, const detail::AnyExecutor& executor) const {
+  View advance(const X& x, KvCache<S>& cache, const detail::LayerRope& rope,
+               const detail::AnyExecutor& executor) const {
     check_cache(cache);
-    const Index position = cache.next_position();
-    cache.append(keys(x, position, executor), values(x, executor));
-    return queries(x, position, executor);
+    cache.append(keys(x, &rope, executor), values(x, executor));
+    return queries(x, &rope, executor);
   }
 
   template <class X>
@@ -243,8 +247,7 @@ class MultiHeadAttention {
       check_cache(encoded);
       both = merge(both, encoder_part(encoded));
     } else {
-      both = merge(both,
-                   encoder_part(keys(encoded, std::nullopt, executor), values(encoded, executor)));
+      both = merge(both, encoder_part(keys(encoded, nullptr, executor), values(encoded, executor)));
     }
     return project(parts_.output, both.out, executor);
   }

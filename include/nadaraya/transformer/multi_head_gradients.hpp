@@ -33,14 +33,16 @@ requires(!detail::BooleanData<K>) MultiHeadGradients<T> backward(const MultiHead
                                                                  Options&&... options) {
   const MultiHeadParts<T>& parts = layer.parts();
   const char* const call = "backward";
-  detail::check_offset(call, parts.rope, 0, options...);
+  using detail::Side;
+  const detail::LayerRope rope(parts.rope, detail::tokens_of(call, x, key_source), options...);
   const auto executor = detail::executor_among(options...);
   const auto view = [&](auto& rows, Index count, const auto& source) {
     return heads(rows, count, detail::batch_size(source));
   };
-  const auto prepared = [&](Matrix<T> rows, const RmsNorm& norm, Index count, const auto& source) {
+  const auto prepared = [&](Matrix<T> rows, const RmsNorm& norm, Index count, const auto& source,
+                            Side side) {
     norm.apply(rows);
-    if (parts.rope) parts.rope->apply(view(rows, count, source));
+    rope.turn(view(rows, count, source), side);
     return rows;
   };
   const auto& query_rows = detail::rows_for(call, parts.query, x);
@@ -49,8 +51,9 @@ requires(!detail::BooleanData<K>) MultiHeadGradients<T> backward(const MultiHead
   const Matrix<T> raw_queries = parts.query(query_rows, executor);
   const Matrix<T> raw_keys = parts.key(key_rows, executor);
   const Matrix<T> values = parts.value(value_rows, executor);
-  const Matrix<T> queries = prepared(raw_queries, parts.query_norm, parts.heads, x);
-  const Matrix<T> keys = prepared(raw_keys, parts.key_norm, layer.kv_heads(), key_source);
+  const Matrix<T> queries = prepared(raw_queries, parts.query_norm, parts.heads, x, Side::queries);
+  const Matrix<T> keys =
+      prepared(raw_keys, parts.key_norm, layer.kv_heads(), key_source, Side::keys);
   const auto q = view(queries, parts.heads, x);
   const auto k = view(keys, layer.kv_heads(), key_source);
   const auto v = view(values, layer.kv_heads(), value_source);
@@ -67,15 +70,16 @@ requires(!detail::BooleanData<K>) MultiHeadGradients<T> backward(const MultiHead
   result.attention =
       backward(through(parts.output, result.output, output_gradient, mixed), q, k, v, options...);
   const auto unprepared = [&](Matrix<T> gradient, const Matrix<T>& raw, const RmsNorm& norm,
-                              Eigen::VectorX<T>& of_norm, Index count, const auto& source) {
-    if (parts.rope) parts.rope->backward(view(gradient, count, source));
+                              Eigen::VectorX<T>& of_norm, Index count, const auto& source,
+                              Side side) {
+    rope.turn(view(gradient, count, source), side, -1);
     of_norm = norm.backward(gradient, raw);
     return gradient;
   };
   const Matrix<T> of_queries = unprepared(result.attention.queries, raw_queries, parts.query_norm,
-                                          result.query_norm, parts.heads, x);
+                                          result.query_norm, parts.heads, x, Side::queries);
   const Matrix<T> of_keys = unprepared(result.attention.keys, raw_keys, parts.key_norm,
-                                       result.key_norm, layer.kv_heads(), key_source);
+                                       result.key_norm, layer.kv_heads(), key_source, Side::keys);
   result.input = through(parts.query, result.query, of_queries, query_rows);
   result.key_source = through(parts.key, result.key, of_keys, key_rows);
   result.value_source = through(parts.value, result.value, result.attention.values, value_rows);

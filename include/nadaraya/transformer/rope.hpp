@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nadaraya/core/any_view.hpp"
+#include "nadaraya/core/float_mode.hpp"
 #include "nadaraya/core/list.hpp"
 #include "nadaraya/detail/simd/rotation.hpp"
 #include "nadaraya/transformer/rope_scaling.hpp"
@@ -12,6 +13,8 @@ namespace nadaraya {
 enum class Pairing { halves, interleaved };
 
 namespace detail {
+
+struct RopeAccess;
 
 template <class X>
 concept Rotatable = Writable<X> && Real<ScalarOf<X>>;
@@ -47,7 +50,8 @@ void rotate_view(const Heads<S>& x, Index pairs, Pairing pairing, const Fill& fi
 
 /// Rotates the first 2 * cosines.cols() columns of each head in place, by the caller's own tables.
 /// They have a column for each pair, and a row for each token or for each of the batch * tokens. A
-/// matrix is one head. To undo it, negate the sines. Throws if the shapes do not fit.
+/// matrix is one head here, unlike in `Rope::apply`: pass `heads(x, count)` for several. To undo
+/// it, negate the sines. Throws if the shapes do not fit.
 template <detail::Rotatable X, detail::Dense Cosines, detail::Dense Sines>
 void rotate_pairs(X&& x, const Cosines& cosines, const Sines& sines,
                   Pairing pairing = Pairing::halves) {
@@ -65,6 +69,7 @@ void rotate_pairs(X&& x, const Cosines& cosines, const Sines& sines,
   const auto sin = detail::const_view_of(sines);
   detail::require(!detail::may_overlap(view, cos) && !detail::may_overlap(view, sin),
                   "rotate_pairs", "a table overlaps the data");
+  const detail::FlushDenormals flush;
   detail::rotate_view(
       view, cosines.cols(), pairing,
       [&]<class T>(detail::Angles<T>& angles, Index batch, Span tokens, Span pairs) {
@@ -166,6 +171,8 @@ class Rope {
   }
 
  private:
+  friend struct detail::RopeAccess;
+
   struct Positions {
     const detail::List<Index>* list = nullptr;
     Index first = 0;
@@ -211,6 +218,7 @@ class Rope {
     const auto view = detail::heads_of_width(call, x, options_.head_dim);
     detail::check_distinct_elements(call, view);
     const Index length = positions.checked_length(call, view.shape());
+    const detail::FlushDenormals flush;
     constexpr auto most = static_cast<std::size_t>(detail::Angles<float>::most);
     std::array<double, most> rates{};
     std::array<double, most> turns{};
@@ -241,4 +249,23 @@ class Rope {
   double attention_factor_ = 1;
 };
 
+namespace detail {
+
+/// What the layers need of a `Rope` beyond its public calls.
+struct RopeAccess {
+  /// `apply`, or with a direction of -1 `backward`, by the frequencies of a given length.
+  template <class X>
+  static void turn(const Rope& rope, X&& x, Index first, Index length, double direction) {
+    rope.turn("Rope::apply", x, {.first = first, .length = length}, direction,
+              rope.attention_factor_);
+  }
+
+  static bool has_same_frequencies(const Rope& rope, Index length, Index other) {
+    if (length <= rope.fixed_up_to_ || other <= rope.fixed_up_to_)
+      return std::max(length, other) <= rope.fixed_up_to_;
+    return length == other || std::holds_alternative<LongRopeScaling>(rope.options_.scaling);
+  }
+};
+
+}  // namespace detail
 }  // namespace nadaraya

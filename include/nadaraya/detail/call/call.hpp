@@ -12,7 +12,7 @@ namespace nadaraya::detail {
 
 /// Room for the masks and the modifiers among a call's options.
 template <class T, std::size_t Count>
-struct Slots {
+struct OptionRoom {
   std::array<AnyMask, Count> masks;
   std::array<Pass<T>, Count> modifiers;
 };
@@ -26,13 +26,19 @@ struct Call {
 
   template <Function function, std::size_t Count, class Query, class Keys, class... Options>
   Call(const char* name, std::integral_constant<Function, function> /*kind*/,
-       Slots<T, Count>& slots, const Heads<const Query>& queries, const Keys& keys,
+       OptionRoom<T, Count>& room, const Heads<const Query>& queries, const Keys& keys,
        Options&... options)
       : settings(problem.shape = keys.shape(name, queries.shape()), options...),
         workspace(name, settings.workspace) {
     set_up(function, queries, keys);
+    if constexpr (requires { keys.check_masks(problem.shape, Sequence{}); }) {
+      for (const Sequence& sequence : problem.sequences) {
+        if (!sequence.keys.empty())
+          keys.check_masks(problem.shape, sequence, only_if<Mask<OptionType<Options>>>(options)...);
+      }
+    }
     for_each_option(
-        [&](const auto& option) { bind(option, slots.masks.data(), slots.modifiers.data()); },
+        [&](const auto& option) { bind(option, room.masks.data(), room.modifiers.data()); },
         options...);
     for_each_option(
         [&]<class X>(const X& kernel) {
@@ -44,8 +50,8 @@ struct Call {
     if constexpr ((std::same_as<OptionType<Options>, OverQueries> || ...)) {
       if (settings.over_queries == nullptr || function == Function::log_weights) return;
       problem.needs_logs = true;
-      slots.modifiers[problem.modifiers.size()] = divide_by_column_totals(problem, workspace);
-      problem.modifiers = {slots.modifiers.data(), problem.modifiers.size() + 1};
+      room.modifiers[problem.modifiers.size()] = divide_by_column_totals(problem, workspace);
+      problem.modifiers = {room.modifiers.data(), problem.modifiers.size() + 1};
     }
   }
 
@@ -79,9 +85,7 @@ struct Call {
     const bool looks_at_pairs = function == Function::weights ||
                                 function == Function::log_weights ||
                                 settings.key_totals != nullptr || settings.over_queries != nullptr;
-    return !looks_at_pairs && problem.modifiers.empty() &&
-           std::all_of(problem.masks.begin(), problem.masks.end(),
-                       [](const AnyMask& mask) { return mask.is_prefix; });
+    return !looks_at_pairs && problem.modifiers.empty() && shows_growing_prefixes(problem);
   }
 
   template <class K>
@@ -103,9 +107,13 @@ struct Call {
   NADARAYA_ONCE void bind(const X& option, AnyMask* masks, Pass<T>* modifiers) {
     if constexpr (Mask<X>) {
       if (OneOf<X, KeyLengths, QueryLengths, Segments> && settings.covers(&option)) return;
-      masks[problem.masks.size()] = bind_mask(option);
+      const bool has_gap = std::any_of(problem.masks.begin(), problem.masks.end(),
+                                       [](const AnyMask& m) { return m.find_gaps != nullptr; });
+      masks[problem.masks.size()] = bind_mask(option, !has_gap);
       problem.masks = {masks, problem.masks.size() + 1};
-      if constexpr (!sees_whole_span<X>) problem.marking = &marking<T>;
+      if constexpr (!sees_one_span<X>) {
+        if (problem.masks.back().mark != nullptr) problem.marking = &marking<T>;
+      }
     } else if constexpr (Modifier<X, T>) {
       modifiers[problem.modifiers.size()] = bind_modifier<T>(option);
       problem.modifiers = {modifiers, problem.modifiers.size() + 1};
@@ -120,8 +128,8 @@ Result with_call(const char* name, const Heads<const Query>& queries, const Keys
   if constexpr (Rules<function, Query, Keys, Options...>::hold) {
     using T = SumType<Query>;
     return [&](auto&&... ready) -> Result {
-      Slots<T, sizeof...(Options)> slots;
-      Call<T> call(name, std::integral_constant<Function, function>(), slots, queries, keys,
+      OptionRoom<T, sizeof...(Options)> room;
+      Call<T> call(name, std::integral_constant<Function, function>(), room, queries, keys,
                    ready...);
 
       return body(call);

@@ -124,11 +124,18 @@ class GradientCall {
       add_sinks(*call_.problem.normalization.sinks);
   }
 
+  /// A saved log weight is the largest score plus the log of a total, rounded once. Beside a large
+  /// score, as under a bias of -1e9, that rounding swallows the total.
+  static bool has_its_digits(const Matrix<T>& log_weights) {
+    return std::none_of(log_weights.data(), log_weights.data() + log_weights.size(),
+                        [](T x) { return is_finite(x) && std::abs(x) > 64; });
+  }
+
   /// The output and the normalizers, from what was saved or else by a forward pass.
   void recall_forward() {
     Results<T> results;
     back_.normalizers = results.normalizers = reserve_normalizers(call_);
-    if (saved_ == nullptr) {
+    if (saved_ == nullptr || !has_its_digits(saved_->log_weight)) {
       results.write_to(zeros(out_, shape_.heads, shape_.queries, shape_.value_dim));
       back_.out = result_view<BatchedKeys>(shape_, shape_.value_dim, out_, "");
       Forward<T>(Plan<T>(call_.problem, call_.workspace), results).run();

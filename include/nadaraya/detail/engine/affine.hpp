@@ -83,8 +83,8 @@ struct Affine {
       reader->multiply(product, block(columns.begin, 0));
       return;
     }
-    std::array<T, block_rows> ones;
-    ones.fill(1);
+    std::array<T, block_rows> keep_all;
+    keep_all.fill(1);
     for (Index first = 0; first < columns.size(); first += packed_outputs) {
       const Index count = std::min(packed_outputs, columns.size() - first);
       for (Index input = 0; input == 0 || input < inputs; input += tile_inputs) {
@@ -93,7 +93,7 @@ struct Affine {
         part.out += first;
         part.columns = round_up(count, lanes);
         part.depth = std::min(tile_inputs, inputs - input);
-        part.keep = input > 0 ? ones.data() : nullptr;
+        part.keep = input > 0 ? keep_all.data() : nullptr;
         const auto panels = Panels<T>::tall(scratch, part.depth);
         reader->pack(block(columns.begin + first, input), part.depth, count, 1, panels);
         multiply(part, panels);

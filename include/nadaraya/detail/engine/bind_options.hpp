@@ -35,8 +35,9 @@ void mark_row(const M& mask, const TilePairs& tile, Index row, bool* visible) {
   }
 }
 
+/// Where another mask of the call already has a gap, this one is asked pair by pair.
 template <Mask M>
-AnyMask bind_mask(const M& mask) {
+AnyMask bind_mask(const M& mask, [[maybe_unused]] bool may_have_gap) {
   AnyMask bound{&mask};
   bound.is_prefix = requires { requires M::is_prefix; };
   if constexpr (HasKeySpan<M>) {
@@ -48,7 +49,19 @@ AnyMask bind_mask(const M& mask) {
       }
     };
   }
-  if constexpr (!sees_whole_span<M>) {
+  if constexpr (spans_say_all<M> && HasKeyGap<M>) {
+    if (may_have_gap) {
+      bound.find_gaps = [](const void* self, Index batch, std::span<const Row> rows, Span* gaps) {
+        for (const Row& row : rows) {
+          *gaps++ =
+              intersect(static_cast<const M*>(self)->key_gap(At{batch, row.head, row.position, 0}),
+                        everywhere);
+        }
+      };
+      return bound;
+    }
+  }
+  if constexpr (!sees_one_span<M>) {
     if constexpr (requires { has_no_holes(mask); }) {
       if (has_no_holes(mask)) return bound;
     }

@@ -6,52 +6,56 @@
 
 namespace nadaraya::detail {
 
-/// For each batch item, head and key: the largest log weight, and then the total relative to that.
+/// For each batch item, head and key: the largest log weight, the total relative to that, and what
+/// rounding has lost of the total.
 template <class T>
-std::pair<T*, T*> column_sums_of(T* table, const Tile<T>& tile, Index row) {
+std::array<T*, 3> column_sums_of(T* table, const Tile<T>& tile, Index row) {
   const Shape& shape = *tile.shape;
   const Index stride = shape.keys + line<T>;
   T* const largest = table +
-                     2 * stride * (tile.sequence->batch * shape.heads + tile.rows[row].head) +
+                     3 * stride * (tile.sequence->batch * shape.heads + tile.rows[row].head) +
                      tile.keys.begin;
-  return {largest, largest + stride};
+  return {largest, largest + stride, largest + 2 * stride};
 }
 
 template <class T>
 Pass<T> divide_by_column_totals(const Problem<T>& problem, WorkspaceLoan& workspace) {
   const Index stride = problem.shape.keys + line<T>;
   const Index heads = problem.shape.batch * problem.shape.heads;
-  T* const table = workspace.reserve<T>(Use::column_totals, 2 * stride * heads);
-  for (Index i = 0; i < 2 * heads; ++i)
-    std::fill_n(table + i * stride, stride, i % 2 == 0 ? std::numeric_limits<T>::lowest() : 0);
+  T* const table = workspace.reserve<T>(Use::column_totals, 3 * stride * heads);
+  for (Index i = 0; i < 3 * heads; ++i)
+    std::fill_n(table + i * stride, stride, i % 3 == 0 ? std::numeric_limits<T>::lowest() : 0);
 
   walk_by_keys<T>(Plan<T>(problem, workspace), [=](const Tile<T>& tile, Index /*first_row*/) {
     vectorized<T>([&]<class P>() NADARAYA_INLINE_LAMBDA {
       for (Index row = 0; row < tile.scores.rows; ++row) {
-        const auto [largest, total] = column_sums_of(table, tile, row);
+        const auto [largest, total, lost] = column_sums_of(table, tile, row);
         // Past the tile's keys lie those of another task.
         for (Index key = 0; key < tile.keys.size(); key += P::lanes) {
           const Index count = std::min(P::lanes, tile.keys.size() - key);
           const P score = P::load(tile.scores.row(row) + key);
           const P before = P::load_first(largest + key, count);
           const P top = larger(score, before);
-          fma(P::load_first(total + key, count), relative_weight(before - top),
-              relative_weight(score - top))
-              .store_first(total + key, count);
+          const P keep = relative_weight(before - top);
+          P sum = P::load_first(total + key, count) * keep;
+          P rest = fma(P::load_first(lost + key, count), keep, relative_weight(score - top));
+          carry(sum, rest);
+          sum.store_first(total + key, count);
+          rest.store_first(lost + key, count);
           top.store_first(largest + key, count);
         }
       }
     });
   });
   for (Index i = 0; i < heads * stride; ++i) {
-    T& total = table[(i / stride * 2 + 1) * stride + i % stride];
+    T& total = table[(i / stride * 3 + 1) * stride + i % stride];
     total = total == 0 ? 0 : std::log(total);
   }
 
   return {table, [](const void* self, const Tile<T>& tile) {
             transform(tile.scores,
                       [&]<class P>(const P& score, Index row, Index key) NADARAYA_INLINE_LAMBDA {
-                        const auto [largest, log_total] =
+                        const auto [largest, log_total, lost] =
                             column_sums_of(static_cast<T*>(const_cast<void*>(self)), tile, row);
                         return select(is_minus_infinity(score), score,
                                       score - P::load(largest + key) - P::load(log_total + key));

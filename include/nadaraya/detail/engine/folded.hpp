@@ -28,12 +28,41 @@ FeatureMap<T> bind_features(const K& kernel, const Shape& shape) {
   }
 }
 
+/// What the route assumes of the masks: all heads of a query see the same first keys with no hole,
+/// and the next query sees those and at most one more. `is_prefix` only says that it pays to look.
+template <class T>
+bool shows_growing_prefixes(const Problem<T>& problem) {
+  for (const AnyMask& mask : problem.masks) {
+    if (!mask.is_prefix || mask.narrow == nullptr || mask.mark != nullptr ||
+        mask.find_gaps != nullptr)
+      return false;
+  }
+  if (problem.masks.empty()) return true;
+  for (const Sequence& sequence : problem.sequences) {
+    Index before = 0;
+    for (Index i = 0; i < sequence.queries.size(); ++i) {
+      for (Index head = 0; head < problem.shape.heads; ++head) {
+        const Row row{head, sequence.queries.begin + i, sequence.query_position + i};
+        Span positions = everywhere;
+        for (const AnyMask& mask : problem.masks)
+          mask.narrow(mask.self, sequence.batch, {&row, 1}, &positions);
+        const Span keys = sequence.keys_at(positions);
+        const Index growth = keys.size() - std::exchange(before, keys.size());
+        if (!keys.empty() && keys.begin != sequence.keys.begin) return false;
+        if (growth != 0 && (head > 0 || (i > 0 && growth != 1))) return false;
+      }
+    }
+  }
+  return true;
+}
+
 /// One key head of one sequence.
 template <class T>
 class Folding {
  public:
   static constexpr Index chunk = 24;       // queries that meet keys pair by pair
   static constexpr Index long_chunk = 96;  // rows at once where none do
+  static constexpr Index folds_to_settle = 64;
 
   Folding(const Problem<T>& problem, Carver& memory)
       : problem_(problem),
@@ -44,8 +73,11 @@ class Folding {
             line<T>),
         value_columns_(round_up(problem.shape.value_dim, line<T>)),
         sums_(long_chunk * group_, problem.shape.value_dim, memory),
-        state_{memory.take<T>(features_ * (sums_.stride + line<T>)), sums_.stride + line<T>},
-        key_sum_(memory.take<T>(feature_stride_)),
+        state_stride_(sums_.stride + line<T>),
+        state_size_(features_ * state_stride_ + feature_stride_),
+        recent_(memory.take<T>(state_size_)),
+        settled_(memory.take<T>(state_size_)),
+        whole_(memory.take<T>(state_size_)),
         queries_(memory.take<T>(long_chunk * group_ * feature_stride_)),
         keys_(memory.take<T>(long_chunk * feature_stride_)),
         key_columns_(
@@ -62,8 +94,8 @@ class Folding {
     sequence_ = &sequence;
     kv_head_ = kv_head;
     folded_ = sequence.keys.begin;
-    std::fill_n(state_.data, features_ * state_.row_stride, T{0});
-    std::fill_n(key_sum_, feature_stride_, T{0});
+    folds_ = folds_in_whole_ = 0;
+    std::fill_n(recent_, state_size_, T{0});
     std::fill_n(ones_, std::max({features_, chunk * group_, long_chunk}), T{1});
     const Index step = problem_.masks.empty() ? long_chunk : chunk;
     for (Index first = sequence.queries.begin; first < sequence.queries.end; first += step) {
@@ -95,10 +127,11 @@ class Folding {
     map(queries_, rows);
     std::fill_n(sums_.largest, rows, T{0});
     std::fill_n(sums_.total, rows, T{0});
-    multiply(
+    T* const state = whole_state();
+    multiply<T>(
         {queries_, feature_stride_, sums_.values, sums_.stride, rows, value_columns_, features_},
-        state_);
-    add_row_products(queries_, feature_stride_, rows, key_sum_, features_, sums_.total);
+        {state, state_stride_});
+    add_row_products(queries_, feature_stride_, rows, key_sum(state), features_, sums_.total);
     const Span scored{folded_, last_end};
     if (hides) {
       add_near_keys(load_keys(scored), queries.size());
@@ -152,12 +185,37 @@ class Folding {
   }
 
   void fold(Span keys) {
-    multiply({keys_, 1, state_.data, state_.row_stride, features_, value_columns_, keys.size(),
-              ones_, feature_stride_},
+    multiply({keys_, 1, recent_, state_stride_, features_, value_columns_, keys.size(), ones_,
+              feature_stride_},
              values_);
-    multiply<T>({ones_, 0, key_sum_, 0, 1, round_up(features_, line<T>), keys.size(), ones_},
-                {keys_, feature_stride_});
+    multiply<T>(
+        {ones_, 0, key_sum(recent_), 0, 1, round_up(features_, line<T>), keys.size(), ones_},
+        {keys_, feature_stride_});
     folded_ = keys.end;
+    if (++folds_ % folds_to_settle != 0) return;
+    if (folds_ == folds_to_settle) std::fill_n(settled_, state_size_, T{0});
+    transform(Scores<T>{recent_, 0, 1, state_size_},
+              [settled = settled_]<class P>(const P& recent, Index, Index i)
+                  NADARAYA_INLINE_LAMBDA {
+                    P sum = P::load(settled + i);
+                    P rest = recent;
+                    carry(sum, rest);
+                    sum.store(settled + i);
+                    return rest;
+                  });
+  }
+
+  /// A state is sum_j phi(k_j)^T v_j, and then this row, sum_j phi(k_j).
+  [[nodiscard]] T* key_sum(T* state) const { return state + features_ * state_stride_; }
+
+  T* whole_state() {
+    if (folds_ < folds_to_settle) return recent_;
+    if (std::exchange(folds_in_whole_, folds_) != folds_) {
+      transform(Scores<T>{whole_, 0, 1, state_size_},
+                [recent = recent_, settled = settled_]<class P>(const P&, Index, Index i)
+                    NADARAYA_INLINE_LAMBDA { return P::load(settled + i) + P::load(recent + i); });
+    }
+    return whole_;
   }
 
   void add_near_keys(Span keys, Index queries) {
@@ -188,8 +246,11 @@ class Folding {
   Index feature_stride_;
   Index value_columns_;
   Sums<T> sums_;
-  Panels<T> state_;
-  T* key_sum_;
+  Index state_stride_;
+  Index state_size_;
+  T* recent_;  // the state is kept in two parts, so that a large sum does not swallow new keys
+  T* settled_;
+  T* whole_;
   T* queries_;
   T* keys_;
   Panels<T> key_columns_;
@@ -201,6 +262,8 @@ class Folding {
   Span* shown_;
   const Sequence* sequence_ = nullptr;
   Index kv_head_ = 0;
+  Index folds_ = 0;
+  Index folds_in_whole_ = 0;
   Index folded_ = 0;  // the end of the keys in the state
 };
 

@@ -35,11 +35,13 @@ class Forward {
   struct Scratch {
     Walk<T> walk;
     Sums<T> sums;
+    SettledSums<T> settled;
     T* keep;
 
     Scratch(const Plan<T>& plan, Carver& memory)
         : walk(plan, memory),
           sums(plan.tiling.block_rows, plan.problem.shape.value_dim, memory),
+          settled(plan.tiling.block_rows, plan.problem.shape.value_dim, memory),
           keep(memory.take<T>(strip_rows + line<T>)) {}
   };
 
@@ -65,8 +67,20 @@ class Forward {
     const Index width = problem_.shape.value_dim;
     all.clear(rows_in(block), logarithmic);
     std::fill_n(scratch.keep, strip_rows, T{1});
+    scratch.settled.clear();
+    const auto find_floor = [&](double& floor) { floor = floor_of(block, all); };
+    const Floor floor(find_floor);
+    // A tile makes 32 additions to a sum where its values are read in place, and else 2.
+    const Index tiles_to_settle = rows_in(block) <= KeyTile<T>::most_rows_in_place ? 4 : 16;
+    Index tiles = 0;
+    const auto next_keys = [&] {
+      if (tiles++ < tiles_to_settle) return;
+      scratch.settled.take(all, rows_in(block));
+      tiles = 1;
+    };
     scratch.walk.over(
-        block, logarithmic ? all.largest : nullptr, [&](const Tile<T>& tile, Index first_row) {
+        block, logarithmic ? &floor : nullptr,
+        [&](const Tile<T>& tile, Index first_row) {
           const Sums<T> sums = all.from(first_row);
           const Scores<T>& scores = tile.scores;
           if (carefully) add_non_finite_values(tile, sums, width, logarithmic);
@@ -87,7 +101,24 @@ class Forward {
                                 .rows = scores.rows,
                                 .keep = scratch.keep},
                                tile.in_key_tile);
-        });
+        },
+        next_keys);
+    scratch.settled.give_back(all, rows_in(block));
+  }
+
+  /// The least of a row's total and of its |sum of values| / largest |value|, over the block.
+  [[nodiscard]] double floor_of(const Block& block, const Sums<T>& sums) const {
+    const double* const sizes = plan_.boxes.value_sizes(block.sequence->batch, block.kv_head);
+    double floor = std::numeric_limits<double>::max();
+    for (Index row = 0; row < rows_in(block); ++row) {
+      double least = sums.total[row];
+      for (Index c = 0; c < problem_.shape.value_dim; ++c) {
+        const double sum = std::abs(sums.values[row * sums.stride + c]);
+        if (sum < least * sizes[c]) least = sum / sizes[c];
+      }
+      floor = std::min(floor, sums.largest[row] + log_floor<T>(least));
+    }
+    return floor;
   }
 
   void merge_splits(const Block& block) const {

@@ -31,6 +31,9 @@ struct KeyRun {
 template <class T>
 class KeyTile {
  public:
+  // With few queries, as in decoding, packing would cost more than the products.
+  static constexpr Index most_rows_in_place = 16;
+
   KeyTile(const Reader<T>& key_reader, const Reader<T>& value_reader, Index width, Index value_dim,
           Index capacity, Carver& memory)
       : key_reader_(&key_reader),
@@ -110,14 +113,18 @@ class KeyTile {
       product.columns = value_dim_;
       value_reader_->multiply(product, run_.values.from_row(keys.begin));
     } else {
-      multiply(product, values().from(keys.begin, 0));
+      // After a dominant key, each key of a run can lose half a unit in the last place.
+      constexpr Index longest_run = 128;
+      for (Index first = keys.begin; first < keys.end; first += longest_run) {
+        product.depth = std::min(longest_run, keys.end - first);
+        multiply(product, values().from(first, 0));
+        product.a += longest_run;
+        product.keep = ones<T>.data();
+      }
     }
   }
 
  private:
-  // With few queries, as in decoding, packing would cost more than the products.
-  static constexpr Index most_rows_in_place = 16;
-
   const Reader<T>* key_reader_;
   const Reader<T>* value_reader_;
   Index width_;

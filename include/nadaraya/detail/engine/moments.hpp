@@ -3,6 +3,8 @@
 // digits wherever the data lies.
 #pragma once
 
+#include <vector>
+
 #include "nadaraya/detail/engine/walk.hpp"
 
 namespace nadaraya::detail {
@@ -17,13 +19,47 @@ struct Variables {
   Index degree_columns = 0;  // of x in the basis
   Index responses = 0;
   const T* centres = nullptr;  // a row of `degree_columns` for each query
+  const T* log_weights = nullptr;
 
   [[nodiscard]] Index basis() const { return 1 + degree_columns; }
   /// The moments of a query are basis x (basis + responses), of which the upper triangle is set.
   [[nodiscard]] Index moments() const { return basis() * (basis() + responses); }
 };
 
-/// Adds the moments of a tile of weights, which it overwrites, to those of its rows.
+/// Multiplies a tile's kernel weights by the sample's. As logs they then share the running maximum,
+/// so that their product cannot underflow.
+template <class T>
+void apply_sample_weights(const Variables<T>& v, const Tile<T>& tile, bool logarithmic) {
+  if (v.weights == nullptr) return;
+  const T* const factors = (logarithmic ? v.log_weights : v.weights) + tile.keys.begin;
+  transform(tile.scores, [=]<class P>(const P& score, Index, Index key) NADARAYA_INLINE_LAMBDA {
+    return logarithmic ? score + P::load(factors + key) : score * P::load(factors + key);
+  });
+}
+
+/// The most that one key of a sample can bring, for the floor of a kernel's reach.
+template <class T>
+struct LargestVariables {
+  double log_weight = 0;
+  std::vector<double> y;
+
+  LargestVariables(const Variables<T>& v, Index keys) {
+    using Column = Eigen::Map<const Eigen::VectorX<T>>;
+    if (v.weights != nullptr) log_weight = Column(v.log_weights, keys).maxCoeff();
+    for (Index r = 0; r < v.responses; ++r)
+      y.push_back(Column(v.y + r * v.stride, keys).cwiseAbs().maxCoeff());
+  }
+
+  /// The least of `least` and of each |sums[r]| / the largest |y_r|.
+  [[nodiscard]] double least_share(const T* sums, double least) const {
+    for (std::size_t r = 0; r < y.size(); ++r) {
+      if (std::abs(sums[r]) < least * y[r]) least = std::abs(sums[r]) / y[r];
+    }
+    return least;
+  }
+};
+
+/// Adds the moments of a tile of weights to those of its rows.
 template <class T>
 void add_moments(const Variables<T>& v, const Tile<T>& tile, const T* keep, T* moments) {
   vectorized<T>([=, w = tile.scores, first = tile.keys.begin,
@@ -44,10 +80,6 @@ void add_moments(const Variables<T>& v, const Tile<T>& tile, const T* keep, T* m
                          return P::load(w.row(row) + j) * factor(row, j);
                        });
     };
-    for (Index row = 0; v.weights != nullptr && row < w.rows; ++row) {
-      for (Index j = 0; j < w.columns; j += P::lanes)
-        (P::load(w.row(row) + j) * P::load(v.weights + first + j)).store(w.row(row) + j);
-    }
     add(0, 0, [](Index, Index) NADARAYA_INLINE_LAMBDA { return P(1); });
     // One pass for each column finds four moments, which are all there are for a single x and y.
     for (Index a = 1; a < v.basis() && v.responses > 0; ++a) {
@@ -109,6 +141,8 @@ template <class T, class Finish>
 void run_moments(const Plan<T>& plan, const Variables<T>& v, const Finish& finish) {
   const Index most_rows = plan.tiling.block_rows;
   const bool logarithmic = plan.problem.is_logarithmic();
+  const LargestVariables<T> most(v, plan.problem.shape.keys);
+  const Index columns = v.basis() + v.responses;
 
   for_each_block(
       plan, most_rows * (1 + v.moments()), [&](Walk<T>& walk, const Block& block, T* largest) {
@@ -117,13 +151,28 @@ void run_moments(const Plan<T>& plan, const Variables<T>& v, const Finish& finis
         std::fill_n(moments, most_rows * v.moments(), 0.0);
         std::array<T, strip_rows + line<T>> keep;
         keep.fill(1);
-        walk.over(
-            block, logarithmic ? largest : nullptr, [&](const Tile<T>& tile, Index first_row) {
-              std::array<T, strip_rows> unused_totals{};
-              if (logarithmic)
-                exponentiate(tile.scores, largest + first_row, unused_totals.data(), keep.data());
-              add_moments(v, tile, keep.data(), moments + first_row * v.moments());
-            });
+        const auto find_floor = [&](double& floor) {
+          floor = std::numeric_limits<double>::max();
+          for (Index row = 0; row < block.queries.size(); ++row) {
+            const T* const m = moments + row * v.moments();
+            double least = most.least_share(m + v.basis(), m[0]);
+            // Where the near points lie on one spot, far ones alone give the line its slope.
+            for (Index a = 1; a < v.basis(); ++a) {
+              const double far_gap =
+                  8 * unit_at(plan.problem.kernel.bandwidth, block.queries.begin + row, a - 1);
+              least = std::min(least, m[a * columns + a] / far_gap / far_gap);
+            }
+            floor = std::min(floor, largest[row] + log_floor<T>(least) - most.log_weight);
+          }
+        };
+        const Floor floor(find_floor);
+        walk.over(block, logarithmic ? &floor : nullptr, [&](const Tile<T>& tile, Index first_row) {
+          apply_sample_weights(v, tile, logarithmic);
+          std::array<T, strip_rows> unused_totals{};
+          if (logarithmic)
+            exponentiate(tile.scores, largest + first_row, unused_totals.data(), keep.data());
+          add_moments(v, tile, keep.data(), moments + first_row * v.moments());
+        });
         for (Index row = 0; row < block.queries.size(); ++row)
           finish(block.queries.begin + row, largest[row], moments + row * v.moments());
       });
@@ -136,10 +185,19 @@ void run_variances(const Plan<T>& plan, const Variables<T>& v, const Matrix<T>& 
                    Matrix<T>& out) {
   const bool logarithmic = plan.problem.is_logarithmic();
   out.setZero(lines.rows(), v.responses);
-  for_each_block(plan, plan.tiling.block_rows, [&](Walk<T>& walk, const Block& block, T* shifts) {
-    for (Index row = 0; row < block.queries.size(); ++row)
-      shifts[row] = lines(block.queries.begin + row, 0);
-    walk.over(block, logarithmic ? shifts : nullptr, [&](const Tile<T>& tile, Index /*first_row*/) {
+  const LargestVariables<T> most(v, plan.problem.shape.keys);
+  for_each_block(plan, 0, [&](Walk<T>& walk, const Block& block, T* /*scratch*/) {
+    // The weights are squared here, which leaves room for a factor c . f of 1e11 and more.
+    const auto find_floor = [&](double& floor) {
+      floor = std::numeric_limits<double>::max();
+      for (Index query = block.queries.begin; query < block.queries.end; ++query) {
+        const double least = std::sqrt(most.least_share(&out(query, 0), 1));
+        floor = std::min(floor, lines(query, 0) + log_floor<T>(least) - most.log_weight);
+      }
+    };
+    const Floor floor(find_floor);
+    walk.over(block, logarithmic ? &floor : nullptr, [&](const Tile<T>& tile, Index /*first_row*/) {
+      apply_sample_weights(v, tile, logarithmic);
       vectorized<T>([&]<class P>() NADARAYA_INLINE_LAMBDA {
         for (Index row = 0; row < tile.scores.rows; ++row) {
           const Index query = tile.rows[row].query;
@@ -153,7 +211,6 @@ void run_variances(const Plan<T>& plan, const Variables<T>& v, const Matrix<T>& 
                   fma(P::load(v.x + a * v.stride + key) - v.centres[query * v.degree_columns + a],
                       P(c[a + 1]), share);
             const P score = P::load(squares + j);
-            if (v.weights != nullptr) share *= P::load(v.weights + key);
             share *= (logarithmic ? relative_weight(score - c[-1]) : score);
             (share * share).store(squares + j);
           }

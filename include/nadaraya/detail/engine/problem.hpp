@@ -55,6 +55,9 @@ struct AnyMask {
   /// Narrows each row's span of key positions. Null if the mask gives none.
   void (*narrow)(const void* self, Index batch, std::span<const Row> rows,
                  Span* positions) = nullptr;
+  /// Gives each row's gap, in positions. At most one mask of a call has this.
+  void (*find_gaps)(const void* self, Index batch, std::span<const Row> rows,
+                    Span* positions) = nullptr;
   /// These two are null if the spans say all.
   Coverage (*coverage)(const void* self, const Region&) = nullptr;
   void (*mark)(const void* self, const TilePairs&, Index row, bool* visible) = nullptr;

@@ -7,6 +7,19 @@
 
 namespace nadaraya::detail {
 
+/// Sets its argument to the log of a kernel weight w with this property: in each sum that the block
+/// keeps, a key of weight w adds no more than that sum already holds. A far key with a large value
+/// or sample weight can matter where its kernel weight alone would not.
+using Floor = Callback<double&>;
+
+/// log |x| rounded down to a power of two, which is close enough for a floor and takes no `log`. It
+/// stops at the weight that counts as 0 beside a weight of 1.
+template <class T>
+double log_floor(double x) {
+  const auto exponent = static_cast<int>((bits_of(x) & exponent_bits<double>) >> 52U) - 1023;
+  return std::numbers::ln2 * std::max(exponent, by_precision<T>(-100, -900));
+}
+
 /// A tree for each batch item and key head, or none where the kernel has no reach or it would not
 /// pay.
 template <class T>
@@ -22,6 +35,9 @@ class KeyBoxes {
       return;
     tree_size_ = 2 * BoxTree::leaves_for(shape_.keys) * shape_.query_dim;
     boxes_ = workspace.reserve<Extent>(Use::boxes, shape_.batch * shape_.kv_heads * tree_size_);
+    const Index sizes = shape_.batch * shape_.kv_heads * shape_.value_dim;
+    value_sizes_ = workspace.reserve<double>(Use::value_sizes, sizes);
+    std::fill_n(value_sizes_, sizes, 0.0);
     T* const scratch =
         workspace.reserve<T>(Use::workers, std::max(shape_.query_dim, shape_.value_dim) * chunk);
     for (Index i = 0; i < shape_.batch * shape_.kv_heads; ++i) tree(0, i).clear();
@@ -36,6 +52,11 @@ class KeyBoxes {
 
   [[nodiscard]] BoxTree tree(Index batch, Index head) const {
     return {boxes_ + (batch * shape_.kv_heads + head) * tree_size_, shape_.keys, shape_.query_dim};
+  }
+
+  /// The largest finite |value| in each column.
+  [[nodiscard]] double* value_sizes(Index batch, Index head) const {
+    return value_sizes_ + (batch * shape_.kv_heads + head) * shape_.value_dim;
   }
 
  private:
@@ -55,9 +76,16 @@ class KeyBoxes {
       // A weight below rounding still passes on a value that is not finite.
       const Index value_dim = problem.kernel.is_compact ? 0 : shape_.value_dim;
       problem.keys.value_reader->pack(run.values.transposed(), value_dim, run.count, 1, columns);
-      for (Index i = 0; i < value_dim * chunk; ++i) {
-        if (i % chunk < run.count && !is_finite(scratch[i]))
-          boxes.add(first + i % chunk, 0, scratch[i]);
+      double* const sizes = value_sizes(sequence.batch, head);
+      for (Index column = 0; column < value_dim; ++column) {
+        for (Index key = 0; key < run.count; ++key) {
+          const double value = scratch[column * chunk + key];
+          if (is_finite(value)) {
+            sizes[column] = std::max(sizes[column], std::abs(value));
+          } else {
+            boxes.add(first + key, 0, value);
+          }
+        }
       }
       first += run.count;
     }
@@ -65,6 +93,7 @@ class KeyBoxes {
 
   Shape shape_;
   Extent* boxes_ = nullptr;
+  double* value_sizes_ = nullptr;
   Index tree_size_ = 0;
 };
 
@@ -75,14 +104,15 @@ class KeyRoute {
   KeyRoute(const Problem<T>& problem, const KeyBoxes<T>& boxes)
       : problem_(&problem), boxes_(&boxes) {}
 
-  /// With `relative`, keys may be left out whose weight is below the rounding of their query's
-  /// total.
+  /// With a floor, keys are left out that all together add less than the rounding of any sum.
   void start(const Sequence& sequence, Index kv_head, Span keys, std::span<const Row> rows,
-             const Panels<T>& queries, bool relative) {
+             const Panels<T>& queries, const Floor* floor) {
     legs_ = {keys, Span{}, Span{}};
     leg_ = 0;
-    skips_ = boxes_->exist() && !keys.empty() && (relative || problem_->kernel.is_compact);
+    skips_ = boxes_->exist() && !keys.empty() && (floor != nullptr || problem_->kernel.is_compact);
     kv_head_ = kv_head;
+    floor_ = floor;
+    reach_ = 1e152;
     if (skips_) (this->*problem_->kernel.skipping->aim)(sequence, rows, queries);
   }
 
@@ -101,20 +131,26 @@ class KeyRoute {
         std::log(std::numeric_limits<T>::epsilon() / 4 / static_cast<double>(sequence.keys.size()));
   }
 
-  /// The next keys, or none at the end. `largest` holds each row's largest log weight so far.
-  Span peek(Index most, std::span<const T> largest) {
+  /// The next keys, or none at the end.
+  Span peek(Index most) {
     for (; leg_ < legs_.size(); ++leg_) {
       const Span rest = legs_[leg_];
       if (rest.empty()) continue;
-      const Span next = skips_ ? (this->*problem_->kernel.skipping->next)(rest, most, largest)
+      const Span next = skips_ ? (this->*problem_->kernel.skipping->next)(rest, most)
                                : intersect(rest, {rest.begin, rest.begin + most});
       if (!next.empty()) return next;
     }
     return {};
   }
 
-  [[nodiscard]] Span next_in_reach(Span rest, Index most, std::span<const T> largest) const {
-    return boxes_->tree(batch_, kv_head_).first_in_reach(box_, reach(largest), rest, most);
+  Span next_in_reach(Span rest, Index most) {
+    const AnyKernel<T>& kernel = problem_->kernel;
+    double floor = 0;
+    if (!kernel.is_compact) (*floor_)(floor);
+    // What was once too small to count stays so, even if a sum then cancels.
+    if (floor > std::numeric_limits<T>::lowest())
+      reach_ = std::min(reach_, kernel.reach_at(kernel.score.self, floor + margin_));
+    return boxes_->tree(batch_, kv_head_).first_in_reach(box_, reach_, rest, most);
   }
 
   void advance_to(Index key) { legs_[leg_].begin = key; }
@@ -136,15 +172,6 @@ class KeyRoute {
     }
   }
 
-  [[nodiscard]] double reach(std::span<const T> largest) const {
-    const AnyKernel<T>& kernel = problem_->kernel;
-    if (kernel.is_compact) return kernel.reach_at(kernel.score.self, 0);
-    const T least = *std::min_element(largest.begin(), largest.end());
-    return least > std::numeric_limits<T>::lowest()
-               ? kernel.reach_at(kernel.score.self, least + margin_)
-               : 1e152;
-  }
-
   const Problem<T>* problem_;
   const KeyBoxes<T>* boxes_;
   std::array<Span, 3> legs_;
@@ -152,7 +179,9 @@ class KeyRoute {
   bool skips_ = false;
   Index batch_ = 0;
   Index kv_head_ = 0;
+  const Floor* floor_ = nullptr;
   double margin_ = 0;
+  double reach_ = 0;
   QueryBox box_;
 };
 

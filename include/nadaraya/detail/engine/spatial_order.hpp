@@ -12,9 +12,10 @@ namespace nadaraya::detail {
 /// In more dimensions no order makes the cells small.
 inline constexpr Index most_ordered_columns = 6;
 
-/// The coordinates only steer the order, so float will do.
+/// In double and from no origin, so that neither an outlier nor a far cluster costs the others
+/// their digits.
 struct OrderedPoint {
-  std::array<float, most_ordered_columns> at;
+  std::array<double, most_ordered_columns> at;
   Index index;
 };
 
@@ -57,11 +58,9 @@ void order_in_space(const T* rows, Index stride, Index width, const Bandwidth* b
   for (Index c = 0; c < width; ++c) {
     const bool has_unit = bandwidth != nullptr && !bandwidth->is_per_query();
     const double unit = has_unit ? for_item(*bandwidth, c) : 1;
-    const double origin = is_finite(rows[c]) ? rows[c] : 0;
     for (OrderedPoint& point : points) {
-      const double x = (rows[point.index * stride + c] - origin) / unit;
-      point.at[static_cast<std::size_t>(c)] =
-          is_finite(x) ? static_cast<float>(std::clamp(x, -1e37, 1e37)) : 0;
+      const double x = rows[point.index * stride + c] / unit;
+      point.at[static_cast<std::size_t>(c)] = is_finite(x) ? std::clamp(x, -1e300, 1e300) : 0;
     }
   }
   split_in_space(points);

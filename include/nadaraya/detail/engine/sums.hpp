@@ -48,6 +48,54 @@ struct Sums {
   }
 };
 
+/// Beside one dominant key, each small addition to a float is rounded away, and a long tail with
+/// them. So every few tiles the sums move into doubles here, and start again from 0.
+template <class T>
+class SettledSums {
+ public:
+  SettledSums(Index rows, Index width, Carver& memory)
+      : width_(width), numbers_(memory.take<double>(rows * (width + 2))) {}
+
+  void clear() { is_empty_ = true; }
+
+  NADARAYA_ONCE void take(const Sums<T>& sums, Index rows) {
+    if (std::exchange(is_empty_, false)) {
+      std::fill_n(numbers_, rows * (width_ + 2), 0.0);
+      for (Index row = 0; row < rows; ++row) largest(row) = sums.largest[row];
+    }
+    for (Index row = 0; row < rows; ++row) {
+      // Never 0, which would turn an infinite sum into NaN.
+      const double keep = std::exp(std::max(largest(row) - sums.largest[row], -700.0));
+      T* const recent = sums.values + row * sums.stride;
+      double* const settled = values(row);
+      for (Index c = 0; c < width_; ++c) settled[c] = settled[c] * keep + recent[c];
+      std::fill_n(recent, width_, T{0});
+      total(row) = total(row) * keep + std::exchange(sums.total[row], T{0});
+      largest(row) = sums.largest[row];
+    }
+  }
+
+  /// Makes the sums whole again.
+  void give_back(const Sums<T>& sums, Index rows) {
+    if (is_empty_) return;
+    take(sums, rows);
+    for (Index row = 0; row < rows; ++row) {
+      for (Index c = 0; c < width_; ++c)
+        sums.values[row * sums.stride + c] = static_cast<T>(values(row)[c]);
+      sums.total[row] = static_cast<T>(total(row));
+    }
+  }
+
+ private:
+  [[nodiscard]] double* values(Index row) const { return numbers_ + row * (width_ + 2); }
+  [[nodiscard]] double& total(Index row) const { return values(row)[width_]; }
+  [[nodiscard]] double& largest(Index row) const { return values(row)[width_ + 1]; }
+
+  Index width_;
+  double* numbers_;
+  bool is_empty_ = true;
+};
+
 /// In a product, a weight of 0 times a NaN would let a hidden key through. This takes the values
 /// that are not finite out of the product, and adds them to just the rows that attend to them.
 template <class T>

@@ -92,11 +92,13 @@ struct Tile : TilePairs {
   const T* key_offsets = nullptr;
 
   const Span* shown = nullptr;    // for each row, the keys outside of which it sees none
+  const Span* gaps = nullptr;     // for each row, more keys that it does not see; may be null
   const bool* visible = nullptr;  // with the stride of the scores; null where all are
   T* spare = nullptr;             // a number for each row or column of the queries
 
   [[nodiscard]] bool shows(Index row, Index column) const {
     return shown[row].contains(keys.begin + column) &&
+           (gaps == nullptr || !gaps[row].contains(keys.begin + column)) &&
            (visible == nullptr || visible[row * scores.stride + column]);
   }
 };

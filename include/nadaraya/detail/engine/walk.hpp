@@ -56,6 +56,7 @@ class Walk {
         query_stride_(round_up(problem_.shape.query_dim, line<T>)),
         rows_(memory.take<Row>(plan.tiling.block_rows)),
         shown_(memory.take<Span>(plan.tiling.block_rows)),
+        gaps_(memory.take<Span>(plan.tiling.block_rows)),
         strips_(memory.take<Strip>(divide_up(plan.tiling.block_rows, strip_rows))),
         queries_(memory.take<T>(plan.tiling.block_rows * query_stride_)),
         scores_(memory.take<T>(std::min(strip_rows, plan.tiling.block_rows) * stride_)),
@@ -70,13 +71,22 @@ class Walk {
         route_(problem_, plan.boxes) {}
 
   /// Calls `visit(tile, first row)` for each tile with a visible pair. Hidden pairs hold the score
-  /// of no weight. `largest` may give the running maximum of each row, for skipping keys by it.
-  void over(const Block& block, const T* largest, Callback<const Tile<T>&, Index> visit) {
-    start(block, largest != nullptr);
-    const std::span<const T> maxima(largest,
-                                    static_cast<std::size_t>(largest != nullptr ? row_count_ : 0));
-    for (Span keys = route_.peek(tile_keys_, maxima); !keys.empty();
-         keys = route_.peek(tile_keys_, maxima)) {
+  /// of no weight. A kernel's far keys are skipped only if there is a `floor`; see `KeyRoute`.
+  void over(const Block& block, const Floor* floor, Callback<const Tile<T>&, Index> visit) {
+    over(block, floor, visit, [] {});
+  }
+
+  /// The same, and `next_keys()` before each tile of keys.
+  void over(const Block& block, const Floor* floor, Callback<const Tile<T>&, Index> visit,
+            Callback<> next_keys) {
+    start(block, floor);
+    for (Span keys = route_.peek(tile_keys_); !keys.empty(); keys = route_.peek(tile_keys_)) {
+      if (block_gap_.contains(keys.begin)) {
+        route_.advance_to(block_gap_.end);
+        continue;
+      }
+      if (!block_gap_.empty() && keys.contains(block_gap_.begin)) keys.end = block_gap_.begin;
+      next_keys();
       load_keys(keys);
       route_.advance_to(keys_.end);
       for (Index row = 0; row < row_count_; row += strip_rows) {
@@ -101,16 +111,23 @@ class Walk {
     if (tile.visible != nullptr) problem_.marking->hide(tile, hidden);
     if (intersect(shown_to_all, tile.keys).size() < tile.scores.columns)
       hide_outside(tile.scores, tile.shown, tile.keys, hidden);
+    for (Index row = 0; tile.gaps != nullptr && row < tile.scores.rows; ++row) {
+      const Span gap = intersect(tile.gaps[row], tile.keys);
+      if (!gap.empty())
+        std::fill_n(tile.scores.row(row) + (gap.begin - tile.keys.begin), gap.size(), hidden);
+    }
   }
 
  private:
-  /// The keys that some of a strip's rows see, and those that all may see.
+  /// The keys that some of a strip's rows see, those that all may see, and those in the gaps of
+  /// all.
   struct Strip {
     Span some;
     Span all;
+    Span gap = {};
   };
 
-  void start(const Block& block, bool relative) {
+  void start(const Block& block, const Floor* floor) {
     const Sequence& sequence = *block.sequence;
     const Index group = problem_.shape.group();
     block_ = block;
@@ -122,13 +139,14 @@ class Walk {
       }
     }
     const Span keys = find_shown();
+    find_gaps();
     for (Index i = 0; i < group && !keys.empty(); ++i) {
       problem_.pack_queries(
           rows_of(problem_.queries, sequence.batch, rows_[i].head, block.queries.begin),
           block.queries.size(), problem_.shape.query_dim, problem_.kernel.query_scale,
           {queries_ + i * query_stride_, group * query_stride_});
     }
-    route_.start(sequence, block.kv_head, keys, rows(), {queries_, query_stride_}, relative);
+    route_.start(sequence, block.kv_head, keys, rows(), {queries_, query_stride_}, floor);
   }
 
   [[nodiscard]] std::span<const Row> rows() const {
@@ -161,6 +179,21 @@ class Walk {
     return keys;
   }
 
+  void find_gaps() {
+    for (const AnyMask& mask : problem_.masks) {
+      if (mask.find_gaps == nullptr) continue;
+      has_gaps_ = true;
+      mask.find_gaps(mask.self, block_.sequence->batch, rows(), gaps_);
+      block_gap_ = everywhere;
+      for (Index row = 0; row < row_count_; ++row) {
+        gaps_[row] = block_.sequence->keys_at(gaps_[row]);
+        Span& of_strip = strips_[row / strip_rows].gap;
+        of_strip = row % strip_rows == 0 ? gaps_[row] : intersect(of_strip, gaps_[row]);
+        block_gap_ = intersect(block_gap_, gaps_[row]);
+      }
+    }
+  }
+
   void load_keys(Span wanted) {
     const Sequence& sequence = *block_.sequence;
     const KeyRun run = problem_.locate(sequence.batch, block_.kv_head, wanted);
@@ -177,7 +210,9 @@ class Walk {
 
   bool score(Index first_row, Tile<T>& tile) {
     const Strip& strip = strips_[first_row / strip_rows];
-    const Span seen = intersect(strip.some, keys_);
+    Span seen = intersect(strip.some, keys_);
+    if (strip.gap.contains(seen.begin)) seen.begin = strip.gap.end;
+    if (strip.gap.contains(seen.end - 1)) seen.end = strip.gap.begin;
     if (seen.empty()) return false;
     const Span local{(seen.begin - keys_.begin) & -line<T>, seen.end - keys_.begin};
     tile.sequence = block_.sequence;
@@ -194,6 +229,7 @@ class Walk {
     tile.anchor = anchor_;
     tile.key_offsets = key_offsets_ + local.begin;
     tile.shown = shown_ + first_row;
+    tile.gaps = has_gaps_ ? gaps_ + first_row : nullptr;
     tile.spare = spare_;
     if (problem_.marking != nullptr && !problem_.marking->mark(problem_.masks, tile, visible_))
       return false;
@@ -222,6 +258,7 @@ class Walk {
   Index query_stride_;
   Row* rows_;
   Span* shown_;
+  Span* gaps_;
   Strip* strips_;
   T* queries_;
   T* scores_;
@@ -233,6 +270,8 @@ class Walk {
   KeyRoute<T> route_;
   Block block_;
   Index row_count_ = 0;
+  bool has_gaps_ = false;
+  Span block_gap_;  // the keys that lie in the gaps of all rows
   Span keys_;
   Index anchor_ = 0;
 };

@@ -21,6 +21,14 @@ struct Product {
   Index a_step = 1;  // between the elements of a row of a
 };
 
+/// The `keep` of a product that only adds, for up to 32 rows.
+template <class T>
+inline constexpr auto ones = [] {
+  std::array<T, 32> all{};
+  for (T& one : all) one = 1;
+  return all;
+}();
+
 /// `Height` rows by `Packs` packs of the product, summed in registers. A tile that `MayOverhang`
 /// the last row reads that row again, and stores only those that exist.
 template <class P, int Height, int Packs, bool MayOverhang = false, class T, class B>

@@ -77,6 +77,14 @@ void substitute_forward(const Scores<T>& x, const T* lower, Index lower_stride, 
   });
 }
 
+/// Kahan's step: moves `rest` into `sum`, and leaves in it what the rounding of that lost.
+template <class P>
+NADARAYA_INLINE void carry(P& sum, P& rest) {
+  const P before = held(sum);
+  sum = held(before + rest);
+  rest = select(abs(sum) < plus_infinity<typename P::Scalar>(), rest - held(sum - before), P(0));
+}
+
 /// What has decayed far below rounding becomes 0, before its products turn denormal and slow.
 template <class P>
 NADARAYA_INLINE P flushed(const P& x) {

@@ -17,8 +17,11 @@ struct Strided {
   Index row_stride = 0;
   Index column_stride = 0;
   Index element_bytes = 0;
-  const float* scales = nullptr;  // for int8: one for each block of each row
+  // For int8, x = integer * scale + centre. Each block of each row has a scale, and the number
+  // before a row's first scale says where in `centres` its centre starts.
+  const float* scales = nullptr;
   Index scale_stride = 0;
+  const float* centres = nullptr;
 
   [[nodiscard]] Strided from_row(Index row) const {
     Strided rest = *this;
@@ -41,13 +44,15 @@ struct Rows {
   Index stride;
   const float* scales;
   Index scale_stride;
+  const float* centres;
   Index ahead = 0;  // the elements from one that is read to the one that is asked for
 
   Rows(const Strided& from, Index row_stride)
       : data(reinterpret_cast<const S*>(from.data)),
         stride(row_stride),
         scales(from.scales),
-        scale_stride(from.scale_stride) {}
+        scale_stride(from.scale_stride),
+        centres(from.centres) {}
 
   /// Every `step`-th row, of which `width` elements are read. Long rows with no gaps need no help.
   [[nodiscard]] Rows streamed(Index width, Index step) const {
@@ -61,14 +66,14 @@ struct Rows {
 
   template <class P>
   NADARAYA_INLINE P load(Index row, Index column) const {
-    return scaled(P::load(data + row * stride + column), row, column);
+    return scaled(P::load(data + row * stride + column), row, column, P::lanes);
   }
 
   /// Reads no further than `count` elements.
   template <class P>
   NADARAYA_INLINE P load_up_to(Index row, Index column, Index count) const {
     if (count >= P::lanes) return load<P>(row, column);
-    return scaled(P::load_first(data + row * stride + column, count), row, column);
+    return scaled(P::load_first(data + row * stride + column, count), row, column, count);
   }
 
   /// Asks for `count` elements of a later row. The address may lie outside the data, so it is
@@ -90,10 +95,13 @@ struct Rows {
 
  private:
   template <class P>
-  NADARAYA_INLINE P scaled(const P& x, Index row, Index column) const {
+  NADARAYA_INLINE P scaled(const P& x, Index row, Index column,
+                           [[maybe_unused]] Index count) const {
     if constexpr (std::same_as<S, std::int8_t>) {
-      return x * scales[row * scale_stride +
-                        static_cast<Index>(static_cast<std::size_t>(column) / scale_block)];
+      const float* const own = scales + row * scale_stride;
+      const float* const centre = centres + std::bit_cast<std::int32_t>(own[-1]) + column;
+      return fma(x, P(own[static_cast<std::size_t>(column) / scale_block]),
+                 count >= P::lanes ? P::load(centre) : P::load_first(centre, count));
     } else {
       return x;
     }
@@ -178,8 +186,10 @@ NADARAYA_ONCE void copy_elements(const Strided& from, Span rows, Span columns, T
     for (Index row = rows.begin; row < rows.end; ++row) {
       T x = convert<T>(data[row * in.row_stride + column * in.column_stride]);
       // Rows of int8 are contiguous, so they come here only transposed.
-      if constexpr (std::same_as<S, std::int8_t>)
-        x *= in.scales[column * in.scale_stride + row / scale_block];
+      if constexpr (std::same_as<S, std::int8_t>) {
+        const float* const own = in.scales + column * in.scale_stride;
+        x = x * own[row / scale_block] + in.centres[std::bit_cast<std::int32_t>(own[-1]) + row];
+      }
       target[row * out.row_stride] = x * factor;
     }
   }

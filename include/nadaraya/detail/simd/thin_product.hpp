@@ -32,10 +32,7 @@ NADARAYA_INLINE void product_row(const Product<T>& p, const Rows<S>& b, Index ro
 /// out = keep * out + a b, for any number of columns. Whole packs of out are written.
 template <class T, class S>
 void multiply_in_place(const Product<T>& whole, const Strided& from) {
-  constexpr Index most_rows = 16;  // of a
-  std::array<T, most_rows> ones;
-  ones.fill(1);
-  vectorized<T>([=, later = ones.data()]<class P>() NADARAYA_INLINE_LAMBDA {
+  vectorized<T>([=, later = ones<T>.data()]<class P>() NADARAYA_INLINE_LAMBDA {
     Product<T> p = whole;
     p.columns = whole.columns & -P::lanes;
     constexpr Index streams = 8;

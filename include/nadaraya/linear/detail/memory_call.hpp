@@ -1,6 +1,7 @@
 // From the arguments of a memory's call to a checked problem.
 #pragma once
 
+#include "nadaraya/core/rollback.hpp"
 #include "nadaraya/detail/call/results.hpp"
 #include "nadaraya/linear/detail/memory_chunks.hpp"
 #include "nadaraya/linear/scan_options.hpp"
@@ -23,6 +24,7 @@ class MemoryCall {
  public:
   MemoryProblem<T> problem;
   Workspace* workspace = nullptr;
+  bool may_throw = false;  // halfway through, from the caller's feature map
 
   template <Data Q, class... Options>
   MemoryCall(const char* call, const MemoryState<T>& state, const Q& queries, Options&... options)
@@ -49,8 +51,10 @@ class MemoryCall {
           if constexpr (std::same_as<Plain, UnitLength>)
             require_positive(call, "epsilon", problem.unit_epsilon.emplace(option.epsilon));
           if constexpr (std::same_as<Plain, Workspace>) workspace = &option;
-          if constexpr (ElementwiseFeatures<Plain>)
+          if constexpr (ElementwiseFeatures<Plain>) {
             problem.features = bind_features<T>(option, {.query_dim = shape.key_dim});
+            may_throw = !noexcept(option.feature_map.of_element(T{}));
+          }
         },
         options...);
   }
@@ -112,6 +116,17 @@ class MemoryCall {
               });
   }
 
+  /// The same for a body that changes the state, which is put back if the body throws.
+  template <class Body>
+  void update_each_head(MemoryState<T>& state, Callback<Carver&> carve, const Body& body) const {
+    if (may_throw) back_up(state);
+    Rollback rollback([&] {
+      if (may_throw) restore(state);
+    });
+    for_each_head(state, carve, body);
+    rollback.commit();
+  }
+
  private:
   [[nodiscard]] bool may_read(const Footprint& place) const {
     const Recurrence& rule = problem.rule;
@@ -148,7 +163,7 @@ class MemoryCall {
 
 template <class T>
 void run_chunks(const MemoryCall<T>& call, MemoryState<T>& state) {
-  call.for_each_head(
+  call.update_each_head(
       state, [&](Carver& memory) { MemoryChunks<T>(call.problem, memory); },
       [&](const MemoryHead<T>& head, Carver& memory) {
         MemoryChunks<T>(call.problem, memory).run(head);
@@ -157,7 +172,7 @@ void run_chunks(const MemoryCall<T>& call, MemoryState<T>& state) {
 
 template <class T>
 void run_steps(const MemoryCall<T>& call, MemoryState<T>& state) {
-  call.for_each_head(
+  call.update_each_head(
       state, [](Carver&) {},
       [&](const MemoryHead<T>& head, Carver&) {
         for (Index token = 0; token < call.problem.rule.size.tokens; ++token) head.step(token);

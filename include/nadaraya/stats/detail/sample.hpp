@@ -109,6 +109,10 @@ class Sample : public OrderedRows<T> {
     for (Index i = 0; const Index origin : origins) columns_(i++, 0) = weight(origin);
     columns_.col(0) /= columns_.col(0).maxCoeff();
     columns_.col(0) /= this->weights().mean();
+    if (is_weighted_) {
+      log_weights_.setZero(columns_.rows());
+      log_weights_.head(size()) = this->weights().unaryExpr([](T w) { return std::log(w); });
+    }
     columns_.block(0, 1, size(), width()) = points;
     columns_.topRightCorner(size(), y.cols()) = Base::pick(y, origins);
   }
@@ -129,7 +133,8 @@ class Sample : public OrderedRows<T> {
             stride,
             degree * width(),
             responses(),
-            centres.data()};
+            centres.data(),
+            log_weights_.data()};
   }
 
   /// The finite rows of some queries. Throws unless they have the sample's width.
@@ -143,6 +148,7 @@ class Sample : public OrderedRows<T> {
 
  private:
   Eigen::MatrixX<T> columns_;  // the weights, x and y
+  Eigen::VectorX<T> log_weights_;
   bool is_weighted_ = false;
 };
 

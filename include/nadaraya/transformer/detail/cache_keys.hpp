@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nadaraya/detail/call/keys.hpp"
+#include "nadaraya/detail/call/rules.hpp"
 #include "nadaraya/transformer/kv_cache.hpp"
 
 namespace nadaraya::detail {
@@ -14,7 +15,61 @@ inline constexpr bool is_cache<KvCache<S>> = true;
 template <class S>
 KeyExtent extent_of(const KvCache<S>& cache) {
   const bool is_whole = cache.size() == cache.next_position();
-  return {cache.size(), cache.next_position(), is_whole ? nullptr : cache.slots().positions.data()};
+  return {cache.size(), cache.next_position(),
+          is_whole ? nullptr : slots_of(cache).positions.data()};
+}
+
+/// Whether a mask lets a query see a key that is not in the cache. One that reads the data's
+/// indices cannot be asked about such a key.
+template <Mask M>
+bool may_show(const M& mask, At at) {
+  if constexpr (ReadsIndices<M>) {
+    return key_span_of(mask, at).contains(at.key);
+  } else {
+    return mask.visible(at);
+  }
+}
+
+/// A mask that picks keys by their position, as a window does. With `Causal` alone a query attends
+/// to whatever the cache holds.
+template <class M>
+inline constexpr bool picks_positions = Mask<M>&& uses_positions<M> && !requires {
+  requires M::is_prefix;
+};
+
+/// After `truncate`, a query may come again from before an eviction. It is refused if its masks
+/// then pick a key that is gone.
+template <class S, class... Options>
+void check_rewind(const KvCache<S>& cache, const Shape& shape, const Sequence& sequence,
+                  const Options&... options) {
+  const Index until = history_of(cache).rewound_until;
+  const Index last = std::min(until, sequence.query_position + sequence.queries.size());
+  if (until == 0 || sequence.query_position >= last) return;
+  bool picks = false;
+  for_each_option([&]<class X>(const X&) { picks = picks || picks_positions<X>; }, options...);
+  const auto ask_masks = [&](const auto& ask) {
+    for_each_option(
+        [&]<class X>(const X& option) {
+          if constexpr (Mask<X>) ask(option);
+        },
+        options...);
+  };
+  const std::span<const Index> held = slots_of(cache).positions;
+  for (Index i = 0; picks && i < (last - sequence.query_position) * shape.heads; ++i) {
+    At at{sequence.batch, i % shape.heads, sequence.query_position + i / shape.heads, 0};
+    Span wanted{0, cache.next_position()};
+    ask_masks([&](const auto& mask) { wanted = intersect(wanted, key_span_of(mask, at)); });
+    auto next_held = std::lower_bound(held.begin(), held.end(), wanted.begin);
+    for (at.key = wanted.begin; at.key < wanted.end; ++at.key) {
+      bool is_missed = next_held == held.end() || *next_held != at.key;
+      if (!is_missed) ++next_held;
+      ask_masks([&](const auto& mask) { is_missed = is_missed && may_show(mask, at); });
+      require(!is_missed, shape.call, "the query at position ", at.query, " needs the key at ",
+              at.key,
+              ", which was evicted before truncate went back: evict only once the tokens "
+              "are accepted, or keep more");
+    }
+  }
 }
 
 template <class S>
@@ -32,6 +87,10 @@ struct CacheKeys {
   [[nodiscard]] KeyExtent extent(Index /*batch*/) const { return extent_of(*cache); }
   [[nodiscard]] KeyRun locate(Index /*batch*/, Index head, Index key) const {
     return pages_of(*cache).locate(head, key);
+  }
+  template <class... Options>
+  void check_masks(const Shape& call, const Sequence& sequence, const Options&... all) const {
+    check_rewind(*cache, call, sequence, all...);
   }
   static bool overlaps(const Footprint& /*place*/) { return false; }
 };
@@ -105,6 +164,10 @@ class BatchKeys {
   [[nodiscard]] KeyExtent extent(Index item) const { return extent_of(batch_[item]); }
   [[nodiscard]] KeyRun locate(Index item, Index head, Index key) const {
     return pages_of(batch_[item]).locate(head, key);
+  }
+  template <class... Options>
+  void check_masks(const Shape& call, const Sequence& sequence, const Options&... all) const {
+    check_rewind(batch_[sequence.batch], call, sequence, all...);
   }
   static bool overlaps(const Footprint& /*place*/) { return false; }
 

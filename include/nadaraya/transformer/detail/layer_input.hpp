@@ -1,10 +1,9 @@
 // What the attention layers share: their input, and the care for a cache.
 #pragma once
 
-#include "nadaraya/transformer/cache_attention.hpp"
+#include "nadaraya/transformer/detail/layer_rope.hpp"
 #include "nadaraya/transformer/projection.hpp"
 #include "nadaraya/transformer/rms_norm.hpp"
-#include "nadaraya/transformer/rope.hpp"
 
 namespace nadaraya::detail {
 
@@ -36,19 +35,20 @@ decltype(auto) rows_for(const char* call, const Projection<T>& projection, const
   }
 }
 
-/// Masks and biases may not put the first query elsewhere than the Rope does.
-template <class... Options>
-void check_offset(const char* call, const std::optional<Rope>& rope, Index position,
-                  const Options&... options) {
-  for_each_option(
-      [&]<class X>([[maybe_unused]] const X& offsets) {
-        if constexpr (std::same_as<X, QueryOffset>) {
-          for (Index i = 0; rope && i < offsets.size(); ++i)
-            require(offsets[i] == position, call, "the Rope puts the first query at ", position,
-                    ", but a QueryOffset is ", offsets[i]);
-        }
-      },
-      options...);
+/// The tokens of each batch item.
+template <Data X>
+Index token_count(const X& x) {
+  if constexpr (Dense<X>) {
+    return x.rows();
+  } else {
+    return x.shape().tokens;
+  }
+}
+
+/// The batch and the tokens of a call with no cache.
+template <Data X, Data K>
+Shape tokens_of(const char* call, const X& x, const K& key_source) {
+  return {call, batch_size(x), 1, 1, token_count(x), token_count(key_source)};
 }
 
 /// `middleCols` that also takes a matrix with no rows, where Eigen 3.4 would offset a null pointer.
@@ -59,10 +59,11 @@ auto columns_of(M& matrix, Index first, Index count) {
 
 /// Returns what `step` does, and takes back what it appended if it throws.
 template <class S, class Step>
-auto all_or_nothing(KvCache<S>& cache, const Step& step) {
+auto all_or_nothing(KvCache<S>& cache, const LayerRope& rope, const Step& step) {
   Rollback rollback([&cache, length = cache.next_position()] { cache.truncate(length); });
   auto result = step();
   rollback.commit();
+  rope.record_in(cache);
   return result;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "nadaraya/detail/engine/key_tile.hpp"
-#include "nadaraya/transformer/cache_options.hpp"
+#include "nadaraya/transformer/detail/centres.hpp"
 
 namespace nadaraya::detail {
 
@@ -25,30 +25,38 @@ class Page {
   [[nodiscard]] Index bytes() const { return memory_.bytes() + scale_memory_.bytes(); }
 
   /// The rows from a slot on. Part 0 is the keys, and part 1 the values.
-  [[nodiscard]] Strided rows(std::size_t part, Index head, Index slot) const {
+  [[nodiscard]] Strided rows(std::size_t part, Index head, Index slot,
+                             const Centres& centres) const {
     if (widths_[part] == 0) part = 0;
-    return {reinterpret_cast<std::byte*>(row(part, head, slot)), stride(part), 1, sizeof(S),
-            is_scaled ? scales(part, head, slot) : nullptr,      blocks(part)};
+    Strided rest{reinterpret_cast<std::byte*>(row(part, head, slot)), stride(part), 1, sizeof(S)};
+    if constexpr (is_scaled) {
+      rest.scales = scales(part, head, slot) + 1;
+      rest.scale_stride = blocks(part);
+      rest.centres = centres.of(part, head);
+    }
+    return rest;
   }
 
   /// The two ranges may overlap.
-  void copy(Index slot, const Page& from, Span slots) noexcept {
-    const auto count = static_cast<std::size_t>(slots.size());
+  void copy(Index slot, const Page& from, Span used) noexcept {
+    const auto count = static_cast<std::size_t>(used.size());
     for (Index head = 0; head < heads_; ++head) {
       for (std::size_t part = 0; part < 2; ++part) {
-        std::memmove(static_cast<void*>(row(part, head, slot)), from.row(part, head, slots.begin),
+        std::memmove(static_cast<void*>(row(part, head, slot)), from.row(part, head, used.begin),
                      count * static_cast<std::size_t>(stride(part)) * sizeof(S));
         if constexpr (is_scaled) {
-          std::memmove(scales(part, head, slot), from.scales(part, head, slots.begin),
+          std::memmove(scales(part, head, slot), from.scales(part, head, used.begin),
                        count * static_cast<std::size_t>(blocks(part)) * sizeof(float));
         }
       }
     }
   }
 
-  /// Stores some tokens of a view, from a slot on. Throws if a finite number is too large for S.
+  /// Stores some tokens of a view, from a slot on. `position` is that of the view's first token.
+  /// Throws if a finite number is too large for S.
   template <class From>
-  void write(std::size_t part, Index slot, const Heads<const From>& from, Span tokens) {
+  void write(std::size_t part, Index slot, const Heads<const From>& from, Span tokens,
+             [[maybe_unused]] Index position, [[maybe_unused]] Centres& centres) {
     const Index width = widths_[part];
     const Index step = from.strides().dim;
     for (Index head = 0; head < heads_ && width > 0; ++head) {
@@ -56,9 +64,17 @@ class Page {
         const From* const source = &from(0, head, tokens.begin + i, 0);
         S* const target = row(part, head, slot + i);
         if constexpr (is_scaled) {
+          const auto number = [=](Index c) { return narrowed<float>(source[c * step]); };
+          const Index start = centres.choose(part, head, position + tokens.begin + i, number);
+          const float* const centre = centres.of(part, head) + start;
+          float* const own = scales(part, head, slot + i);
+          own[0] = std::bit_cast<float>(static_cast<std::int32_t>(start));
           for (Index first = 0; first < width; first += scale_block) {
-            scales(part, head, slot + i)[first / scale_block] = quantize(
-                source + first * step, step, std::min(scale_block, width - first), target + first);
+            std::array<float, scale_block> block;
+            const Index count = std::min(scale_block, width - first);
+            for (Index c = 0; c < count; ++c)
+              block[static_cast<std::size_t>(c)] = number(first + c) - centre[first + c];
+            own[1 + first / scale_block] = quantize(block.data(), count, target + first);
           }
         } else if constexpr (std::same_as<S, From>) {
           if (step == 1) std::copy_n(source, width, target);
@@ -81,12 +97,10 @@ class Page {
 
   /// Rounds to multiples of the largest size / 127, and returns that. It is NaN unless all are
   /// finite.
-  template <class From>
-  static float quantize(const From* source, Index step, Index count, std::int8_t* target) {
+  static float quantize(const float* source, Index count, std::int8_t* target) {
     Bits<float> largest_bits = 0;
     for (Index c = 0; c < count; ++c)
-      largest_bits =
-          std::max(largest_bits, bits_of(narrowed<float>(source[c * step])) & ~sign_bit<float>);
+      largest_bits = std::max(largest_bits, bits_of(source[c]) & ~sign_bit<float>);
     const auto largest = std::bit_cast<float>(largest_bits);
     if (largest_bits == 0 || !is_finite(largest)) {
       std::fill_n(target, count, 0);
@@ -94,8 +108,7 @@ class Page {
     }
     const double steps = 127.0 / largest;
     for (Index c = 0; c < count; ++c)
-      target[c] = static_cast<std::int8_t>(
-          static_cast<int>(convert<double>(source[c * step]) * steps + 128.5) - 128);
+      target[c] = static_cast<std::int8_t>(static_cast<int>(source[c] * steps + 128.5) - 128);
     return largest / 127;
   }
 
@@ -103,8 +116,9 @@ class Page {
   [[nodiscard]] Index stride(std::size_t part) const {
     return is_scaled && widths_[part] == 1 ? 2 : widths_[part];
   }
+  /// The floats beside a row: where its centre is, and its scales.
   [[nodiscard]] Index blocks(std::size_t part) const {
-    return divide_up(widths_[part], scale_block);
+    return widths_[part] == 0 ? 0 : 1 + divide_up(widths_[part], scale_block);
   }
 
   [[nodiscard]] S* row(std::size_t part, Index head, Index slot) const {

@@ -5,15 +5,24 @@
 #include <span>
 #include <vector>
 
+#include "nadaraya/core/heads.hpp"
 #include "nadaraya/transformer/detail/page.hpp"
 
 namespace nadaraya::detail {
+
+/// `reserve` that at least doubles, so that asking for one more each time copies rarely.
+template <class X>
+void make_room(std::vector<X>& items, Index count) {
+  const auto needed = static_cast<std::size_t>(count);
+  if (needed > items.capacity()) items.reserve(std::max(needed, 2 * items.capacity()));
+}
 
 template <class S>
 class PageTable {
  public:
   explicit PageTable(const CacheOptions& options) : options_(options) {}
-  PageTable(const PageTable& other) : options_(other.options_), runs_(other.runs_) {}
+  PageTable(const PageTable& other)
+      : options_(other.options_), runs_(other.runs_), centres_(other.centres_) {}
   PageTable(PageTable&&) noexcept = default;
   PageTable& operator=(const PageTable& other) { return *this = PageTable(other); }
   PageTable& operator=(PageTable&&) noexcept = default;
@@ -21,7 +30,7 @@ class PageTable {
 
   [[nodiscard]] const CacheOptions& options() const { return options_; }
   [[nodiscard]] Index size() const {
-    return runs_.empty() ? 0 : runs_.back().first_key + runs_.back().slots.size();
+    return runs_.empty() ? 0 : runs_.back().first_key + runs_.back().used.size();
   }
 
   [[nodiscard]] Index bytes() const {
@@ -35,30 +44,36 @@ class PageTable {
     const Run& run = *(std::partition_point(runs_.begin(), runs_.end(),
                                             [&](const Run& r) { return r.first_key <= key; }) -
                        1);
-    const Index slot = run.slots.begin + key - run.first_key;
-    return {run.page->rows(0, head, slot), run.page->rows(1, head, slot), run.slots.end - slot};
+    const Index slot = run.used.begin + key - run.first_key;
+    return {run.page->rows(0, head, slot, centres_), run.page->rows(1, head, slot, centres_),
+            run.used.end - slot};
   }
 
   void reserve(Index keys) {
-    const Index room = runs_.empty() ? 0 : options_.page_tokens - runs_.back().slots.end;
-    const auto pages = static_cast<std::size_t>(
-        divide_up(std::max<Index>(0, keys - size() - room), options_.page_tokens));
-    runs_.reserve(runs_.size() + pages);
-    spares_.reserve(runs_.size() + pages);
-    while (spares_.size() < pages) spares_.push_back(std::make_shared<Page<S>>(options_));
+    if constexpr (Page<S>::is_scaled) centres_.allocate(options_);
+    const Index room = runs_.empty() ? 0 : options_.page_tokens - runs_.back().used.end;
+    // The next append would copy a last page that is shared.
+    if (room > 0 && keys > size()) own(runs_.back());
+    const Index pages = divide_up(std::max<Index>(0, keys - size() - room), options_.page_tokens);
+    make_room(runs_, std::ssize(runs_) + pages);
+    make_room(spares_, std::ssize(runs_) + pages);
+    while (std::ssize(spares_) < pages) spares_.push_back(std::make_shared<Page<S>>(options_));
   }
 
-  /// Calls `write(page, slot, tokens)` for each piece. If that throws, the earlier pieces stay.
-  template <class Write>
-  void append(Index count, const Write& write) {
+  /// `position` is that of the first token. If this throws, the tokens on earlier pages stay.
+  template <class K, class V>
+  void append(const Heads<const K>& keys, const Heads<const V>& values, Index position) {
+    if constexpr (Page<S>::is_scaled) centres_.allocate(options_);
+    const Index count = keys.shape().tokens;
     for (Index done = 0; done < count;) {
-      if (runs_.empty() || runs_.back().slots.end == options_.page_tokens)
+      if (runs_.empty() || runs_.back().used.end == options_.page_tokens)
         runs_.push_back({fresh_page(), {}, size()});
       Run& run = runs_.back();
       own(run);
-      const Span tokens{done, std::min(count, done + options_.page_tokens - run.slots.end)};
-      write(*run.page, run.slots.end, tokens);
-      run.slots.end += tokens.size();
+      const Span tokens{done, std::min(count, done + options_.page_tokens - run.used.end)};
+      run.page->write(0, run.used.end, keys, tokens, position, centres_);
+      run.page->write(1, run.used.end, values, tokens, position, centres_);
+      run.used.end += tokens.size();
       done = tokens.end;
     }
   }
@@ -66,7 +81,7 @@ class PageTable {
   void truncate(Index keys) noexcept {
     for (; !runs_.empty() && runs_.back().first_key >= keys; runs_.pop_back())
       release(runs_.back());
-    if (size() > keys) runs_.back().slots.end -= size() - keys;
+    if (size() > keys) runs_.back().used.end -= size() - keys;
   }
 
   /// Takes out keys, given in rising order. Rows move within their page only, and never more than
@@ -81,8 +96,8 @@ class PageTable {
     Index count = 0;
     for (Run& run : runs_) {
       run.first_key = count;
-      count += run.slots.size();
-      if (run.slots.empty() || (kept != runs_.begin() && absorb(kept[-1], run))) {
+      count += run.used.size();
+      if (run.used.empty() || (kept != runs_.begin() && absorb(kept[-1], run))) {
         release(run);
       } else {
         std::swap(*kept++, run);
@@ -94,7 +109,7 @@ class PageTable {
  private:
   struct Run {
     std::shared_ptr<Page<S>> page;
-    Span slots;
+    Span used;
     Index first_key;
   };
 
@@ -125,7 +140,7 @@ class PageTable {
   void own(Run& run) {
     if (is_unshared(run)) return;
     auto copy = fresh_page();
-    copy->copy(run.slots.begin, *run.page, run.slots);
+    copy->copy(run.used.begin, *run.page, run.used);
     run.page = std::move(copy);
   }
 
@@ -133,7 +148,7 @@ class PageTable {
   void for_each_run(std::span<const Index> keys, const Visit& visit) {
     for (Run& run : runs_) {
       const auto count = static_cast<std::size_t>(
-          std::lower_bound(keys.begin(), keys.end(), run.first_key + run.slots.size()) -
+          std::lower_bound(keys.begin(), keys.end(), run.first_key + run.used.size()) -
           keys.begin());
       if (count > 0) visit(run, keys.first(count));
       keys = keys.subspan(count);
@@ -144,7 +159,7 @@ class PageTable {
     return keys.back() - run.first_key + 1 - std::ssize(keys);
   }
   static Index rows_after(const Run& run, std::span<const Index> keys) {
-    return run.first_key + run.slots.size() - keys.front() - std::ssize(keys);
+    return run.first_key + run.used.size() - keys.front() - std::ssize(keys);
   }
   static bool is_at_an_end(const Run& run, std::span<const Index> keys) {
     return rows_before(run, keys) == 0 || rows_after(run, keys) == 0;
@@ -155,34 +170,35 @@ class PageTable {
     // The slots that stay between gap i - 1 and gap i.
     const auto between = [&](Index i) {
       const auto slot = [&](Index gap) {
-        return run.slots.begin + keys[static_cast<std::size_t>(gap)] - run.first_key;
+        return run.used.begin + keys[static_cast<std::size_t>(gap)] - run.first_key;
       };
-      return Span{i > 0 ? slot(i - 1) + 1 : run.slots.begin, i < count ? slot(i) : run.slots.end};
+      return Span{i > 0 ? slot(i - 1) + 1 : run.used.begin, i < count ? slot(i) : run.used.end};
     };
-    const auto move = [&](Span slots, Index by) {
-      if (!slots.empty()) run.page->copy(slots.begin + by, *run.page, slots);
+    const auto move = [&](Span used, Index by) {
+      if (!used.empty()) run.page->copy(used.begin + by, *run.page, used);
     };
     if (rows_before(run, keys) < rows_after(run, keys)) {
       for (Index i = count - 1; i >= 0; --i) move(between(i), count - i);
-      run.slots.begin += count;
+      run.used.begin += count;
     } else {
       for (Index i = 1; i <= count; ++i) move(between(i), -i);
-      run.slots.end -= count;
+      run.used.end -= count;
     }
   }
 
   /// Joins neighbours that fill at most half a page, so that memory follows the keys that are left.
   bool absorb(Run& run, const Run& next) const {
-    const Index count = run.slots.size();
-    if (2 * (count + next.slots.size()) > options_.page_tokens || !is_unshared(run)) return false;
-    run.page->copy(0, *run.page, run.slots);
-    run.page->copy(count, *next.page, next.slots);
-    run.slots = {0, count + next.slots.size()};
+    const Index count = run.used.size();
+    if (2 * (count + next.used.size()) > options_.page_tokens || !is_unshared(run)) return false;
+    run.page->copy(0, *run.page, run.used);
+    run.page->copy(count, *next.page, next.used);
+    run.used = {0, count + next.used.size()};
     return true;
   }
 
   CacheOptions options_;
   std::vector<Run> runs_;
+  Centres centres_;
   std::vector<std::shared_ptr<Page<S>>> spares_;
 };
 
