@@ -6,11 +6,13 @@ set(unit_tests
   detail/reach_test.cpp
   detail/simd_test.cpp
   differential_test.cpp
+  digits_test.cpp
   gradients/backward_test.cpp
   gradients/kernels_test.cpp
   kernels/family_test.cpp
   kernels/laws.cpp
   kernels/laws_test.cpp
+  large_calls_test.cpp
   linear/features_test.cpp
   linear/memory_test.cpp
   masks/masks_test.cpp
@@ -35,7 +37,7 @@ foreach(isa ${isas})
 endforeach()
 
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
-  add_executable(nadaraya_memory_tests memory_test.cpp support/heap.cpp)
+  add_executable(nadaraya_memory_tests memory_test.cpp process_test.cpp support/heap.cpp)
   nadaraya_own_target(nadaraya_memory_tests GTest::gtest_main)
   target_link_options(nadaraya_memory_tests PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=free)
   add_test(NAME memory COMMAND nadaraya_memory_tests --gtest_brief=1)
@@ -75,10 +77,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   list(APPEND fast -flto=auto) # it warns again at link time, where pragmas no longer count
 endif()
 nadaraya_consumer_test(fast_math flags ${fast} ${strict})
-nadaraya_consumer_test(no_inline flags -O2 -fno-inline ${strict})
-# As a compiler without extensions sees it, and with macros of <windows.h> and <complex.h>.
+nadaraya_consumer_test(no_inline flags -O2 -fno-inline -DEIGEN_DEFAULT_TO_ROW_MAJOR ${strict})
+# As a compiler without extensions sees it, and with macros of <windows.h>, <complex.h> and Qt.
 nadaraya_consumer_test(standard flags -O0 -DNADARAYA_NO_EXTENSIONS -Dnear= -Dfar= -Dsmall=char -DI=1.0
-  ${strict})
+  -Dslots= -Dsignals=public -Demit= -Dforever=for -Dforeach=for ${strict})
 # These compile for a while. ./run test --all runs them.
 set_tests_properties(compile_headers_alone consumer_fetch consumer_mixed consumer_fast_math
   consumer_no_inline consumer_standard PROPERTIES LABELS slow)

@@ -132,5 +132,23 @@ TEST(Memory, ACopyOfACacheSharesItsPages) {
   EXPECT_LT(use.peak_bytes, cache.bytes() / 10);
 }
 
+TEST(Memory, ReservingOneMoreEachTimeAllocatesRarely) {
+  const Matrix<float> x = Random().matrix(1, 4);
+  nw::KvCache cache({.heads = 1, .key_dim = 4, .value_dim = 4});
+  EXPECT_LT(heap_use_of([&] {
+              for (int i = 0; i < 5000; ++i) {
+                cache.reserve(cache.size() + 1);
+                cache.append(x, x);
+              }
+            }).allocations,
+            150);
+  nw::KvCache copy = cache;
+  copy.reserve(copy.size() + 300);
+  EXPECT_EQ(heap_use_of([&] {
+              for (int i = 0; i < 300; ++i) copy.append(x, x);
+            }).allocations,
+            0);
+}
+
 }  // namespace
 }  // namespace tests

@@ -59,11 +59,16 @@ template <class T, class... Options>
 PlainWeight plain_weight(const Shape& shape, const Pair& at, const PlainRow<T>& q,
                          const PlainRow<T>& k, const Options&... options) {
   bool visible = true;
-  for_each_option(
-      [&]<class X>(const X& mask) {
-        if constexpr (Mask<X>) visible = visible && mask.visible(at);
-      },
-      options...);
+  // The lengths come first, so that no other mask is asked about padding.
+  for (const bool lengths : {true, false}) {
+    for_each_option(
+        [&]<class X>(const X& mask) {
+          if constexpr (Mask<X>)
+            visible =
+                visible && (OneOf<X, KeyLengths, QueryLengths> != lengths || mask.visible(at));
+        },
+        options...);
+  }
   if (!visible) return {0, 0};
 
   PlainWeight weight;
@@ -102,9 +107,58 @@ PlainRow<T> plain_row(const AnyView& view, Index batch, Index head, Index token)
   return row;
 }
 
+/// Queries and keys that meet. The keys' positions count from 0.
+struct PlainSequence {
+  Index batch;
+  Span queries;
+  Span keys;
+  Index query_position;  // of the first query
+};
+
+/// The sequences of a call, worked out from the manual's rules and with none of the engine's code.
+/// Padding stays in them, and its masks hide it.
+template <class... Options>
+std::vector<PlainSequence> plain_sequences(const Shape& shape, const Options&... options) {
+  std::optional<Segments> segments;
+  std::optional<KeyLengths> key_lengths;
+  std::optional<QueryLengths> query_lengths;
+  std::optional<QueryOffset> offset;
+  const auto first_of = [&]<class Wanted>(std::optional<Wanted>& found) {
+    for_each_option(
+        [&]<class X>(const X& option) {
+          if constexpr (std::same_as<X, Wanted>) found = found.value_or(option);
+        },
+        options...);
+  };
+  first_of(segments);
+  first_of(key_lengths);
+  first_of(query_lengths);
+  first_of(offset);
+  const Segments cuts =
+      segments.value_or(Segments{{Index{0}, shape.queries}, {Index{0}, shape.keys}});
+  const List<Index>& key_cuts = cuts.keys.size() > 0 ? cuts.keys : cuts.queries;
+
+  std::vector<PlainSequence> sequences;
+  for (Index batch = 0; batch < shape.batch; ++batch) {
+    for (Index i = 0; i + 1 < cuts.queries.size(); ++i) {
+      const Span queries{cuts.queries[i], cuts.queries[i + 1]};
+      const Span keys{key_cuts[i], key_cuts[i + 1]};
+      // The last query meets the last key. With both kinds of lengths, those are the last in use.
+      const auto count = [&](Span tokens, const auto& lengths) {
+        const Index end = key_lengths && query_lengths ? (*lengths)[batch] : tokens.end;
+        return std::clamp(end, tokens.begin, tokens.end) - tokens.begin;
+      };
+      const Index aligned = count(keys, key_lengths) - count(queries, query_lengths);
+      sequences.push_back(
+          {batch, queries, keys, offset ? (*offset)[offset->size() == 1 ? 0 : batch] : aligned});
+    }
+  }
+  return sequences;
+}
+
 /// log sum_i w_ij for each key j
 template <class WeightsOf>
-std::vector<double> column_log_totals(const Sequence& sequence, const WeightsOf& weights_of) {
+std::vector<double> column_log_totals(const PlainSequence& sequence, const WeightsOf& weights_of) {
   std::vector<double> totals(static_cast<std::size_t>(sequence.keys.size()),
                              minus_infinity<double>());
   for (Index i = sequence.queries.begin; i < sequence.queries.end; ++i) {
@@ -141,9 +195,9 @@ bool normalize_plainly(std::vector<PlainWeight>& weights, const Normalization& r
 template <class T, class Query, class Keys>
 Matrix<Query> sum_plainly(
     const Shape& shape, const Settings& settings, const Normalization& rule,
-    const Heads<const Query>& queries, const Keys& data,
+    const std::vector<PlainSequence>& sequences, const Heads<const Query>& queries,
+    const Keys& data,
     Callback<const Pair&, const PlainRow<T>&, const PlainRow<T>&, PlainWeight&> weigh) {
-  std::vector<Sequence> memory(static_cast<std::size_t>(settings.most_sequences()));
   const AnyView totals =
       settings.key_totals != nullptr ? target_of(*settings.key_totals) : AnyView();
   Matrix<DoubleFor<T>> key_totals =
@@ -151,7 +205,7 @@ Matrix<Query> sum_plainly(
   Matrix<DoubleFor<T>> out = Matrix<DoubleFor<T>>::Constant(
       shape.batch * shape.queries, shape.heads * shape.value_dim, rule.fill);
 
-  for (const Sequence& sequence : settings.sequences(data, memory.data())) {
+  for (const PlainSequence& sequence : sequences) {
     const Index batch = sequence.batch;
     for (Index head = 0; head < shape.heads; ++head) {
       const Index kv_head = head / shape.group();
@@ -160,7 +214,7 @@ Matrix<Query> sum_plainly(
         std::vector<PlainWeight> weights;
         for (Index j = sequence.keys.begin; j < sequence.keys.end; ++j) {
           const Pair at{{batch, head, sequence.query_position + i - sequence.queries.begin,
-                         sequence.position_of_key(j)},
+                         j - sequence.keys.begin},
                         i,
                         j};
           weigh(at, query, plain_row<T>(data.keys, batch, kv_head, j), weights.emplace_back());
@@ -199,10 +253,14 @@ Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries
                              Options&&... options) {
   using T = SumType<Query>;
   const Shape shape = data.shape(name, queries.shape());
+  // The errors are the engine's, and so is the check that finds them.
   const Settings settings(shape, options...);
+  std::vector<Sequence> checked(static_cast<std::size_t>(settings.most_sequences()));
+  settings.sequences(data, checked.data());
 
   return sum_plainly<T>(
-      shape, settings, settings.normalization(function), queries, data,
+      shape, settings, settings.normalization(function), plain_sequences(shape, options...),
+      queries, data,
       [&](const Pair& at, const PlainRow<T>& q, const PlainRow<T>& k, PlainWeight& weight) {
         weight = plain_weight<T>(shape, at, q, k, options...);
       });

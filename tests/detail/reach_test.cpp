@@ -71,5 +71,52 @@ TEST_F(Reach, MostPairsAreNotScored) {
   EXPECT_LT(packs_scored(nw::Gaussian{0.5}), packs_scored(nw::Gaussian{1000}) / 8);
 }
 
+TEST_F(Reach, AFarKeyCountsIfItsSampleWeightIsLarge) {
+  const Eigen::VectorXd line = Eigen::VectorXd::LinSpaced(3000, 0, 29.99);
+  const nw::SampleWeights weights{(-line.array().square() / 2).exp().eval()};
+  const Eigen::VectorXd at = Eigen::VectorXd::LinSpaced(32, 25, 25.01);
+  // The product of the two Gaussians is one around half the query.
+  EXPECT_TRUE(near(nw::KernelRegression(line, line, nw::Gaussian{1}, weights).predict(at), at / 2));
+  const nw::KernelDensity density(line, nw::Gaussian{1}, weights);
+  EXPECT_TRUE(near(density.log_density(at).head(1), density.log_density(at.head(1))));
+}
+
+TEST_F(Reach, AFarKeyCountsIfItsValueIsLarge) {
+  y.col(0) = (x.col(0).array() * 2).exp();
+  EXPECT_TRUE(is_right(nw::Gaussian{6}));
+  for (const double others : {1.0, 0.0}) {
+    y.setConstant(others);
+    y(1500, 1) = 1e60;
+    EXPECT_TRUE(is_right(nw::Gaussian{1}));
+    EXPECT_TRUE(near(nw::KernelRegression(x, y, nw::Gaussian{1}).predict(grid),
+                     nw::reference::smooth(grid, x, y, nw::Gaussian{1}), 1e-11));
+  }
+}
+
+// Fewer than 16 queries meet all keys.
+TEST_F(Reach, FarKeysAloneMayGiveALineItsSlopeAndItsBand) {
+  const Eigen::VectorXd spots = (x.col(0) / 30).array().floor() * 12;
+  const nw::KernelRegression fit(spots, 3 * spots + y.col(0), nw::Gaussian{1}, nw::Degree{1});
+  const Eigen::VectorXd at = Eigen::VectorXd::Constant(32, 24);
+  EXPECT_NEAR(fit.slopes(at)(0), 3, 0.02);
+  EXPECT_TRUE(near(fit.slopes(at).topRows(1), fit.slopes(at.head(1)), 1e-9));
+
+  y(1620, 0) = 1e40;
+  const nw::KernelRegression noisy(x.col(0), y.col(0), nw::Gaussian{1});
+  const Eigen::VectorXd nearby = Eigen::VectorXd::Constant(32, 145);
+  EXPECT_TRUE(near(noisy.confidence_band(nearby).standard_error.topRows(1),
+                   noisy.confidence_band(nearby.head(1)).standard_error));
+}
+
+TEST_F(Reach, NeitherAnOutlierNorAFarClusterSpoilsTheOrder) {
+  x = random.matrix<double>(20000, 1);
+  y = x;
+  const Index harmless = packs_scored(nw::Epanechnikov{0.005});
+  x(0, 0) = 1e12;
+  EXPECT_LT(packs_scored(nw::Epanechnikov{0.005}), 2 * harmless);
+  x.topRows(10000).array() += 1e11;
+  EXPECT_LT(packs_scored(nw::Epanechnikov{0.005}), 2 * harmless);
+}
+
 }  // namespace
 }  // namespace tests

@@ -94,5 +94,81 @@ TEST_F(FeatureMaps, AMillionTokensAreNoQuadraticWork) {
                    column({1e6})));
 }
 
+struct EvenKeysUpToTheQuery {
+  static constexpr bool is_prefix = true;
+  static bool visible(nw::At at) { return at.key <= at.query && at.key % 2 == 0; }
+};
+struct TheSameWithASpan : EvenKeysUpToTheQuery {
+  static nw::Span key_span(nw::At at) { return {0, at.query + 1}; }
+};
+
+/// It claims to be a prefix whatever its span is.
+struct ClaimedPrefix {
+  static constexpr bool is_prefix = true;
+  static constexpr bool sees_whole_span = true;
+  nw::Span (*key_span)(nw::At);
+  [[nodiscard]] bool visible(nw::At at) const { return key_span(at).contains(at.key); }
+};
+
+TEST_F(FeatureMaps, TheLinearRouteIsTakenOnlyForTruePrefixes) {
+  const nw::Features kernel{nw::EluPlusOne{}};
+  const Matrix<double> waves = Matrix<double>::NullaryExpr(
+      8, 4, [](Index i, Index j) { return std::sin(static_cast<double>(4 * i + j)); });
+  EXPECT_NEAR(nw::smooth(waves, waves, waves, kernel, TheSameWithASpan{})(7, 0), 0.0341184, 1e-7);
+  EXPECT_NEAR(nw::smooth(waves, waves, waves, kernel, EvenKeysUpToTheQuery{})(7, 0), 0.0341184,
+              1e-7);
+  for (const ClaimedPrefix mask :
+       std::initializer_list<ClaimedPrefix>{{[](nw::At at) {
+                                              return nw::Span{0, at.query + 1 + 3 * at.head};
+                                            }},
+                                            {[](nw::At at) {
+                                              return nw::Span{2, at.query + 1};
+                                            }},
+                                            {[](nw::At at) {
+                                              return nw::Span{0, (at.query / 30 + 1) * 30};
+                                            }},
+                                            {[](nw::At at) {
+                                              return nw::Span{0, 60 - at.query};
+                                            }}}) {
+    EXPECT_TRUE(matches_reference(nw::heads(x, 2), x.leftCols(2), v, kernel, mask));
+  }
+}
+
+TEST_F(FeatureMaps, AMapThatThrowsLeavesAStateAsItWas) {
+  Index calls_left = -1;
+  const nw::Features kernel{nw::elementwise([&](auto number) {
+    if (calls_left-- == 0) throw std::domain_error("mine");
+    return number;
+  })};
+  nw::MemoryState<double> state({.heads = 2, .key_dim = 2, .value_dim = 2});
+  nw::scan(x, x, x, state, nw::retention(0.9), kernel);
+  const Index calls = -1 - calls_left;
+  const nw::MemoryState before = state;
+  calls_left = calls * 3 / 4;
+  EXPECT_THROW(nw::scan(x, x, x, state, nw::retention(0.9), kernel), std::domain_error);
+  calls_left = calls * 3 / 4;
+  EXPECT_THROW(nw::step(x, x, x, state, nw::retention(0.9), kernel), std::domain_error);
+  for (const Index head : {0, 1}) EXPECT_TRUE(same(state.matrix(0, head), before.matrix(0, head)));
+}
+
+struct FailingLoss {
+  Index* calls_left;
+  [[nodiscard]] double slope(double error) const {
+    return (*calls_left)-- == 0 ? throw std::domain_error("mine") : error;
+  }
+};
+
+TEST_F(FeatureMaps, ALossThatThrowsLeavesANetworkAsItWas) {
+  Index calls_left = -1;
+  nw::NeuralMemory network(nw::NeuralWeights<double>::random(4, 5, 3), FailingLoss{&calls_left},
+                           nw::DecayRetention{}, {.tokens = 3});
+  network.step(x, v, {.eta = 0.5});
+  auto untouched = network;
+  calls_left = 100;
+  EXPECT_THROW(network.step(x, -v, {.eta = 0.5}), std::domain_error);
+  for (auto* memory : {&network, &untouched}) memory->step(x.row(0), v.row(0), {.eta = 0.5});
+  EXPECT_TRUE(same(network.recall(x), untouched.recall(x)));
+}
+
 }  // namespace
 }  // namespace tests

@@ -123,5 +123,47 @@ TEST_F(Masks, EmptyTilesAreNotScored) {
   EXPECT_LT(packs_scored(near_diagonal), all / 8);
 }
 
+TEST_F(Masks, FirstTokensBesideAWindow) {
+  for (const Index count : {0, 4, 300, 500, 700}) {
+    const auto shown = nw::either(nw::Window{30, 2}, nw::FirstTokens{count});
+    const auto rule = [=](Index i, Index j) { return j < count || (i + 440 <= j && j <= i + 472); };
+    EXPECT_TRUE(show(rule, shown)) << count;
+    EXPECT_TRUE(show([&](Index i, Index j) { return rule(i, j) && (j < 2 || j >= i + 460); }, shown,
+                     nw::either(nw::FirstTokens{2}, nw::Window{.before = 10})));
+    const auto table = nw::mask([&](nw::At at) { return shown.visible(at); });
+    EXPECT_TRUE(
+        near(nw::weights(q, k, nw::ScaledDot{}, shown), nw::weights(q, k, nw::ScaledDot{}, table)));
+    EXPECT_TRUE(near(nw::backward(q, q, k, k, shown).keys, nw::backward(q, q, k, k, table).keys));
+  }
+  EXPECT_REFUSED(nw::attention(q, k, v, nw::FirstTokens{-1}), "FirstTokens must not be negative");
+}
+
+struct AskedWindow : nw::Window {
+  Index* questions;
+  [[nodiscard]] bool visible(nw::At at) const { return ++*questions, Window::visible(at); }
+};
+
+TEST_F(Masks, TheGapBetweenTwoSpansCostsNothing) {
+  const Matrix<float> x = random.matrix(8000, 4);
+  Index packs = 0;
+  Index questions = 0;
+  const auto counted = nw::log_dot_product([&](auto s) { return ++packs, s; });
+  const AskedWindow window{{255, 0}, &questions};
+  nw::attention(x, x, x, counted, window);
+  const Index alone = std::exchange(packs, 0);
+  nw::attention(x, x, x, counted, nw::either(window, nw::FirstTokens{4}));
+  EXPECT_LT(packs, alone + alone / 5);
+  EXPECT_EQ(questions, 0);
+}
+
+struct ClaimsASpanItLacks {
+  static constexpr bool sees_whole_span = true;
+  static bool visible(nw::At at) { return at.key < 9; }
+};
+
+TEST_F(Masks, WithNoSpanEachPairIsAsked) {
+  EXPECT_TRUE(show([](Index, Index j) { return j < 9; }, ClaimsASpanItLacks{}));
+}
+
 }  // namespace
 }  // namespace tests

@@ -205,5 +205,71 @@ TEST(Cache, AFailedCallLeavesItAsItWas) {
   EXPECT_REFUSED(nw::KvCache({.heads = 2}), "must be positive");
 }
 
+TEST(Cache, AWindowThatNeedsAnEvictedKeyAfterARewindIsRefused) {
+  const auto rewound = [](Index recent) {
+    nw::KvCache<double> cache({.heads = 1, .key_dim = 1, .value_dim = 1});
+    cache.append(Matrix<double>::Zero(8, 1), column({1, 2, 4, 8, 16, 32, 64, 128}));
+    cache.evict(nw::SlidingWindow{.recent = recent, .first = 1});
+    cache.truncate(6);
+    cache.append(column({0}), column({100}));
+    return cache;
+  };
+  const Matrix<double> q = column({0});
+  const nw::Window window{.before = 2};
+  const auto with_first = nw::either(window, nw::FirstTokens{1});
+  auto cache = rewound(3);
+  EXPECT_REFUSED(nw::attention(q, cache, nw::Causal{}, window), "key at 4, which was evicted");
+  EXPECT_REFUSED(nw::attention(q, nw::batch_of(std::array{&cache}), with_first), "evicted");
+  EXPECT_REFUSED(nw::attention(q, cache, nw::mask([](nw::At at) { return at.query - at.key < 3; })),
+                 "evicted");
+  EXPECT_TRUE(agrees(nw::attention(q, cache, nw::Causal{}), column({133 / 3.})));
+  EXPECT_TRUE(agrees(nw::attention(q, rewound(4), nw::Causal{}, window), column({148 / 3.})));
+  EXPECT_TRUE(agrees(nw::attention(q, rewound(4), with_first), column({149 / 4.})));
+  cache.append(q, column({3}));
+  EXPECT_TRUE(agrees(nw::attention(q, cache, window), column({45})));
+}
+
+TEST(Cache, ALargeConstantChannelCostsInt8NoDigits) {
+  Matrix<float> k = Matrix<float>::Zero(96, 32);
+  Matrix<float> v(96, 32);
+  for (Index j = 0; j < 96; ++j) {
+    k.row(j).head(2) << static_cast<float>(j % 3), 600;
+    v.row(j).setConstant(static_cast<float>(10 << (j % 3)));
+  }
+  nw::KvCache<std::int8_t> cache({.heads = 1, .key_dim = 32, .value_dim = 32});
+  cache.append(k, v);
+  EXPECT_NEAR(nw::attention(Eigen::RowVectorXf::Unit(32, 0), cache, nw::ScaledDot{1})(0), 32.40,
+              0.1);
+}
+
+TEST(Cache, NorDoSeveralThatDriftBehindAnOddFirstToken) {
+  Random random;
+  Matrix<float> x = random.matrix(300, 2 * 45);
+  for (const Index c : {3, 4, 40, 77})
+    x.col(c) += Eigen::VectorXf::LinSpaced(300, 900, 903) * (c == 4 ? -1 : 1);
+  x.row(0) = random.matrix(1, 90);
+  const nw::CacheOptions options{.heads = 2, .key_dim = 45, .value_dim = 45, .page_tokens = 16};
+  nw::KvCache<std::int8_t> whole(options);
+  whole.append(x, x);
+  EXPECT_LT((whole.keys() - x).cwiseAbs().maxCoeff(), 0.02);
+  EXPECT_LT((whole.values() - x).cwiseAbs().maxCoeff(), 0.02);
+
+  nw::KvCache<std::int8_t> pieces(options);
+  for (Index i = 0; i < 300; ++i) {
+    pieces.append(random.matrix(2, 90), random.matrix(2, 90));
+    pieces.truncate(i);
+    pieces.append(x.row(i), x.row(i));
+  }
+  EXPECT_TRUE(same(pieces.keys(), whole.keys()));
+  pieces.evict(nw::SlidingWindow{.recent = 20, .first = 3});
+  EXPECT_TRUE(same(pieces.keys().bottomRows(20), whole.keys().bottomRows(20)));
+  for (const Index queries : {1, 40}) {
+    const Matrix<float> q = random.matrix(queries, 90, -0.01, 0.01);
+    EXPECT_TRUE(near(nw::attention(q, pieces),
+                     nw::reference::attention(nw::heads(q, 2), nw::heads(pieces.keys(), 2),
+                                              nw::heads(pieces.values(), 2))));
+  }
+}
+
 }  // namespace
 }  // namespace tests

@@ -137,5 +137,70 @@ TEST_F(Layers, BadInputLeavesTheCacheAsItWas) {
   EXPECT_REFUSED(nw::Projection<>(wq, gains), "32 outputs, but has 8");
 }
 
+class StretchedRope : public testing::TestWithParam<nw::RopeScaling> {
+ protected:
+  const Matrix<double> same_weight = Matrix<double>::Identity(4, 4);
+  const nw::Rope rope{{.head_dim = 4, .base = 10, .scaling = GetParam()}};
+  const nw::MultiHeadAttention<double> layer{
+      {1, same_weight, same_weight, same_weight, same_weight, {}, {}, rope}};
+  const Matrix<double> x = Matrix<double>::NullaryExpr(
+      14, 4, [](Index i, Index j) { return std::sin(static_cast<double>(4 * i + j)); });
+};
+
+INSTANTIATE_TEST_SUITE_P(Layers, StretchedRope,
+                         testing::Values(nw::DynamicNtkScaling{4, 4},
+                                         nw::LongRopeScaling{4, 4, {1, 1}, {2, 5}}));
+
+TEST_P(StretchedRope, APackedOrPaddedSequenceEqualsItselfAlone) {
+  const nw::Segments packed{{0, 4, 8, 14}};
+  Random random;
+  const nw::LatentAttention<double> latent({.heads = 1,
+                                            .query = random.matrix<double>(6, 4),
+                                            .latent = random.matrix<double>(7, 4),
+                                            .key_value = random.matrix<double>(6, 3),
+                                            .output = same_weight,
+                                            .rope = rope});
+  const auto results = [&](const Matrix<double>& rows, const auto&... options) {
+    Matrix<double> all(rows.rows(), 16);
+    all << layer(rows, options...), layer.merged(rows, x, options...), latent(rows, options...),
+        nw::backward(layer, rows, rows, options...).input;
+    return all;
+  };
+  const Matrix<double> together = results(x, packed, nw::Causal{});
+  for (const nw::Span part : {nw::Span{0, 4}, nw::Span{4, 8}, nw::Span{8, 14}}) {
+    EXPECT_TRUE(near(together.middleRows(part.begin, part.size()),
+                     results(x.middleRows(part.begin, part.size()), nw::Causal{})));
+  }
+  if (GetParam().index() == 1) {
+    EXPECT_NEAR(together(7, 0), 0.309116, 1e-6);
+  }
+  EXPECT_TRUE(near(layer(nw::heads(x, 1, 2), nw::KeyLengths{7, 3}).middleRows(7, 3),
+                   layer(x.middleRows(7, 3))));
+}
+
+TEST_P(StretchedRope, CrossAttentionTurnsBothSidesAlike) {
+  EXPECT_TRUE(near(layer.cross(x.topRows(3), x), layer(x).topRows(3)));
+}
+
+TEST_P(StretchedRope, ACacheNeverMixesFrequencies) {
+  auto cache = layer.make_cache();
+  layer(x.topRows(3), cache, nw::Causal{});
+  EXPECT_TRUE(near(layer(x.row(3), cache), layer(x.topRows(4)).row(3)));
+  EXPECT_REFUSED(layer(x.row(4), cache), "original_length");
+  EXPECT_EQ(cache.size(), 4);
+
+  cache.clear();
+  layer(x.topRows(6), cache);
+  if (std::holds_alternative<nw::LongRopeScaling>(GetParam())) {
+    EXPECT_TRUE(near(layer(x.row(6), cache), layer(x.topRows(7)).row(6)));
+  } else {
+    EXPECT_REFUSED(layer(x.row(6), cache), "turned for a length of 6");
+  }
+  cache.truncate(2);
+  EXPECT_REFUSED(layer(x.row(2), cache), "other frequencies for 3");
+  cache.clear();
+  EXPECT_REFUSED(layer(x.topRows(8), cache, nw::Segments{{0, 4, 8}}), "cannot hold Segments");
+}
+
 }  // namespace
 }  // namespace tests
