@@ -15,24 +15,6 @@ option(NADARAYA_WARNINGS_AS_ERRORS "Fail on warnings in the project's own progra
 include(FetchContent)
 include(GNUInstallDirs)
 
-# No one version request accepts both Eigen 3.4 and 5.0, so the version is checked here.
-if(NOT TARGET Eigen3::Eigen)
-  find_package(Eigen3 QUIET NO_MODULE)
-  if(Eigen3_FOUND AND Eigen3_VERSION VERSION_LESS 3.4)
-    message(FATAL_ERROR "nadaraya needs Eigen 3.4 or later, but found ${Eigen3_VERSION}")
-  endif()
-endif()
-if(NOT TARGET Eigen3::Eigen)
-  message(STATUS "Eigen is not installed: fetching 3.4.0")
-  # With a folder that has no CMakeLists.txt, Eigen's own targets stay out of the build.
-  FetchContent_Declare(eigen
-    GIT_REPOSITORY https://gitlab.com/libeigen/eigen.git
-    GIT_TAG 3147391d946bb4b6c68edd901f2add6ac1f31f8c
-    SOURCE_SUBDIR headers-only)
-  FetchContent_MakeAvailable(eigen)
-  add_library(Eigen3::Eigen INTERFACE IMPORTED GLOBAL)
-  target_include_directories(Eigen3::Eigen INTERFACE ${eigen_SOURCE_DIR})
-endif()
 find_package(Threads REQUIRED)
 
 add_library(nadaraya INTERFACE)
@@ -45,27 +27,110 @@ endif()
 target_include_directories(nadaraya ${as_system} INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(nadaraya INTERFACE Eigen3::Eigen Threads::Threads)
+target_link_libraries(nadaraya INTERFACE Threads::Threads $<BUILD_INTERFACE:Eigen3::Eigen>)
+
+# A parent project may have declared or downloaded the sources under one of Eigen's usual names.
+# Only the headers are taken, so Eigen's own targets stay out of the build.
+function(nadaraya_fetch_eigen)
+  FetchContent_GetProperties(eigen3 SOURCE_DIR sources)
+  if(NOT sources)
+    FetchContent_GetProperties(eigen SOURCE_DIR sources)
+  endif()
+  if(NOT sources)
+    message(STATUS "Eigen is not installed: fetching it")
+    FetchContent_Declare(eigen
+      GIT_REPOSITORY https://gitlab.com/libeigen/eigen.git
+      GIT_TAG 3147391d946bb4b6c68edd901f2add6ac1f31f8c) # 3.4.0
+    if(POLICY CMP0169)
+      cmake_policy(SET CMP0169 OLD) # FetchContent_MakeAvailable cannot run in a deferred call
+    endif()
+    FetchContent_Populate(eigen)
+    set(sources ${eigen_SOURCE_DIR})
+  endif()
+  add_library(Eigen3::Eigen INTERFACE IMPORTED GLOBAL)
+  target_include_directories(Eigen3::Eigen INTERFACE ${sources})
+  get_target_property(destination nadaraya NADARAYA_EIGEN_DESTINATION)
+  if(destination)
+    file(GLOB licences ${sources}/COPYING.*)
+    install(DIRECTORY ${sources}/Eigen DESTINATION ${destination})
+    install(FILES ${licences} DESTINATION ${destination})
+  endif()
+endfunction()
+
+# Links the Eigen that the calling folder has, else the installed one, else a fetched one.
+function(nadaraya_choose_eigen installed_version)
+  # No one version request accepts both Eigen 3.4 and 5.0, so the version is checked here.
+  if(installed_version AND (ARGN STREQUAL HERE OR NOT TARGET Eigen3::Eigen))
+    if(installed_version VERSION_LESS 3.4)
+      message(FATAL_ERROR "nadaraya needs Eigen 3.4 or later, but found ${installed_version}")
+    endif()
+    return()
+  endif()
+  if(NOT TARGET Eigen3::Eigen)
+    nadaraya_fetch_eigen()
+  endif()
+  # A name is looked up in the folder that linked it.
+  set_property(TARGET nadaraya PROPERTY INTERFACE_LINK_LIBRARIES Threads::Threads)
+  target_link_libraries(nadaraya INTERFACE $<BUILD_INTERFACE:Eigen3::Eigen>)
+endfunction()
+
+set(own_eigen_dir ${CMAKE_INSTALL_INCLUDEDIR}/nadaraya/eigen3)
+if(NADARAYA_INSTALL)
+  set_property(TARGET nadaraya PROPERTY NADARAYA_EIGEN_DESTINATION ${own_eigen_dir})
+endif()
+if(NOT TARGET Eigen3::Eigen)
+  find_package(Eigen3 QUIET NO_MODULE)
+  if(NOT TARGET Eigen3::Eigen)
+    set(Eigen3_VERSION "")
+  endif()
+  if(PROJECT_IS_TOP_LEVEL OR NADARAYA_BUILD_TESTS)
+    nadaraya_choose_eigen("${Eigen3_VERSION}" HERE)
+  else()
+    # The parent may add its own Eigen after us, so the choice waits until it is done.
+    cmake_language(EVAL CODE "cmake_language(DEFER DIRECTORY [[${CMAKE_SOURCE_DIR}]]
+      CALL nadaraya_choose_eigen [[${Eigen3_VERSION}]])")
+  endif()
+endif()
 
 if(NADARAYA_INSTALL)
   include(CMakePackageConfigHelpers)
   set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/nadaraya)
   file(WRITE ${PROJECT_BINARY_DIR}/nadarayaConfig.cmake.in [=[
 @PACKAGE_INIT@
+set(nadaraya_own_eigen "@PACKAGE_own_eigen_dir@")
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
+set(nadaraya_eigen Eigen3::Eigen)
 if(NOT TARGET Eigen3::Eigen)
-  find_dependency(Eigen3 NO_MODULE)
-  if(Eigen3_VERSION VERSION_LESS 3.4)
+  find_package(Eigen3 QUIET NO_MODULE)
+  if(Eigen3_VERSION AND Eigen3_VERSION VERSION_LESS 3.4)
     set(nadaraya_FOUND FALSE)
     set(nadaraya_NOT_FOUND_MESSAGE "nadaraya needs Eigen 3.4 or later, but found ${Eigen3_VERSION}")
     return()
   endif()
 endif()
-include(${CMAKE_CURRENT_LIST_DIR}/nadarayaTargets.cmake)
+if(NOT TARGET Eigen3::Eigen)
+  if(NOT EXISTS "${nadaraya_own_eigen}/Eigen/Core")
+    set(nadaraya_FOUND FALSE)
+    string(CONCAT nadaraya_NOT_FOUND_MESSAGE "nadaraya needs Eigen 3.4 or later. Install "
+      "libeigen3-dev with apt or eigen with Homebrew, or set Eigen3_DIR.")
+    return()
+  endif()
+  # The copy that was installed with us serves, unless the project adds an Eigen later.
+  if(NOT TARGET nadaraya::own_eigen)
+    add_library(nadaraya::own_eigen INTERFACE IMPORTED)
+    target_include_directories(nadaraya::own_eigen INTERFACE "${nadaraya_own_eigen}")
+  endif()
+  set(nadaraya_eigen $<IF:$<TARGET_EXISTS:Eigen3::Eigen>,Eigen3::Eigen,nadaraya::own_eigen>)
+endif()
+if(NOT TARGET nadaraya::nadaraya)
+  include(${CMAKE_CURRENT_LIST_DIR}/nadarayaTargets.cmake)
+  target_link_libraries(nadaraya::nadaraya INTERFACE ${nadaraya_eigen})
+endif()
 ]=])
   configure_package_config_file(${PROJECT_BINARY_DIR}/nadarayaConfig.cmake.in
-    ${PROJECT_BINARY_DIR}/nadarayaConfig.cmake INSTALL_DESTINATION ${package_dir})
+    ${PROJECT_BINARY_DIR}/nadarayaConfig.cmake INSTALL_DESTINATION ${package_dir}
+    PATH_VARS own_eigen_dir)
   write_basic_package_version_file(${PROJECT_BINARY_DIR}/nadarayaConfigVersion.cmake
     COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
   install(TARGETS nadaraya EXPORT nadarayaTargets)

@@ -92,3 +92,6 @@ add_dependencies(nadaraya_checks nadaraya_tests)
 if(TARGET nadaraya_memory_tests)
   add_dependencies(nadaraya_checks nadaraya_memory_tests)
 endif()
+
+add_test(NAME consumer_one_eigen COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/consumer/one_eigen.sh
+  ${CMAKE_CXX_COMPILER})
