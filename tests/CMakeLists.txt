@@ -95,3 +95,4 @@ endif()
 
 add_test(NAME consumer_one_eigen COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/consumer/one_eigen.sh
   ${CMAKE_CXX_COMPILER})
+add_test(NAME consumer_packages COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/consumer/packages.sh)
