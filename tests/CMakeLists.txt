@@ -94,5 +94,5 @@ if(TARGET nadaraya_memory_tests)
 endif()
 
 add_test(NAME consumer_one_eigen COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/consumer/one_eigen.sh
-  ${CMAKE_CXX_COMPILER})
+  ${CMAKE_CXX_COMPILER} ${eigen})
 add_test(NAME consumer_packages COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/consumer/packages.sh)

@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
-# Usage: one_eigen.sh COMPILER
+# Usage: one_eigen.sh COMPILER EIGEN_FOLDER
 # Configures projects that get Eigen in different ways, and checks that each ends with just one.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 export CXX=$1
+eigen=$2
 work=$(cd "$(mktemp -d)" && pwd -P)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 
-# Nothing is compiled, so a copy of Eigen needs only its target.
+# These projects are only configured, so a copy of Eigen needs only its target.
 for copy in ours theirs system; do
   mkdir -p $copy/Eigen
   touch $copy/Eigen/Core $copy/COPYING.MPL2
@@ -89,10 +90,12 @@ expect theirs "$add_us
   $add_theirs" "-DEigen3_DIR=$work/system"
 
 # An install with a fetched Eigen brings its headers, and gives way to any other.
+cp -R "$eigen"/{Eigen,unsupported} ours
 cmake -S "$root" -B library -DNADARAYA_BUILD_{TESTS,EXAMPLES,BENCHMARKS}=OFF "$offline" \
   -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON >log
 cmake --install library --prefix first >log
 mv first moved
+"$CXX" -std=c++20 -M -Imoved/include{,/nadaraya/eigen3} moved/include/nadaraya/nadaraya.hpp >log
 installed=-Dnadaraya_DIR=$work/moved/share/cmake/nadaraya
 find_us="find_package(nadaraya REQUIRED)"
 expect moved/include/nadaraya/eigen3 "$find_us
