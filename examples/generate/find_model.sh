@@ -15,8 +15,17 @@ headers=(--header 'Accept: */*')
 fetch() {
   [[ ! -f $folder/$1 ]] || return 0
   echo "Downloading $name/$1" >&2
-  curl --fail --location --progress-bar --create-dirs "${headers[@]}" --output "$folder/$1.part" \
-    "${HF_ENDPOINT:-https://huggingface.co}/$name/resolve/main/$1" && mv "$folder/$1.part" "$folder/$1"
+  answer=$(curl --fail --location --create-dirs "${headers[@]}" --output "$folder/$1.part" \
+    --write-out '%{http_code}' "${2:---progress-bar}" \
+    "${HF_ENDPOINT:-https://huggingface.co}/$name/resolve/main/$1") && mv "$folder/$1.part" "$folder/$1"
+}
+
+# These settings change the tokens, so only the word that there is no such file lets us go on.
+fetch_if_there() {
+  [[ -f $folder/$1.absent ]] || fetch "$1" --silent || {
+    (($? == 37)) || [[ $answer == 404 ]] || return # 37 is curl's 404 for a file: address
+    touch "$folder/$1.absent"
+  }
 }
 
 give_up() {
@@ -25,6 +34,9 @@ give_up() {
 }
 
 for file in config.json tokenizer.json; do fetch $file || give_up $file; done
+for file in generation_config.json tokenizer_config.json special_tokens_map.json added_tokens.json; do
+  fetch_if_there $file || give_up $file
+done
 index=model.safetensors.index.json
 if [[ -f $folder/$index ]] || ! fetch model.safetensors; then
   fetch $index || give_up model.safetensors

@@ -5,6 +5,7 @@ if(TARGET nadaraya_generate)
   target_link_libraries(nadaraya_example_tests PRIVATE nadaraya_language_model)
 endif()
 add_test(NAME examples COMMAND nadaraya_example_tests --gtest_brief=1)
+add_test(NAME examples_download COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/download.sh)
 add_dependencies(nadaraya_checks nadaraya_example_tests)
 
 # Whole programs. ./run test --all runs them.
