@@ -1,39 +1,24 @@
-// The configuration and the weights in a Hugging Face folder.
+// The weights in a Hugging Face folder.
 #pragma once
 
 #include <nadaraya/transformer/projection.hpp>
 #include <set>
 
+#include "examples/generate/settings.hpp"
 #include "examples/support/safetensors.hpp"
 
 namespace generate {
 
 namespace nw = nadaraya;
-using nlohmann::json;
 using nw::Index;
-
-/// Returns what `use` makes of a JSON file. What is wrong with it is reported under its name.
-template <class Use>
-auto with_json(const std::filesystem::path& path, const Use& use) {
-  try {
-    return use(json::parse(support::read_file(path)));
-  } catch (const json::exception& error) {
-    support::fail(path, error.what());
-  } catch (const std::logic_error& error) {
-    support::fail(path, error.what());
-  }
-}
-
-/// A setting that is missing or null gets the fallback.
-template <class T>
-T setting(const json& object, const std::string& key, const T& fallback) {
-  return object.contains(key) && !object[key].is_null() ? object[key].get<T>() : fallback;
-}
 
 /// Projections borrow the files' bytes, in the type that they are stored in.
 class Checkpoint {
  public:
-  explicit Checkpoint(const std::filesystem::path& folder) {
+  /// A model that was saved with its head has `prefix` on the other names.
+  Checkpoint(const std::filesystem::path& folder, const std::string& prefix) {
+    if (const auto adapter = folder / "adapter_config.json"; exists(adapter))
+      support::fail(adapter, "adapters are not supported: merge it into the weights");
     std::set<std::string> names{"model.safetensors"};
     const auto index = folder / "model.safetensors.index.json";
     if (!exists(folder / *names.begin()) && exists(index)) {
@@ -46,35 +31,44 @@ class Checkpoint {
     }
     for (const std::string& name : names)
       files_.emplace_back(folder / std::filesystem::path(name).filename());
+    for (const support::Safetensors& file : files_) {
+      file.check_apart();
+      for (const auto& [name, tensor] : file.tensors()) {
+        const std::string bare = name.substr(name.starts_with(prefix) ? prefix.size() : 0);
+        if (!tensors_.try_emplace(bare, &file, &tensor).second)
+          support::fail(file.path(), "the folder has the tensor " + bare + " twice");
+      }
+    }
   }
 
-  [[nodiscard]] bool has(const std::string& name) const { return find(name).second != nullptr; }
+  [[nodiscard]] bool has(const std::string& name) const { return tensors_.contains(name); }
 
-  /// Throws unless it has the shape that config.json implies.
+  /// Throws unless it has the shape that config.json implies, and all its numbers are finite.
   [[nodiscard]] const support::Tensor& tensor(const std::string& name,
                                               const std::vector<Index>& shape) const {
-    const auto [file, found] = find(name);
-    if (found == nullptr)
-      support::fail(file->path(), "it has no tensor " + name + ", which config.json calls for");
+    if (!has(name)) {
+      support::fail(files_.front().path(),
+                    "it has no tensor " + name + ", which config.json calls for");
+    }
+    const auto [file, found] = tensors_.at(name);
     if (found->shape != shape) {
       support::fail(file->path(), name + " is " + json(found->shape).dump() +
                                       ", but config.json calls for " + json(shape).dump());
     }
     if (found->dtype.find('F') == std::string::npos)
       support::fail(file->path(), name + " is quantised, as " + found->dtype);
+    if (!found->is_finite()) support::fail(file->path(), name + " has a NaN or an infinity");
     return *found;
   }
 
-  /// Empty if it is missing.
-  [[nodiscard]] nw::Matrix<float> optional_row(const std::string& name, Index size) const {
-    return has(name) ? tensor(name, {size}).matrix<float>() : nw::Matrix<float>(1, 0);
-  }
-
-  [[nodiscard]] nw::Projection<> linear(const std::string& name, Index outputs,
-                                        Index inputs) const {
+  /// As in transformers, config.json says whether there is a bias. One that is only in the file is
+  /// not used.
+  [[nodiscard]] nw::Projection<> linear(const std::string& name, Index outputs, Index inputs,
+                                        bool has_bias = false) const {
     return tensor(name + ".weight", {outputs, inputs}).with_matrix([&](auto&& weight) {
-      return nw::Projection<>(std::forward<decltype(weight)>(weight),
-                              optional_row(name + ".bias", outputs));
+      return nw::Projection<>(
+          std::forward<decltype(weight)>(weight),
+          has_bias ? tensor(name + ".bias", {outputs}).matrix<float>() : nw::Matrix<float>(1, 0));
     });
   }
 
@@ -89,18 +83,8 @@ class Checkpoint {
   }
 
  private:
-  /// A model saved with its head has a prefix on the other names.
-  [[nodiscard]] std::pair<const support::Safetensors*, const support::Tensor*> find(
-      const std::string& name) const {
-    for (const support::Safetensors& file : files_) {
-      for (const char* const prefix : {"", "model.", "transformer."}) {
-        if (file.has(prefix + name)) return {&file, &file[prefix + name]};
-      }
-    }
-    return {&files_.front(), nullptr};
-  }
-
   std::vector<support::Safetensors> files_;
+  std::map<std::string, std::pair<const support::Safetensors*, const support::Tensor*>> tensors_;
 };
 
 }  // namespace generate

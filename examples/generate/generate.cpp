@@ -8,7 +8,7 @@ namespace generate {
 namespace {
 
 constexpr const char* usage = R"(usage: generate MODEL "PROMPT" [OPTIONS]
-  --tokens N       the most tokens to add (64)
+  --tokens N       the most tokens to add (64, or fewer if the folder says so)
   --threads N      the threads to use (all)
   --ids            list the token ids on standard error
   --draw FILE.svg  draw the weights of a head over the prompt,
@@ -47,6 +47,7 @@ void draw(const Picture& picture, const Model& model, const Tokenizer& tokenizer
 }
 
 void run(support::Arguments arguments) {
+  const bool has_count = std::count(arguments.begin(), arguments.end(), "--tokens") > 0;
   const Index most_tokens = support::take_count(arguments, "--tokens", 64);
   const nw::Threads threads(support::take_count(arguments, "--threads",
                                                 std::max(1U, std::thread::hardware_concurrency())));
@@ -58,48 +59,32 @@ void run(support::Arguments arguments) {
 
   const std::filesystem::path folder = arguments[0];
   const Model model(folder);
-  const Tokenizer tokenizer = with_json(
-      folder / "tokenizer.json", [](const json& description) { return Tokenizer(description); });
+  const Tokenizer tokenizer = read_tokenizer(folder);
   const std::vector<int> prompt = tokenizer.encode(arguments[1]);
   if (prompt.empty()) throw std::runtime_error("the prompt is empty");
   if (picture.path) draw(picture, model, tokenizer, prompt, threads);
 
-  std::vector caches(model.blocks.size(), model.blocks.front().attention.make_cache());
-  nw::Workspace workspace;
-  const auto next_after = [&](std::span<const int> tokens) {
-    const Rows hidden = model.forward(
-        tokens, caches.front().next_position(),
-        [&](std::size_t block, const Attention& layer, const Rows& x) {
-          return layer(x, caches[block], nw::Causal{}, threads, workspace);
-        },
-        threads);
-    int best = 0;
-    model.logits(hidden.bottomRows(1), threads).row(0).maxCoeff(&best);
-    return best;
-  };
-
-  int token = 0;
-  const double prompt_seconds = support::seconds_for([&] { token = next_after(prompt); });
-  std::cout << arguments[1] << std::flush;
-  std::vector<int> added;
-  double seconds = 0;
-  while (std::ssize(added) < most_tokens) {
-    if (!added.empty())
-      seconds += support::seconds_for([&] { token = next_after({&added.back(), 1}); });
-    added.push_back(token);
-    if (std::count(model.stop_tokens.begin(), model.stop_tokens.end(), token) > 0) break;
-    std::cout << tokenizer.decode(token) << std::flush;
-    if (caches.front().next_position() == model.most_positions) break;
-  }
-  std::cout << std::endl;
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  std::vector<double> times;
+  const std::vector<int> added = model.continuation(
+      prompt, has_count ? most_tokens : model.decoding.shortened(most_tokens, std::ssize(prompt)),
+      threads, [&](int token) {
+        times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+        if (times.size() == 1) std::cout << arguments[1];
+        if (!model.decoding.stops_at(token)) std::cout << tokenizer.decode(token) << std::flush;
+      });
+  std::cout << (added.empty() ? arguments[1] : "") << std::endl;
 
   if (lists_ids) std::cerr << json{{"prompt", prompt}, {"added", added}} << '\n';
   const auto rate = [](std::size_t count, double time) {
     return support::number(static_cast<double>(count) / time, 4) + " tokens per second";
   };
-  std::cerr << "Read " << prompt.size() << " tokens at " << rate(prompt.size(), prompt_seconds)
-            << ", and added " << added.size()
-            << (added.size() > 1 ? " at " + rate(added.size() - 1, seconds) : "") << ".\n";
+  std::cerr << "Read " << prompt.size() << " tokens"
+            << (added.empty() ? "" : " at " + rate(prompt.size(), times[0])) << ", and added "
+            << added.size()
+            << (added.size() > 1 ? " at " + rate(added.size() - 1, times.back() - times[0]) : "")
+            << ".\n";
 }
 
 }  // namespace

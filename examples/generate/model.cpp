@@ -1,6 +1,6 @@
 #include "examples/generate/model.hpp"
 
-#include "examples/generate/tokenizer.hpp"
+#include "examples/generate/rope_config.hpp"
 
 namespace generate {
 
@@ -13,7 +13,13 @@ Rows Norm::operator()(Rows x) const {
 
 Rows Model::forward(std::span<const int> tokens, Index first_position, const Attend& attend,
                     const nw::Threads& threads) const {
-  if (first_position + std::ssize(tokens) > most_positions)
+  const Index length = first_position + std::ssize(tokens);
+  for (const auto& [key, most] : harmless_up_to_) {
+    if (length > most)
+      throw std::runtime_error("the folder's " + key + " is not supported beyond " +
+                               std::to_string(most) + " tokens");
+  }
+  if (length > most_positions)
     throw std::runtime_error("the model takes at most " + std::to_string(most_positions) +
                              " tokens");
   Rows x(std::ssize(tokens), head_.inputs());
@@ -26,9 +32,20 @@ Rows Model::forward(std::span<const int> tokens, Index first_position, const Att
       x.row(i) += position_embeddings_->row(first_position + i).matrix<float>();
     ++i;
   }
+  // transformers leaves cached keys as they were turned when the frequencies change. A layer does
+  // not mix them by itself, so it gets a Rope for just this length.
+  std::optional<nw::Rope> rope;
+  if (steady_length_ && length > *steady_length_)
+    rope = frozen_at(*blocks.front().attention.parts().rope, length);
   for (std::size_t i = 0; i < blocks.size(); ++i) {
     const Block& block = blocks[i];
-    x += attend(i, block.attention, block.attention_norm(x));
+    std::optional<Attention> stretched;
+    if (rope) {
+      auto parts = block.attention.parts();
+      parts.rope = rope;
+      stretched.emplace(std::move(parts));
+    }
+    x += attend(i, stretched ? *stretched : block.attention, block.attention_norm(x));
     const Rows input = block.mlp_norm(x);
     Rows inner = block.up(input, threads);
     auto up = inner.array();
@@ -43,72 +60,91 @@ Rows Model::forward(std::span<const int> tokens, Index first_position, const Att
   return x;
 }
 
-namespace {
-
-void expect(const json& config, const std::string& key, const json& supported) {
-  if (setting(config, key, supported) != supported)
-    throw std::invalid_argument(key + " is " + config[key].dump() + ", but only " +
-                                supported.dump() + " is supported");
+Rows Model::logits(const Rows& hidden, const nw::Threads& threads) const {
+  Rows result = head_(final_norm_(hidden), threads);
+  if (!result.allFinite())
+    throw std::runtime_error("the logits are not finite: the model's numbers overflow");
+  return result;
 }
 
-Index size_in(const json& config, const std::string& key, Index fallback = 0) {
-  const json size = setting<json>(config, key, fallback);
-  if (!size.is_number_integer() || size <= 0 || size > (1 << 28))
-    throw std::invalid_argument(key + " must be a positive size");
-  return size;
-}
-
-nw::Rope rope_of(const json& config, Index head_dim) {
-  const json rope =
-      setting(config, "rope_parameters", setting(config, "rope_scaling", json::object()));
-  const auto type = setting(rope, "rope_type", setting<std::string>(rope, "type", "default"));
-  const auto given = [&](const char* key) {
-    return setting<json>(rope, key, {}).is_null() ? std::nullopt
-                                                  : std::optional<double>(rope[key].get<double>());
+std::vector<int> Model::continuation(std::vector<int> prompt, Index most,
+                                     const nw::Threads& threads,
+                                     const std::function<void(int)>& report) const {
+  std::vector caches(blocks.size(), blocks.front().attention.make_cache());
+  nw::Workspace workspace;
+  const auto attend = [&](std::size_t block, const Attention& layer, const Rows& x) {
+    return layer(x, caches[block], nw::Causal{}, threads, workspace);
   };
-  const double factor = setting(rope, "factor", 1.0);
-  const Index longest = size_in(config, "max_position_embeddings", 2048);
-  const Index original = size_in(rope, "original_max_position_embeddings", longest);
-  nw::RopeScaling scaling;
-  if (type == "linear") {
-    scaling = nw::LinearScaling{factor};
-  } else if (type == "dynamic") {
-    scaling = nw::DynamicNtkScaling{factor, longest};
-  } else if (type == "llama3") {
-    scaling = nw::Llama3Scaling{factor, original, rope.at("low_freq_factor"),
-                                rope.at("high_freq_factor")};
-  } else if (type == "yarn") {
-    scaling = nw::YarnScaling{factor,
-                              original,
-                              setting(rope, "beta_fast", 32.0),
-                              setting(rope, "beta_slow", 1.0),
-                              setting(rope, "truncate", true),
-                              given("attention_factor"),
-                              given("mscale"),
-                              given("mscale_all_dim")};
-  } else if (type != "default") {
-    throw std::invalid_argument("the RoPE type " + type + " is not supported");
+  const Index start = std::ssize(prompt);
+  const Index full_length = start + std::min(most, std::numeric_limits<Index>::max() - start);
+  std::vector<int> text = std::move(prompt);
+  while (std::ssize(text) < full_length) {
+    const Index done = caches.front().next_position();
+    if (done == most_positions) break;
+    const Rows hidden = forward({text.begin() + done, text.end()}, done, attend, threads);
+    Rows last = logits(hidden.bottomRows(1), threads);
+    text.push_back(
+        decoding.choose({last.data(), last.data() + last.size()}, text, start, full_length));
+    report(text.back());
+    if (decoding.stops_at(text.back())) break;
   }
-  return nw::Rope({.head_dim = head_dim,
-                   .base = setting(rope, "rope_theta", setting(config, "rope_theta", 1e4)),
-                   .scaling = scaling});
+  return {text.begin() + start, text.end()};
 }
-
-}  // namespace
 
 Model::Model(const std::filesystem::path& folder) {
   with_json(folder / "config.json", [&](const json& config) {
     const std::string type = config.at("model_type");
     if (type != "gpt2" && type != "llama" && type != "qwen3")
       throw std::invalid_argument("the model type " + type + " is none of gpt2, llama and qwen3");
-    weights_.emplace(folder);
+    expect(config, "is_causal", true);
+    expect(config, "is_encoder_decoder", false);
+    for (const char* key : {"quantization_config", "transformers_weights"})
+      expect(config, key, nullptr);
+    expect(config, "per_layer_config", json::object());
+    for (const json& layer : config.value("layer_types", json())) {
+      if (layer != "full_attention")
+        throw std::invalid_argument("layer_types has " + layer.dump() + ", which is not supported");
+    }
+    // In transformers these shorten the cache of any family, but Qwen3 has a switch for the first.
+    for (const std::string key : {"sliding_window", "attention_chunk_size"}) {
+      if (is_set(config, key) && !is_set(config, "layer_types") && type != "qwen3")
+        harmless_up_to_[key] = size_in(config, key);
+    }
+    weights_.emplace(folder, type == "gpt2" ? "transformer." : "model.");
     type == "gpt2" ? load_gpt2(config) : load_llama(config);
-    for (const json& token : setting(config, "eos_token_id", json::array()))
-      stop_tokens.push_back(token_id(token));
   });
+  // The first file replaces all that the second says on decoding.
+  const auto own = folder / "generation_config.json";
+  with_json(exists(own) ? own : folder / "config.json",
+            [&](const json& config) { load_decoding(config); });
 }
 
-void Model::load_gpt2(const json& config) {
+void Model::load_decoding(const json& config) {
+  decoding = Decoding(config, head_.outputs());
+  if (!steady_length_) return;
+  // These cut the text into other calls, and so turn the keys by other frequencies.
+  if (!setting(config, "use_cache", true)) harmless_up_to_["use_cache"] = *steady_length_;
+  for (const char* key : {"prefill_chunk_size", "prompt_lookup_num_tokens"}) {
+    if (is_set(config, key)) harmless_up_to_[key] = *steady_length_;
+  }
+}
+
+/// Tying only stands in for a tensor that is missing.
+void Model::load_ends(const std::string& embeddings, Index vocabulary, Index width, bool are_tied) {
+  const Checkpoint& w = weights_.value();
+  const std::string head = are_tied && !w.has("lm_head.weight") ? embeddings : "lm_head";
+  const std::string table = are_tied && !w.has(embeddings + ".weight") ? head : embeddings;
+  token_embeddings_ = &w.tensor(table + ".weight", {vocabulary, width});
+  head_ = w.linear(head, vocabulary, width);
+}
+
+void Model::load_gpt2(json config) {
+  for (const auto& [own, common] : {std::pair{"n_embd", "hidden_size"},
+                                    {"n_positions", "max_position_embeddings"},
+                                    {"n_head", "num_attention_heads"},
+                                    {"n_layer", "num_hidden_layers"}}) {
+    if (is_set(config, common)) config[own] = size_in(config, common);
+  }
   expect(config, "activation_function", "gelu_new");
   expect(config, "scale_attn_weights", true);
   expect(config, "scale_attn_by_inverse_layer_idx", false);
@@ -122,7 +158,7 @@ void Model::load_gpt2(const json& config) {
                 w.tensor(name + ".bias", {width}).matrix<float>()};
   };
   most_positions = size_in(config, "n_positions");
-  token_embeddings_ = &w.tensor("wte.weight", {vocabulary, width});
+  load_ends("wte", vocabulary, width, setting(config, "tie_word_embeddings", true));
   position_embeddings_ = &w.tensor("wpe.weight", {most_positions, width});
   for (Index i = 0; i < size_in(config, "n_layer"); ++i) {
     const std::string p = "h." + std::to_string(i) + ".";
@@ -143,8 +179,6 @@ void Model::load_gpt2(const json& config) {
   if (w.has("h." + std::to_string(blocks.size()) + ".ln_1.weight"))
     throw std::invalid_argument("n_layer is less than the weights have");
   final_norm_ = norm("ln_f");
-  head_ =
-      w.linear(setting(config, "tie_word_embeddings", true) ? "wte" : "lm_head", vocabulary, width);
 }
 
 void Model::load_llama(const json& config) {
@@ -162,29 +196,35 @@ void Model::load_llama(const json& config) {
     return nw::RmsNorm{w.tensor(name + ".weight", {size}).matrix<float>(),
                        setting(config, "rms_norm_eps", 1e-6)};
   };
-  token_embeddings_ = &w.tensor("embed_tokens.weight", {vocabulary, width});
+  const bool attention_bias = setting(config, "attention_bias", false);
+  const bool mlp_bias = !is_qwen && setting(config, "mlp_bias", false);
+  const nw::Rope rope =
+      rope_of(config, head_dim, size_in(config, "max_position_embeddings", is_qwen ? 32768 : 2048));
+  steady_length_ = steady_length(rope);
+  load_ends("embed_tokens", vocabulary, width, setting(config, "tie_word_embeddings", false));
   for (Index i = 0; i < size_in(config, "num_hidden_layers"); ++i) {
     const std::string p = "layers." + std::to_string(i) + ".";
+    const auto attention = [&](const char* part, Index outputs, Index inputs) {
+      return w.linear(p + "self_attn." + part + "_proj", outputs, inputs, attention_bias);
+    };
     blocks.push_back(
         {{rms(p + "input_layernorm", width), {}},
          Attention({.heads = heads,
-                    .query = w.linear(p + "self_attn.q_proj", heads * head_dim, width),
-                    .key = w.linear(p + "self_attn.k_proj", kv_width, width),
-                    .value = w.linear(p + "self_attn.v_proj", kv_width, width),
-                    .output = w.linear(p + "self_attn.o_proj", width, heads * head_dim),
+                    .query = attention("q", heads * head_dim, width),
+                    .key = attention("k", kv_width, width),
+                    .value = attention("v", kv_width, width),
+                    .output = attention("o", width, heads * head_dim),
                     .query_norm = is_qwen ? rms(p + "self_attn.q_norm", head_dim) : nw::RmsNorm{},
                     .key_norm = is_qwen ? rms(p + "self_attn.k_norm", head_dim) : nw::RmsNorm{},
-                    .rope = rope_of(config, head_dim)}),
+                    .rope = rope}),
          {rms(p + "post_attention_layernorm", width), {}},
-         w.linear(p + "mlp.gate_proj", inner, width),
-         w.linear(p + "mlp.up_proj", inner, width),
-         w.linear(p + "mlp.down_proj", width, inner)});
+         w.linear(p + "mlp.gate_proj", inner, width, mlp_bias),
+         w.linear(p + "mlp.up_proj", inner, width, mlp_bias),
+         w.linear(p + "mlp.down_proj", width, inner, mlp_bias)});
   }
   if (w.has("layers." + std::to_string(blocks.size()) + ".input_layernorm.weight"))
     throw std::invalid_argument("num_hidden_layers is less than the weights have");
   final_norm_ = {rms("norm", width), {}};
-  head_ = w.linear(setting(config, "tie_word_embeddings", false) ? "embed_tokens" : "lm_head",
-                   vocabulary, width);
 }
 
 }  // namespace generate

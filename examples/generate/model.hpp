@@ -5,6 +5,7 @@
 #include <nadaraya/nadaraya.hpp>
 
 #include "examples/generate/checkpoint.hpp"
+#include "examples/generate/decoding.hpp"
 
 namespace generate {
 
@@ -34,22 +35,32 @@ class Model {
   using Attend = std::function<Rows(std::size_t block, const Attention&, const Rows& x)>;
 
   std::vector<Block> blocks;
-  std::vector<int> stop_tokens;
+  Decoding decoding;
   Index most_positions = std::numeric_limits<Index>::max();
 
+  /// Throws on a setting that would change the tokens and is not supported.
   explicit Model(const std::filesystem::path& folder);
 
   /// The last hidden state of each token.
   [[nodiscard]] Rows forward(std::span<const int> tokens, Index first_position,
                              const Attend& attend, const nw::Threads& threads) const;
-  [[nodiscard]] Rows logits(const Rows& hidden, const nw::Threads& threads) const {
-    return head_(final_norm_(hidden), threads);
-  }
+
+  /// Throws unless they are finite.
+  [[nodiscard]] Rows logits(const Rows& hidden, const nw::Threads& threads) const;
+
+  /// Adds up to `most` tokens to the prompt, and returns those. `report` gets each at once.
+  std::vector<int> continuation(std::vector<int> prompt, Index most, const nw::Threads& threads,
+                                const std::function<void(int)>& report) const;
 
  private:
-  void load_gpt2(const json& config);
+  void load_gpt2(json config);
   void load_llama(const json& config);
+  void load_ends(const std::string& embeddings, Index vocabulary, Index width, bool are_tied);
+  void load_decoding(const json& config);
 
+  /// Settings that are not supported, but do nothing up to a length.
+  std::map<std::string, Index> harmless_up_to_;
+  std::optional<Index> steady_length_;  // up to which the Rope's frequencies hold
   std::optional<Checkpoint> weights_;
   const support::Tensor* token_embeddings_ = nullptr;
   const support::Tensor* position_embeddings_ = nullptr;

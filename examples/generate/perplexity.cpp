@@ -14,9 +14,7 @@ class Trial {
  public:
   Trial(const std::filesystem::path& folder, const std::string& text, Index count)
       : model_(folder) {
-    tokens_ = with_json(folder / "tokenizer.json", [](const json& description) {
-                return Tokenizer(description);
-              }).encode(text);
+    tokens_ = read_tokenizer(folder).encode(text);
     if (count < 4 * chunk || count >= std::ssize(tokens_))
       throw std::runtime_error("--tokens must be at least 64, and below the text's " +
                                std::to_string(tokens_.size()));

@@ -1,61 +1,17 @@
 #include "examples/generate/tokenizer.hpp"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <nlohmann/json.hpp>
-#include <pcre2.h>
-#include <utf8proc.h>
-
+#include "examples/generate/settings.hpp"
+#include "examples/generate/unicode.hpp"
 #include "examples/support/utf8.hpp"
 
 namespace generate {
 namespace {
 
-using nlohmann::json;
 using Words = std::vector<std::string>;
 
 constexpr const char* gpt2_pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 constexpr const char* space_mark = "\u2581";
-
-PCRE2_SPTR units(const std::string& text) { return reinterpret_cast<PCRE2_SPTR>(text.c_str()); }
-
-/// Cuts a text at both ends of each match.
-class Splitter {
- public:
-  explicit Splitter(const std::string& pattern) {
-    int error = 0;
-    PCRE2_SIZE offset = 0;
-    code_ = {
-        pcre2_compile(units(pattern), pattern.size(),
-                      PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr),
-        pcre2_code_free};
-    if (!code_) throw std::invalid_argument("the pattern " + pattern + " is not valid");
-  }
-
-  Words operator()(const std::string& text, bool /*is_first*/) const {
-    const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
-        pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-    Words words;
-    std::size_t done = 0;
-    while (done < text.size()) {
-      const int result =
-          pcre2_match(code_.get(), units(text), text.size(), done,
-                      PCRE2_NOTEMPTY | (done > 0 ? PCRE2_NO_UTF_CHECK : 0), match.get(), nullptr);
-      if (result == PCRE2_ERROR_NOMATCH) break;
-      const PCRE2_SIZE* const ends = pcre2_get_ovector_pointer(match.get());
-      if (result < 0 || ends[0] < done || ends[1] <= ends[0])
-        throw std::runtime_error("the tokenizer's pattern fails on the text");
-      if (ends[0] > done) words.push_back(text.substr(done, ends[0] - done));
-      words.push_back(text.substr(ends[0], ends[1] - ends[0]));
-      done = ends[1];
-    }
-    if (done < text.size()) words.push_back(text.substr(done));
-    return words;
-  }
-
- private:
-  std::shared_ptr<pcre2_code> code_;
-};
 
 /// A byte-level vocabulary spells printable bytes as themselves, and the others from U+0100 on.
 const Words& byte_spellings() {
@@ -70,90 +26,119 @@ const Words& byte_spellings() {
   return spellings;
 }
 
-std::string byte_piece(unsigned char byte) {
+std::string byte_piece(char character) {
+  const auto byte = static_cast<unsigned char>(character);
   constexpr std::string_view digits = "0123456789ABCDEF";
   return {'<', '0', 'x', digits[byte / 16], digits[byte % 16], '>'};
 }
 
-std::string replaced(std::string text, const std::string& from, const std::string& to) {
-  for (auto at = text.find(from); !from.empty() && at != std::string::npos;
-       at = text.find(from, at + to.size()))
-    text.replace(at, from.size(), to);
-  return text;
-}
-
-Words composed(const std::string& text, bool /*is_first*/) {
-  utf8proc_uint8_t* result = nullptr;
-  const auto length =
-      utf8proc_map(units(text), std::ssize(text), &result,
-                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
-  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> owner(result, std::free);
-  if (length < 0) throw std::runtime_error(utf8proc_errmsg(length));
-  return {std::string(result, result + length)};
+/// Cuts a text at its added tokens: the leftmost first, and of those the longest. `between` gets
+/// the rest, and whether it starts the text.
+template <class Between>
+void cut_at(const std::map<std::string, int>& added, const std::string& text,
+            std::vector<int>& tokens, const Between& between) {
+  for (std::size_t done = 0; done < text.size();) {
+    std::size_t at = text.size();
+    auto next = added.end();
+    // A token sorts before those that start with it, so of two at one place the later is longer.
+    for (auto token = added.begin(); token != added.end(); ++token) {
+      const std::size_t found = text.find(token->first, done);
+      if (found > at) continue;
+      at = found;
+      next = token;
+    }
+    if (at > done) between(text.substr(done, at - done), done == 0);
+    if (next == added.end()) break;
+    tokens.push_back(next->second);
+    done = at + next->first.size();
+  }
 }
 
 }  // namespace
 
-int token_id(const json& number) {
-  if (!number.is_number_integer() || number.get<std::uint64_t>() > std::numeric_limits<int>::max())
-    throw std::invalid_argument(number.dump() + " is no token id");
-  return number;
-}
-
 Tokenizer::Tokenizer(const json& description) {
-  const json& model = description.at("model");
-  if (model.value("type", "BPE") != "BPE")
-    throw std::invalid_argument("only BPE tokenizers are supported");
-  for (const auto& [piece, id] : model.at("vocab").get_ref<const json::object_t&>())
-    ids_[piece] = token_id(id);
-  for (const auto& [piece, id] : ids_) pieces_[id] = piece;
-  for (const json& merge : model.at("merges")) {
-    const std::string both = merge.is_string() ? merge : "";
-    const std::string left =
-        merge.is_string() ? both.substr(0, both.find(' ')) : merge.at(0).get<std::string>();
-    const std::string right =
-        merge.is_string() ? both.substr(left.size() + 1) : merge.at(1).get<std::string>();
-    merges_.try_emplace({id_of(left), id_of(right)}, Merge{merges_.size(), id_of(left + right)});
-  }
-  keeps_known_words_ = model.value("ignore_merges", false);
-  for (const json& token : description.value("added_tokens", json::array())) {
-    if (token.value("lstrip", false) || token.value("rstrip", false) ||
-        token.value("single_word", false))
-      throw std::invalid_argument("added tokens that strip spaces are not supported");
-    added_[token_id(token.at("id"))] = token.at("content");
-  }
+  load_model(description.at("model"));
   const auto for_parts = [&](const char* name, const char* sequence_key, auto add) {
     const json whole = description.value(name, json());
     if (whole.is_null()) return;
     for (const json& part : whole.value(sequence_key, json::array({whole}))) (this->*add)(part);
   };
-  for_parts("normalizer", "normalizers", &Tokenizer::add_stages);
+  for_parts("normalizer", "normalizers", &Tokenizer::add_normalizer);
   for_parts("pre_tokenizer", "pretokenizers", &Tokenizer::add_stages);
   for_parts("post_processor", "processors", &Tokenizer::add_template);
+  for (const json& token : description.value("added_tokens", json::array())) {
+    for (const char* flag : {"lstrip", "rstrip", "single_word"}) expect(token, flag, false);
+    const int id = token_id(token.at("id"));
+    const std::string& content = added_[id] = token.at("content");
+    if (setting(token, "asks_for_infilling", false)) infilling_mark_ = content;
+    const bool is_normalized = setting(token, "normalized", false);
+    const std::string sought = is_normalized ? normalized(content) : content;
+    if (sought.empty()) continue;
+    if ((is_normalized ? normalized_added_ : raw_added_).try_emplace(sought, id).first->second !=
+        id)
+      throw std::invalid_argument("two added tokens read " + sought);
+  }
+}
+
+void Tokenizer::load_model(const json& model) {
+  expect(model, "type", "BPE");
+  expect(model, "dropout", 0);
+  expect(model, "continuing_subword_prefix", "");
+  expect(model, "end_of_word_suffix", "");
+  for (const auto& [piece, id] : model.at("vocab").get_ref<const json::object_t&>())
+    ids_[piece] = token_id(id);
+  for (const auto& [piece, id] : ids_) pieces_[id] = piece;
+  for (std::size_t rank = 0; const json& merge : model.at("merges")) {
+    const std::string both = merge.is_string() ? merge : "";
+    if (both.starts_with("#version")) continue;
+    if (merge.is_string() ? std::count(both.begin(), both.end(), ' ') != 1 : merge.size() != 2)
+      throw std::invalid_argument("the merge " + merge.dump() + " is no pair");
+    const std::string left =
+        merge.is_string() ? both.substr(0, both.find(' ')) : merge.at(0).get<std::string>();
+    const std::string right =
+        merge.is_string() ? both.substr(left.size() + 1) : merge.at(1).get<std::string>();
+    // A merge that is listed twice has its later rank.
+    merges_[{id_of(left), id_of(right)}] = {rank++, id_of(left + right)};
+  }
+  keeps_known_words_ = setting(model, "ignore_merges", false);
+  falls_back_to_bytes_ = setting(model, "byte_fallback", false);
+  fuses_unknowns_ = setting(model, "fuse_unk", false);
+  if (is_set(model, "unk_token")) unknown_ = setting<std::string>(model, "unk_token", "");
+}
+
+void Tokenizer::add_normalizer(const json& part) {
+  const std::string type = part.at("type");
+  if (type == "NFC") {
+    normalizers_.emplace_back(composed);
+  } else if (type == "Prepend") {
+    normalizers_.emplace_back(
+        [prefix = part.at("prepend").get<std::string>()](const std::string& text) {
+          return text.empty() ? text : prefix + text;
+        });
+  } else if (type == "Replace" && !part.at("pattern").value("String", "").empty()) {
+    normalizers_.emplace_back([from = part.at("pattern").at("String").get<std::string>(),
+                               to = part.at("content").get<std::string>()](
+                                  const std::string& text) { return replaced(text, from, to); });
+  } else {
+    throw std::invalid_argument("this kind of " + type + " normalizer is not supported");
+  }
 }
 
 void Tokenizer::add_stages(const json& part) {
   const std::string type = part.at("type");
-  if (type == "NFC") {
-    stages_.emplace_back(composed);
-  } else if (type == "Prepend") {
-    stages_.emplace_back([prefix = part.at("prepend").get<std::string>()](
-                             const std::string& word, bool) { return Words{prefix + word}; });
-  } else if (type == "Replace") {
-    stages_.emplace_back(
-        [from = part.at("pattern").at("String").get<std::string>(),
-         to = part.at("content").get<std::string>()](const std::string& word, bool) {
-          return Words{replaced(word, from, to)};
-        });
-  } else if (type == "Metaspace" && !part.value("split", true)) {
-    stages_.emplace_back(
-        [scheme = part.value("prepend_scheme", "always")](const std::string& word, bool is_first) {
-          const std::string marked = replaced(word, " ", space_mark);
-          const bool prepends = (scheme == "always" || (scheme == "first" && is_first)) &&
-                                !marked.starts_with(space_mark);
-          return Words{prepends ? space_mark + marked : marked};
-        });
-  } else if (type == "Split" && part.at("behavior") == "Isolated" && !part.value("invert", false)) {
+  if (type == "Metaspace" && !part.value("split", true)) {
+    expect(part, "replacement", space_mark);
+    const std::string scheme = part.value("prepend_scheme", "always");
+    if (scheme != "never") expect(part, "add_prefix_space", true);
+    if (scheme != "never" && scheme != "first") expect(part, "prepend_scheme", "always");
+    stages_.emplace_back([scheme](const std::string& word, bool is_first) {
+      const std::string marked = replaced(word, " ", space_mark);
+      const bool prepends = (scheme == "always" || (scheme == "first" && is_first)) &&
+                            !marked.starts_with(space_mark);
+      return Words{prepends ? space_mark + marked : marked};
+    });
+  } else if (type == "Split" && part.at("behavior") == "Isolated" && !part.value("invert", false) &&
+             part.at("pattern").contains("Regex")) {
     stages_.emplace_back(Splitter(part.at("pattern").at("Regex")));
   } else if (type == "Digits") {
     stages_.emplace_back(
@@ -165,6 +150,11 @@ void Tokenizer::add_stages(const json& part) {
         return Words{word.starts_with(' ') ? word : ' ' + word};
       });
     if (part.value("use_regex", true)) stages_.emplace_back(Splitter(gpt2_pattern));
+    stages_.emplace_back([](const std::string& word, bool) {
+      std::string spelled;
+      for (const char byte : word) spelled += byte_spellings()[static_cast<unsigned char>(byte)];
+      return Words{spelled};
+    });
   } else {
     throw std::invalid_argument("this kind of " + type + " step is not supported");
   }
@@ -172,10 +162,14 @@ void Tokenizer::add_stages(const json& part) {
 
 void Tokenizer::add_template(const json& processor) {
   if (processor.at("type") == "ByteLevel") return;
+  expect(processor, "type", "TemplateProcessing");
+  if (std::exchange(has_template_, true))
+    throw std::invalid_argument("a second TemplateProcessing step is not supported");
   std::vector<int>* side = &before_;
   for (const json& item : processor.at("single")) {
     if (item.contains("Sequence")) {
-      side = &after_;
+      if (std::exchange(side, &after_) == &after_)
+        throw std::invalid_argument("a template that repeats the text is not supported");
     } else {
       for (const json& id : processor.at("special_tokens")
                                 .at(item.at("SpecialToken").at("id").get<std::string>())
@@ -193,25 +187,23 @@ int Tokenizer::id_of(const std::string& piece) const {
 
 std::vector<int> Tokenizer::encode(const std::string& text) const {
   if (!support::is_utf8(text)) throw std::runtime_error("the text is not UTF-8");
+  if (infilling_mark_ && text.find(*infilling_mark_) != std::string::npos)
+    throw std::runtime_error("infilling, which " + *infilling_mark_ +
+                             " asks for, is not supported");
   std::vector<int> tokens = before_;
-  for (std::size_t done = 0; done < text.size();) {
-    // The next added token: the leftmost, and of those the longest.
-    std::size_t at = text.size();
-    const std::pair<const int, std::string>* next = nullptr;
-    for (const auto& added : added_) {
-      const std::size_t found =
-          added.second.empty() ? std::string::npos : text.find(added.second, done);
-      if (found > at || (found == at && added.second.size() <= next->second.size())) continue;
-      at = found;
-      next = &added;
-    }
-    if (at > done) encode_plain(text.substr(done, at - done), done == 0, tokens);
-    if (next == nullptr) break;
-    tokens.push_back(next->first);
-    done = at + next->second.size();
-  }
+  cut_at(raw_added_, text, tokens, [&](const std::string& raw, bool starts_text) {
+    cut_at(normalized_added_, normalized(raw), tokens,
+           [&](const std::string& plain, bool starts_raw) {
+             encode_plain(plain, starts_text && starts_raw, tokens);
+           });
+  });
   tokens.insert(tokens.end(), after_.begin(), after_.end());
   return tokens;
+}
+
+std::string Tokenizer::normalized(std::string text) const {
+  for (const auto& normalizer : normalizers_) text = normalizer(text);
+  return text;
 }
 
 void Tokenizer::encode_plain(const std::string& text, bool is_first,
@@ -224,27 +216,36 @@ void Tokenizer::encode_plain(const std::string& text, bool is_first,
     }
     words = std::move(cut);
   }
-  for (const std::string& word : words) {
-    std::string spelled;
-    for (const char byte : word)
-      spelled +=
-          is_byte_level_ ? byte_spellings()[static_cast<unsigned char>(byte)] : std::string{byte};
-    encode_word(spelled, tokens);
+  for (const std::string& word : words) encode_word(word, tokens);
+}
+
+std::vector<int> Tokenizer::letters_of(const std::string& word) const {
+  std::vector<int> letters;
+  // As in tokenizers, an unknown character waits for the next known one, and bytes overtake it.
+  bool is_waiting = false;
+  const auto end_wait = [&] {
+    if (std::exchange(is_waiting, false)) letters.push_back(id_of(*unknown_));
+  };
+  for (const std::string_view view : support::characters(word)) {
+    if (const auto known = ids_.find(std::string(view)); known != ids_.end()) {
+      end_wait();
+      letters.push_back(known->second);
+    } else if (falls_back_to_bytes_ && std::all_of(view.begin(), view.end(), [&](char byte) {
+                 return ids_.contains(byte_piece(byte));
+               })) {
+      for (const char byte : view) letters.push_back(id_of(byte_piece(byte)));
+    } else if (unknown_) {
+      if (!fuses_unknowns_) end_wait();
+      is_waiting = true;
+    }
   }
+  end_wait();
+  return letters;
 }
 
 void Tokenizer::encode_word(const std::string& word, std::vector<int>& tokens) const {
   if (keeps_known_words_ && ids_.contains(word)) return tokens.push_back(id_of(word));
-  std::vector<int> parts;
-  for (const std::string_view view : support::characters(word)) {
-    const std::string character(view);
-    if (ids_.contains(character)) {
-      parts.push_back(id_of(character));
-    } else if (!is_byte_level_) {
-      for (const char byte : character)
-        parts.push_back(id_of(byte_piece(static_cast<unsigned char>(byte))));
-    }
-  }
+  std::vector<int> parts = letters_of(word);
   // The merge of the lowest rank comes first, and of equal ones the leftmost.
   while (parts.size() > 1) {
     auto where = parts.end();
@@ -268,7 +269,7 @@ std::string Tokenizer::decode(int token) const {
   const std::string piece = pieces_.contains(token) ? pieces_.at(token) : "";
   if (!is_byte_level_) {
     for (int byte = 0; byte < 256; ++byte) {
-      if (piece == byte_piece(static_cast<unsigned char>(byte))) return {static_cast<char>(byte)};
+      if (piece == byte_piece(static_cast<char>(byte))) return {static_cast<char>(byte)};
     }
     return replaced(piece, space_mark, " ");
   }

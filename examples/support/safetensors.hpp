@@ -33,6 +33,21 @@ struct Tensor {
     return out;
   }
 
+  /// Whether every element is finite as a float.
+  [[nodiscard]] bool is_finite() const {
+    bool all = true;
+    visit_type(dtype, [&]<class S>(S element) {
+      using Checked = std::conditional_t<std::is_arithmetic_v<S>, float, S>;
+      bool so_far = true;
+      for (Index i = 0; i < size; ++i) {
+        std::memcpy(static_cast<void*>(&element), bytes.data() + i * Index{sizeof(S)}, sizeof(S));
+        so_far &= Eigen::numext::isfinite(static_cast<Checked>(element));
+      }
+      all = so_far;
+    });
+    return all;
+  }
+
   /// One row of a tensor of rank 2.
   [[nodiscard]] Tensor row(Index i) const {
     const std::size_t length = bytes.size() / static_cast<std::size_t>(shape.at(0));
@@ -109,6 +124,19 @@ class Safetensors {
   const Tensor& operator[](const std::string& name) const {
     if (!has(name)) fail(path_, "it has no tensor " + name);
     return tensors_.at(name);
+  }
+
+  /// Throws if two tensors share bytes, which the format forbids.
+  void check_apart() const {
+    std::multimap<const char*, std::string> by_start;
+    for (const auto& [name, tensor] : tensors_) {
+      if (tensor.size > 0) by_start.emplace(tensor.bytes.data(), name);
+    }
+    const char* free_from = bytes_->data();
+    for (const auto& [start, name] : by_start) {
+      if (start < free_from) fail(path_, name + " overlaps another tensor");
+      free_from = start + tensors_.at(name).bytes.size();
+    }
   }
 
  private:

@@ -1,7 +1,7 @@
 add_executable(nadaraya_example_tests csv_test.cpp files_test.cpp)
 nadaraya_own_target(nadaraya_example_tests GTest::gtest_main nlohmann_json::nlohmann_json)
 if(TARGET nadaraya_generate)
-  target_sources(nadaraya_example_tests PRIVATE generate_test.cpp)
+  target_sources(nadaraya_example_tests PRIVATE generate_test.cpp tokenizer_test.cpp)
   target_link_libraries(nadaraya_example_tests PRIVATE nadaraya_language_model)
 endif()
 add_test(NAME examples COMMAND nadaraya_example_tests --gtest_brief=1)

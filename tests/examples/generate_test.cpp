@@ -1,5 +1,6 @@
+#include <numeric>
+
 #include "examples/generate/model.hpp"
-#include "examples/generate/tokenizer.hpp"
 #include "tests/examples/files.hpp"
 
 namespace tests {
@@ -7,76 +8,67 @@ namespace {
 
 using nlohmann::json;
 
-TEST(Tokenizer, MergesByRankWithinWords) {
-  const generate::Tokenizer tokenizer(json::parse(R"({
-    "added_tokens": [{"id": 20, "content": "<e>"}, {"id": 21, "content": "<e>!"}],
-    "normalizer": {"type": "NFC"},
-    "pre_tokenizer": {"type": "ByteLevel"},
-    "model": {"vocab": {"a": 0, "b": 1, "Ġ": 2, "ab": 3, "ba": 4, "Ġa": 5, "Ã": 6, "©": 7, "aĠ": 8},
-              "merges": ["a Ġ", "b a", ["a", "b"], "Ġ a"]}})"));
-  EXPECT_EQ(tokenizer.encode("aba  a<e>!e\u0301<e>"), (std::vector{0, 4, 2, 5, 21, 6, 7, 20}));
-  EXPECT_EQ(tokenizer.decode(5) + tokenizer.decode(6) + tokenizer.decode(7), " aé");
-  EXPECT_FAILS(tokenizer.encode("\xff"), "not UTF-8");
-}
+using Tokens = std::vector<int>;
 
-TEST(Tokenizer, RefusesAnIdThatIsNoInt) {
-  const json valid = json::parse(R"({
-    "added_tokens": [{"id": 1, "content": "<s>"}],
-    "post_processor": {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<s>"}}],
-                       "special_tokens": {"<s>": {"ids": [1]}}},
-    "model": {"vocab": {"a": 0}, "merges": []}})");
-  EXPECT_EQ(generate::Tokenizer(valid).encode("a"), (std::vector{1, 0}));
-  for (const char* place :
-       {"/model/vocab/a", "/added_tokens/0/id", "/post_processor/special_tokens/<s>/ids/0"}) {
-    for (const char* id : {"4e98", "0.5", "-1", "2147483648", "18446744073709551615", "true"}) {
-      json changed = valid;
-      changed[json::json_pointer(place)] = json::parse(id);
-      EXPECT_REFUSED(generate::Tokenizer(changed).decode(0), "is no token id") << place << id;
-    }
-  }
-}
-
+/// Element i of a tensor is sin(i^2 + the sum of its name's bytes). The tokens and logits in these
+/// tests are those of transformers 5.17 on such a folder.
 class TinyLlama : public InFolder {
  protected:
   json config{{"model_type", "llama"},      {"hidden_size", 8},
               {"intermediate_size", 5},     {"vocab_size", 7},
               {"num_attention_heads", 2},   {"num_hidden_layers", 1},
               {"tie_word_embeddings", true}};
-  std::string weights;
+  json header;
+  std::string data;
+  const nw::Threads serial{1};
+  const Tokens with_own_head{2, 4, 3, 5, 4, 6, 2, 4, 3, 5, 4, 6};
 
   TinyLlama() {
-    Random random;
-    json header;
-    const auto add = [&](const std::string& name, const std::vector<Index>& shape) {
-      const Matrix<float> numbers = random.matrix(shape[0], shape.size() > 1 ? shape[1] : 1);
-      const std::size_t begin = weights.size();
-      weights.append(reinterpret_cast<const char*>(numbers.data()),
-                     static_cast<std::size_t>(numbers.size()) * sizeof(float));
-      header["model." + name + ".weight"] = {
-          {"dtype", "F32"}, {"shape", shape}, {"data_offsets", {begin, weights.size()}}};
-    };
-    add("embed_tokens", {7, 8});
-    for (const char* name :
+    add("model.embed_tokens.weight", {7, 8});
+    for (const std::string name :
          {"norm", "layers.0.input_layernorm", "layers.0.post_attention_layernorm"})
-      add(name, {8});
+      add("model." + name + ".weight", {8});
     for (const std::string name : {"q", "k", "v", "o"})
-      add("layers.0.self_attn." + name + "_proj", {8, 8});
-    add("layers.0.mlp.gate_proj", {5, 8});
-    add("layers.0.mlp.up_proj", {5, 8});
-    add("layers.0.mlp.down_proj", {8, 5});
-    weights = safetensors_bytes(header, weights);
+      add("model.layers.0.self_attn." + name + "_proj.weight", {8, 8});
+    add("model.layers.0.mlp.gate_proj.weight", {5, 8});
+    add("model.layers.0.mlp.up_proj.weight", {5, 8});
+    add("model.layers.0.mlp.down_proj.weight", {8, 5});
+  }
+
+  void add(const std::string& name, const std::vector<int>& shape) {
+    const std::size_t begin = data.size();
+    for (int i = 0; i < shape[0] * (shape.size() > 1 ? shape[1] : 1); ++i) {
+      const auto number =
+          static_cast<float>(std::sin(std::accumulate(name.begin(), name.end(), i * i)));
+      data.append(reinterpret_cast<const char*>(&number), sizeof number);
+    }
+    header[name] = {{"dtype", "F32"}, {"shape", shape}, {"data_offsets", {begin, data.size()}}};
+  }
+
+  void add_head() { add("lm_head.weight", {7, 8}); }
+
+  void set_first(const std::string& name, float number) {
+    std::memcpy(&data[header.at(name)["data_offsets"][0].get<std::size_t>()], &number,
+                sizeof number);
+  }
+
+  void set_rules(const std::string& keys) {
+    support::write_file(folder / "generation_config.json", "{" + keys + "}");
   }
 
   generate::Model load() {
     support::write_file(folder / "config.json", config.dump());
-    support::write_file(folder / "model.safetensors", weights);
+    support::write_file(folder / "model.safetensors", safetensors_bytes(header, data));
     return generate::Model(folder);
+  }
+
+  Tokens added(const Tokens& prompt = {3, 1, 6}, Index most = 12) {
+    return load().continuation(prompt, most, serial, [](int) {});
   }
 };
 
 TEST_F(TinyLlama, DecodingEqualsOnePass) {
   const generate::Model model = load();
-  const nw::Threads serial{1};
   auto cache = model.blocks[0].attention.make_cache();
   const auto logits = [&](const std::vector<int>& tokens) {
     const auto attend = [&](std::size_t, const generate::Attention& layer,
@@ -98,10 +90,161 @@ TEST_F(TinyLlama, AMismatchedOrTruncatedFileIsNamed) {
       "model.safetensors: layers.0.mlp.gate_proj.weight is [5,8], but config.json calls for [6,8]");
   config.erase("vocab_size");
   EXPECT_FAILS(load(), "config.json: vocab_size");
-  weights.pop_back();
+  data.pop_back();
   EXPECT_FAILS(load(), "model.safetensors: it is truncated");
   config["model_type"] = "bert";
   EXPECT_FAILS(load(), "config.json: the model type bert");
+}
+
+TEST_F(TinyLlama, TyingOnlyStandsInForAMissingTensor) {
+  EXPECT_EQ(added(), (Tokens{2, 4, 6, 2, 4, 6, 6, 2, 4, 6, 6, 2}));
+  const Tokens tied = added();
+  header["lm_head.weight"] = header["model.embed_tokens.weight"];
+  EXPECT_FAILS(load(), "overlaps another tensor");
+  const json embeddings = header["model.embed_tokens.weight"];
+  header.erase("model.embed_tokens.weight");
+  EXPECT_EQ(added(), tied);
+  config["tie_word_embeddings"] = false;
+  EXPECT_FAILS(load(), "no tensor embed_tokens.weight");
+
+  config["tie_word_embeddings"] = true;
+  header["model.embed_tokens.weight"] = embeddings;
+  add_head();
+  EXPECT_EQ(added(), with_own_head);
+  add("embed_tokens.weight", {7, 8});
+  EXPECT_FAILS(load(), "embed_tokens.weight twice");
+}
+
+TEST_F(TinyLlama, TheConfigurationSaysWhichBiasesThereAre) {
+  add_head();
+  config["attention_bias"] = true;
+  EXPECT_FAILS(load(), "no tensor layers.0.self_attn.q_proj.bias");
+  for (const std::string name : {"q", "k", "v", "o"})
+    add("model.layers.0.self_attn." + name + "_proj.bias", {8});
+  EXPECT_EQ(added(), Tokens(12, 2));
+  config["attention_bias"] = false;
+  add("lm_head.bias", {7});
+  EXPECT_EQ(added(), with_own_head);
+  config["mlp_bias"] = true;
+  EXPECT_FAILS(load(), "no tensor layers.0.mlp.gate_proj.bias");
+}
+
+TEST_F(TinyLlama, NumbersThatAreNotFiniteAreRefused) {
+  const std::string whole = data;
+  for (const auto& tensor : header.items()) {
+    for (const float number : {NAN, -INFINITY}) {
+      set_first(tensor.key(), number);
+      EXPECT_FAILS(load(), tensor.key().substr(6) + " has a NaN or an infinity");
+    }
+    data = whole;
+  }
+  set_first("model.norm.weight", 3e38F);
+  set_first("model.embed_tokens.weight", 3e38F);
+  EXPECT_FAILS(added(), "the logits are not finite");
+}
+
+TEST(Safetensors, FindsAnInfinityInEachFloatingType) {
+  using namespace std::string_view_literals;
+  const auto is_finite = [](const char* dtype, std::string_view bytes) {
+    return support::Tensor{dtype, {1}, bytes, 1}.is_finite();
+  };
+  EXPECT_FALSE(is_finite("F16", "\x00\x7C"sv));
+  EXPECT_TRUE(is_finite("BF16", "\x00\x7C"sv));
+  EXPECT_FALSE(is_finite("BF16", "\x80\x7F"sv));
+  EXPECT_FALSE(is_finite("F64", "\0\0\0\0\0\0\0\x7F"sv));  // only as a float
+}
+
+TEST_F(TinyLlama, TheRulesOfDecodingAreThoseOfTransformers) {
+  add_head();
+  const std::map<std::string, Tokens> cases{
+      {R"("eos_token_id": [5, 4, 0])", {2, 4}},
+      {R"("do_sample": true, "temperature": 0.6, "num_beams": 1)", with_own_head},
+      {R"("repetition_penalty": 3.0)", {2, 4, 3, 5, 4, 6, 2, 4, 3, 0, 2, 4}},
+      {R"("no_repeat_ngram_size": 2)", {2, 4, 3, 5, 4, 6, 6, 0, 6, 3, 6, 1}},
+      {R"("suppress_tokens": [3, 99])", {2, 4, 6, 2, 4, 6, 2, 4, 6, 2, 4, 6}},
+      {R"("begin_suppress_tokens": [0, 1, 2, 3])", {6, 2, 4, 3, 1, 6, 2, 6, 2, 4, 3, 1}},
+      {R"("eos_token_id": [2], "min_length": 5)", {6, 6, 2}},
+      {R"("eos_token_id": [0, 1, 2, 3, 4], "min_new_tokens": 3, "min_length": 10)", {6, 6, 6, 2}},
+      {R"("forced_eos_token_id": [5, 4])", {2, 4, 3, 5, 4, 6, 2, 4, 3, 5, 4, 4}},
+      {R"("bad_words_ids": [[5], [4, 3]])", {2, 4, 6, 2, 4, 6, 2, 4, 6, 2, 4, 6}},
+      {R"("bad_words_ids": [[4], [3, 1, 6, 2]], "eos_token_id": 4)", {2, 4}},
+      {R"("sequence_bias": [[[1], 2.5], [[4, 3], -9.0]])", Tokens(12, 1)}};
+  for (const auto& [rules, tokens] : cases) {
+    set_rules(rules);
+    EXPECT_EQ(added(), tokens) << rules;
+  }
+  set_rules(R"("forced_bos_token_id": 5, "begin_suppress_tokens": [0, 1, 2, 3, 4, 5])");
+  EXPECT_EQ(added({3}), (Tokens{5, 6, 2, 4, 3, 5, 4, 6, 2, 4, 3, 5}));
+  set_rules(R"("max_length": 8)");
+  EXPECT_EQ(load().decoding.shortened(64, 3), 5);
+  set_rules(R"("max_length": 8, "max_new_tokens": 9)");
+  EXPECT_EQ(load().decoding.shortened(64, 3), 9);
+}
+
+TEST_F(TinyLlama, TheRulesComeFromOneFile) {
+  add_head();
+  config["eos_token_id"] = 4;
+  config["begin_suppress_tokens"] = {0, 1, 2, 3};
+  EXPECT_EQ(added(), (Tokens{6, 2, 4}));
+  set_rules("");
+  EXPECT_EQ(added(), with_own_head);
+}
+
+TEST_F(TinyLlama, ASettingThatIsNotSupportedIsNamed) {
+  const json valid = config;
+  const json settings = json::parse(R"({
+    "is_causal": false, "layer_types": ["sliding_attention"], "attention_bias": "yes",
+    "quantization_config": {"quant_method": "fp8"}, "transformers_weights": "other.safetensors",
+    "rope_parameters": {"full_attention": {"rope_theta": 5}},
+    "sliding_window": 14, "attention_chunk_size": 14})");
+  for (const auto& item : settings.items()) {
+    (config = valid)[item.key()] = item.value();
+    EXPECT_FAILS(added({3, 1, 6}, 13), item.key());
+  }
+  (config = valid)["sliding_window"] = 14;
+  EXPECT_EQ(added().size(), 12U);  // the last token is not read, so these fit
+
+  config = valid;
+  const json rules = json::parse(R"({
+    "num_beams": 4, "penalty_alpha": 0.6, "guidance_scale": 2, "stop_strings": ["."],
+    "exponential_decay_length_penalty": [1, 2.0], "cache_implementation": "quantized",
+    "repetition_penalty": 0, "min_new_tokens": 1.5, "bad_words_ids": [[7]],
+    "forced_eos_token_id": 7, "sequence_bias": [[[], 1.0]]})");
+  for (const auto& item : rules.items()) {
+    set_rules('"' + item.key() + "\": " + item.value().dump());
+    EXPECT_FAILS(load(), item.key());
+  }
+  support::write_file(folder / "adapter_config.json", "{}");
+  EXPECT_FAILS(load(), "adapters are not supported");
+}
+
+TEST_F(TinyLlama, RopeScalingsMatchTransformersPastTheOriginalLength) {
+  add_head();
+  config.update(json::parse(R"({"max_position_embeddings": 4, "rope_theta": 2.0,
+                                "rope_parameters": {"rope_type": "default"}})"));
+  const auto expect_logits = [&](const char* scaling, const Eigen::RowVector3f& wanted) {
+    config["rope_scaling"] = json::parse(scaling);
+    const generate::Model model = load();
+    auto cache = model.blocks[0].attention.make_cache();
+    const auto attend = [&](std::size_t, const generate::Attention& layer,
+                            const generate::Rows& x) { return layer(x, cache, nw::Causal{}); };
+    generate::Rows hidden;
+    for (const Tokens& part : {Tokens{3, 1, 6}, {2}, {4}, {5}, {0}})
+      hidden = model.forward(part, cache.next_position(), attend, serial);
+    EXPECT_LT((model.logits(hidden, serial).leftCols(3) - wanted).norm(), 1e-4) << scaling;
+  };
+  expect_logits("null", {-0.297624F, -2.310188F, -0.098839F});
+  expect_logits(R"({"type": "linear", "factor": 4})", {-0.046058F, -2.209742F, -0.679751F});
+  expect_logits(R"({"type": "dynamic", "factor": 4})", {-0.700884F, -0.720126F, 2.338923F});
+  expect_logits(
+      R"({"type": "longrope", "factor": 4, "short_factor": [1, 2], "long_factor": [3, 5]})",
+      {1.586510F, 0.272479F, -3.272224F});
+  set_rules(R"("use_cache": false)");
+  EXPECT_FAILS(added(), "use_cache is not supported beyond 4 tokens");
+  config["original_max_position_embeddings"] = 2;
+  expect_logits(R"({"type": "yarn", "factor": null})", {-0.238181F, -2.325801F, -0.062118F});
+  config["partial_rotary_factor"] = 0.5;
+  EXPECT_FAILS(load(), "partial_rotary_factor");
 }
 
 }  // namespace

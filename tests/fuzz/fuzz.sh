@@ -16,7 +16,7 @@ ab 1<e>é
 END
 cat >tokenizer/characters <<'END'
 a b
-{"normalizer":{"normalizers":[{"type":"Prepend","prepend":"a"},{"type":"Replace","pattern":{"String":" "},"content":"b"}]},"post_processor":{"type":"T","single":[{"SpecialToken":{"id":"s"}},{"Sequence":0}],"special_tokens":{"s":{"ids":[3]}}},"model":{"vocab":{"a":0,"<0x62>":1,"aa":2},"merges":[["a","a"]]}}
+{"normalizer":{"normalizers":[{"type":"Prepend","prepend":"a"},{"type":"Replace","pattern":{"String":" "},"content":"b"}]},"post_processor":{"type":"TemplateProcessing","single":[{"SpecialToken":{"id":"s"}},{"Sequence":0}],"special_tokens":{"s":{"ids":[3]}}},"model":{"byte_fallback":true,"unk_token":"a","vocab":{"a":0,"<0x62>":1,"aa":2},"merges":[["a","a"]]}}
 END
 
 read -ra libraries <<<"$(pkg-config --cflags --libs eigen3 libpcre2-8 libutf8proc)"
