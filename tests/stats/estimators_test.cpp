@@ -80,6 +80,15 @@ TEST_F(Regression, AShiftAndAChangeOfUnitChangeNothing) {
                    wanted));
 }
 
+TEST_F(Regression, APlaneIsFittedExactly) {
+  const Matrix<double> square = Matrix<double>::NullaryExpr(
+      36, 2, [](Index i, Index c) { return static_cast<double>(c == 0 ? i / 6 : i % 6); });
+  const VectorXd plane = (square * column({2, 3})).array() + 1;
+  EXPECT_TRUE(near(
+      nw::KernelRegression(square, plane, nw::Gaussian{}, nw::Degree{1}).predict(row({1.5, 2.25})),
+      column({10.75})));
+}
+
 TEST_F(Regression, ASingularLineFallsBackToTheConstant) {
   const Matrix<double> flat{{0, 5}, {1, 5}, {2, 5}, {3, 5}};
   const nw::KernelRegression fit(flat, column({1, 3, 7, 9}), nw::Gaussian{1}, nw::Degree{1});

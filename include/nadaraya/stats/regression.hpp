@@ -108,8 +108,8 @@ class KernelRegression {
                     "the level must lie between 0 and 1, but is ", level);
     const auto runner = detail::executor_among(executor...);
     const auto at = order(queries);
-    Eigen::MatrixX<T> noise =
-        Eigen::MatrixX<T>::Zero(sample_.size() + detail::line<double>, sample_.responses());
+    detail::Columns<T> noise =
+        detail::Columns<T>::Zero(sample_.size() + detail::line<double>, sample_.responses());
     noise.topRows(sample_.size()) = residuals(runner).cwiseAbs2();
     Matrix<T> means;
     Matrix<T> variances;

@@ -15,6 +15,10 @@ namespace nadaraya::detail {
 template <Dense M>
 using AnswerTo = std::conditional_t<std::same_as<ScalarOf<M>, float>, float, double>;
 
+/// The layout of `Variables`, whatever Eigen's default order is.
+template <class T>
+using Columns = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::ColMajor>;
+
 template <Dense M>
 Matrix<DoubleFor<M>> finite_copy(const char* call, const char* name, const M& data) {
   Matrix<DoubleFor<M>> copy = data.template cast<double>();
@@ -147,8 +151,8 @@ class Sample : public OrderedRows<T> {
   }
 
  private:
-  Eigen::MatrixX<T> columns_;  // the weights, x and y
   Eigen::VectorX<T> log_weights_;
+  Columns<T> columns_;  // the weights, x and y
   bool is_weighted_ = false;
 };
 
