@@ -89,12 +89,53 @@ TEST_F(Regression, APlaneIsFittedExactly) {
       column({10.75})));
 }
 
-TEST_F(Regression, ASingularLineFallsBackToTheConstant) {
+TEST_F(Regression, OnlyALocallyConstantColumnIsDropped) {
+  const Matrix<double> groups{{0, 0}, {1, 0}, {2, 0}, {3, 0}, {0, 10}, {1, 10}, {2, 10}, {3, 10}};
+  const Matrix<double> lines = column({1, 3, 5, 7, 8, 10, 12, 14});
+  const Matrix<double> at{{0, 0}, {0.5, 9.5}};
+  const nw::KernelRegression fit(groups, lines, nw::Epanechnikov{2.5}, nw::Degree{1});
+  EXPECT_TRUE(near(fit.predict(at), column({1, 9})));
+  EXPECT_TRUE(near(fit.slopes(at), Matrix<double>{{2, 0}, {2, 0}}));
+  EXPECT_NEAR(fit.leave_one_out_error(), 0, 1e-24);
+  const nw::KernelRegression swapped(groups.rowwise().reverse(), lines, nw::Epanechnikov{2.5},
+                                     nw::Degree{1});
+  EXPECT_TRUE(near(swapped.slopes(at.rowwise().reverse()), Matrix<double>{{0, 2}, {0, 2}}));
+}
+
+TEST_F(Regression, ConstantAndCollinearColumnsLeaveTheFitOfTheOthers) {
+  // The columns are 5, x0, 1 - 2 x0, x1 and x0 + x1. Their distances are those of x at 0.3.
+  const auto padded = [](const Matrix<double>& rows) -> Matrix<double> {
+    return (rows * Matrix<double>{{0, 1, -2, 0, 1}, {0, 0, 0, 1, 1}}).rowwise() +
+           row({5, 0, 1, 0, 0}).row(0);
+  };
+  const double root_2 = std::numbers::sqrt2;
+  const nw::KernelRegression fit(
+      padded(x), y, nw::Gaussian{{1.0, 0.3 * root_2, 0.6 * root_2, 0.3, 1e9}}, nw::Degree{1});
+  const nw::KernelRegression plain(x, y, nw::Gaussian{0.3}, nw::Degree{1});
+  const auto band = fit.confidence_band(padded(grid));
+  EXPECT_TRUE(near(band.fit, plain.predict(grid)));
+  EXPECT_TRUE(near(band.standard_error, plain.confidence_band(grid).standard_error));
+  EXPECT_NEAR(fit.leave_one_out_error(), plain.leave_one_out_error(), 1e-13);
+  Matrix<double> slopes = Matrix<double>::Zero(grid.rows(), 10);
+  for (Index i = 0; const Index kept : {1, 3, 6, 8}) slopes.col(kept) = plain.slopes(grid).col(i++);
+  EXPECT_TRUE(near(fit.slopes(padded(grid)), slopes));
+}
+
+TEST_F(Regression, TheSmallDifferenceOfTwoColumnsIsCollinearToo) {
+  Matrix<double> three(x.rows(), 3);
+  three << x.col(0), x.col(0) + 1e-4 * x.col(1), x.col(1);
+  const nw::KernelRegression fit(three, y.col(0), nw::Gaussian{}, nw::Degree{1});
+  EXPECT_TRUE(same(fit.slopes(three).col(2), VectorXd::Zero(x.rows())));
+}
+
+TEST_F(Regression, ALineWithNoColumnLeftIsTheConstant) {
   const Matrix<double> flat{{0, 5}, {1, 5}, {2, 5}, {3, 5}};
   const nw::KernelRegression fit(flat, column({1, 3, 7, 9}), nw::Gaussian{1}, nw::Degree{1});
-  EXPECT_TRUE(agrees(fit.predict(Matrix<double>{{1.25, 5}, {1.25, 5.3}, {400, 5}}),
-                     column({4.41828175206, 4.41828175206, 9})));
-  EXPECT_TRUE(same(fit.slopes(row({1.25, 5})), row({0, 0})));
+  EXPECT_TRUE(near(fit.predict(row({400, 5})), column({9})));
+  EXPECT_TRUE(same(fit.slopes(row({400, 5})), row({0, 0})));
+  EXPECT_TRUE(agrees(nw::KernelRegression(flat, column({1, 3, 7, 9}), nw::Gaussian{1})
+                         .predict(Matrix<double>{{1.25, 5}, {1.25, 5.3}}),
+                     column({4.41828175206, 4.41828175206})));
   const nw::KernelRegression compact(flat.col(0), column({1, 3, 7, 9}), nw::Epanechnikov{0.6},
                                      nw::Degree{1});
   EXPECT_TRUE(near(compact.predict(column({0.1, 0.5, 9, nan})), column({1, 2, nan, nan})));

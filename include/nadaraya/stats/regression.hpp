@@ -40,8 +40,9 @@ inline double normal_interval(double level) {
 }  // namespace detail
 
 /// Keeps a copy of the sample, and works in double. A query with no weight, or one that is not
-/// finite, gets NaN. Where the local line is singular, the fit is the constant and the slopes are
-/// 0. Results are of float for queries of float. Each call may end in an executor.
+/// finite, gets NaN. A column that is constant near a query, or there a linear function of the
+/// columns before it, is left out of that query's line and has a slope of 0. Results are of float
+/// for queries of float. Each call may end in an executor.
 template <Kernel K>
 class KernelRegression {
   using T = detail::DoubleFor<K>;

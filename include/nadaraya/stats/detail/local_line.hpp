@@ -12,23 +12,7 @@ struct LocalFits {
   Matrix<T> lines;   // as `run_variances` takes them
 };
 
-/// Centres the moments on their weighted mean, and replaces the covariance C of x by its Cholesky
-/// factor. Returns false if a column adds next to nothing to those before it.
-template <class T>
-bool factor_covariance(Eigen::Map<Matrix<T>>& m) {
-  constexpr T least_share = 1e-11;  // of a raw moment, so that five digits are left
-  for (Index a = 1; a < m.rows(); ++a) {
-    const T raw = m(a, a);
-    for (Index b = a; b < m.cols(); ++b) {
-      for (Index above = 0; above < a; ++above) m(a, b) -= m(above, a) * m(above, b);
-    }
-    if (!(m(a, a) > least_share * raw)) return false;
-    m.row(a).tail(m.cols() - a) /= std::sqrt(m(a, a));
-  }
-  return true;
-}
-
-/// Solves U x = x in place, where U is that factor.
+/// Solves U x = x in place, where U is the Cholesky factor of the first x.size() columns.
 template <class T, class X>
 void substitute_back(const Eigen::Map<Matrix<T>>& m, X&& x) {
   for (Index a = x.size() - 1; a >= 0; --a) {
@@ -37,7 +21,42 @@ void substitute_back(const Eigen::Map<Matrix<T>>& m, X&& x) {
   }
 }
 
-/// A singular line falls back to the constant, and no weight at all gives NaN.
+/// The raw moments of the earlier columns, as far as they go into explaining column a. What is left
+/// of it carries their rounding. It works in the unused lower triangle.
+template <class T>
+T inherited_moment(Eigen::Map<Matrix<T>>& m, Index a) {
+  auto coefficients = m.row(a).segment(1, a - 1);
+  for (Index b = 1; b < a; ++b) m(a, b) = m(b, a);
+  substitute_back(m, coefficients);
+  T sum = 0;
+  for (Index b = 1; b < a; ++b) sum += m(a, b) * m(b, 0) * m(a, b);
+  return sum;
+}
+
+/// Centres the moments on their weighted mean, and replaces the covariance C of x by its Cholesky
+/// factor. A column that adds next to nothing to those before it becomes a unit vector, which gives
+/// it a slope of 0 and no part in the other slopes.
+template <class T>
+void factor_covariance(Eigen::Map<Matrix<T>>& m) {
+  constexpr T least_share = 1e-11;  // of a raw moment, so that five digits are left
+  constexpr T rounding = 1e-14;
+  for (Index a = 1; a < m.rows(); ++a) {
+    const T raw = m(a, a);
+    for (Index b = a; b < m.cols(); ++b) {
+      for (Index above = 0; above < a; ++above) m(a, b) -= m(above, a) * m(above, b);
+    }
+    if (is_finite(m(a, a)) && m(a, a) > least_share * raw + rounding * inherited_moment(m, a)) {
+      m.row(a).tail(m.cols() - a) /= std::sqrt(m(a, a));
+      m(a, 0) = raw;
+    } else {
+      m.row(a).setZero();
+      m.col(a).setZero();
+      m(a, a) = 1;
+    }
+  }
+}
+
+/// No weight at all gives NaN.
 template <class T>
 void solve_line(const Variables<T>& v, Index query, T shift, T* moments, LocalFits<T>& fits) {
   Eigen::Map<Matrix<T>> m(moments, v.basis(), v.basis() + v.responses);
@@ -52,11 +71,11 @@ void solve_line(const Variables<T>& v, Index query, T shift, T* moments, LocalFi
   }
   m /= total;
   fits.means.row(query) = m.row(0).tail(v.responses);
-  fits.slopes.row(query).setZero();
   line[0] = shift;
   line[1] = 1 / total;
-  if (d == 0 || !factor_covariance(m)) return;
+  if (d == 0) return;
 
+  factor_covariance(m);
   const auto mean_gap = m.row(0).segment(1, d);
   for (Index r = 0; r < v.responses; ++r) {
     auto slope = fits.slopes.row(query).segment(r * d, d);
