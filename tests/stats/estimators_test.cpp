@@ -214,6 +214,9 @@ TEST_F(Regression, BadInputIsRefused) {
   const nw::Gaussian kernel;
   EXPECT_REFUSED(nw::KernelRegression(column({0, 1, nan}), column({1, 2, 3}), kernel),
                  "row 2 of x is not finite");
+  EXPECT_REFUSED(nw::KernelRegression(column({nan, 1, 2}), column({1, 2, inf}), kernel,
+                                      nw::SampleWeights{0, 1, 1}),
+                 "row 2 of y is not finite");
   EXPECT_REFUSED(nw::KernelRegression(x, grid, kernel), "150 rows of x, but has 70");
   EXPECT_REFUSED(nw::KernelRegression(x, y, kernel, nw::Degree{2}), "0 or 1");
   EXPECT_REFUSED(nw::KernelRegression(x, y, nw::Gaussian{0}), "positive");

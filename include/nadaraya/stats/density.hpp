@@ -16,13 +16,13 @@ class KernelDensity {
                 "nadaraya: a density needs a kernel of the distance that is never negative");
 
  public:
-  /// x is rows x columns. Throws if the kernel has no finite integral, and names a row that is not
-  /// finite.
+  /// x is rows x columns. Throws if the kernel has no finite integral, and names a row with weight
+  /// that is not finite.
   template <detail::Dense X>
   KernelDensity(const X& x, K kernel, const std::optional<SampleWeights>& weights = {})
       : kernel_(detail::detached(std::move(kernel))) {
     detail::check_estimator_kernel(call, kernel_, x.cols());
-    sample_ = {call, detail::finite_copy(call, "x", x), Matrix<T>(x.rows(), 0), weights,
+    sample_ = {call, x.template cast<double>(), Matrix<T>(x.rows(), 0), weights,
                detail::bandwidth_of(kernel_)};
     log_divisor_ =
         detail::log_volume(call, kernel_, x.cols()) + std::log(static_cast<double>(sample_.size()));

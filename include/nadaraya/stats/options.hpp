@@ -6,6 +6,7 @@
 namespace nadaraya {
 
 /// How much each row of a sample counts. They must be finite and not negative, and not all zero.
+/// A row of weight 0 is left out, whatever it holds.
 struct SampleWeights : detail::List<double> {
   using List::List;
 };

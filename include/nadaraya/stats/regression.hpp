@@ -49,7 +49,8 @@ class KernelRegression {
 
  public:
   /// x is rows x columns and y is rows x responses. The options are `Degree`, `SampleWeights` and
-  /// `NearestNeighbors`. Throws on a wrong shape or option, and names a row that is not finite.
+  /// `NearestNeighbors`. Throws on a wrong shape or option, and names a row with weight that is not
+  /// finite.
   template <detail::Dense X, detail::Dense Y, class... Options>
   KernelRegression(const X& x, const Y& y, K kernel, const Options&... options)
       : kernel_(detail::detached(std::move(kernel))) {
@@ -66,8 +67,8 @@ class KernelRegression {
                     degree_);
     detail::require(y.cols() > 0, call, "y needs a column");
     detail::check_estimator_kernel(call, kernel_, x.cols());
-    sample_ = {call, detail::finite_copy(call, "x", x), detail::finite_copy(call, "y", y),
-               settings.weights, detail::bandwidth_of(kernel_)};
+    sample_ = {call, x.template cast<double>(), y.template cast<double>(), settings.weights,
+               detail::bandwidth_of(kernel_)};
     if (!settings.neighbors) return;
     neighbors_ = settings.neighbors->count;
     detail::require(detail::HasBandwidth<K>, call,

@@ -78,7 +78,7 @@ struct OrderedRows {
   }
 };
 
-/// Rows of no weight are left out, and the weights have a mean of 1.
+/// Rows of no weight are left out, whatever they hold, and the weights have a mean of 1.
 template <class T>
 class Sample : public OrderedRows<T> {
   using Base = OrderedRows<T>;
@@ -104,6 +104,10 @@ class Sample : public OrderedRows<T> {
     for (Index i = 0; i < weights.size(); ++i)
       require(is_finite(weights[i]) && weights[i] >= 0, call,
               "a weight must be finite and not negative, but that of row ", i, " is ", weights[i]);
+    for (Index i = 0; i < x.rows(); ++i) {
+      require(weight(i) == 0 || is_finite_row(x, i), call, "row ", i, " of x is not finite");
+      require(weight(i) == 0 || is_finite_row(y, i), call, "row ", i, " of y is not finite");
+    }
     static_cast<Base&>(*this) = {
         x, Base::rows_where(x.rows(), [&](Index i) { return weight(i) > 0; }), bandwidth};
 
