@@ -141,6 +141,12 @@ TEST_F(Regression, ALineWithNoColumnLeftIsTheConstant) {
   EXPECT_TRUE(near(compact.predict(column({0.1, 0.5, 9, nan})), column({1, 2, nan, nan})));
 }
 
+TEST_F(Regression, ALoneRowIsPredictedByTheOthersHoweverHeavyItIs) {
+  const nw::KernelRegression fit(column({0, 1, 50}), column({1, 3, 7}), nw::Uniform{2},
+                                 nw::SampleWeights{1, 1, 1e20});
+  EXPECT_NEAR(fit.leave_one_out_error(), 25, 1e-12);
+}
+
 TEST_F(Regression, NearestNeighborsSetEachBandwidth) {
   const Matrix<double> out =
       nw::KernelRegression(x, y, nw::Uniform{}, nw::NearestNeighbors{7}).predict(grid);

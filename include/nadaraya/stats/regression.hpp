@@ -191,13 +191,17 @@ class KernelRegression {
   [[nodiscard]] Matrix<T> residuals(const detail::AnyExecutor& executor) const {
     detail::require(sample_.size() > 1, call, "leaving one out needs two rows with weight");
     const Matrix<T> y = sample_.y();
-    const Eigen::RowVectorX<T> mean =
-        sample_.weights().transpose() * y / static_cast<double>(y.rows());
     Matrix<T> left = y - fit(sample_.points, true, executor).means;
-    for (Index i = 0; i < y.rows(); ++i) {
+    // The rows before and after are summed apart. Taking a row off the total would cancel if it
+    // holds nearly all the weight.
+    Matrix<T> terms(y.rows(), 1 + y.cols());
+    terms << sample_.weights(), sample_.weights().asDiagonal() * y;
+    Matrix<T> after = Matrix<T>::Zero(terms.rows(), terms.cols());
+    for (Index i = y.rows() - 1; i > 0; --i) after.row(i - 1) = after.row(i) + terms.row(i);
+    Eigen::RowVectorX<T> before = Eigen::RowVectorX<T>::Zero(terms.cols());
+    for (Index i = 0; i < y.rows(); before += terms.row(i++)) {
       if (!detail::is_finite_row(left, i))
-        left.row(i) =
-            (y.row(i) - mean) / (1 - sample_.weights()[i] / static_cast<double>(y.rows()));
+        left.row(i) = y.row(i) - (before + after.row(i)).tail(y.cols()) / (before[0] + after(i, 0));
     }
     return left;
   }
