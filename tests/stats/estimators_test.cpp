@@ -163,6 +163,18 @@ TEST_F(Regression, NearestNeighborsSetEachBandwidth) {
                    column({3})));
 }
 
+TEST_F(Regression, AFarRowDoesNotBlurTheNearestNeighbors) {
+  for (const nw::Tricube& kernel : {nw::Tricube{0.3}, nw::Tricube{{0.3, 0.7}}}) {
+    const auto fitted = [&](const Matrix<double>& points, Index rows) {
+      return nw::KernelRegression(points, y.bottomRows(rows), kernel, nw::NearestNeighbors{9})
+          .predict(grid);
+    };
+    Matrix<double> spoiled = x.bottomRows(30);
+    spoiled.row(0) << -1e17, -1e17;
+    EXPECT_TRUE(near(fitted(spoiled, 30), fitted(x.bottomRows(29), 29)));
+  }
+}
+
 TEST_F(Regression, ALargeSampleInAnyOrderEqualsAllPairs) {
   const Matrix<double> many = random.matrix<double>(3500, 2, 0, 30);
   Matrix<double> queries = random.matrix<double>(1100, 2, 0, 30);

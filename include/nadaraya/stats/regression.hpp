@@ -161,11 +161,7 @@ class KernelRegression {
                   detail::Callback<const detail::Plan<T>&> pass) const {
     if constexpr (detail::HasBandwidth<K>) {
       if (neighbors_ > 0 && at.rows() > 0) {
-        const auto in_units = [&](const Matrix<T>& rows) -> Matrix<T> {
-          return Matrix<T>::NullaryExpr(rows.rows(), rows.cols(), [&](Index i, Index c) {
-            return (rows(i, c) - sample_.points(0, c)) / detail::for_item(kernel_.bandwidth, c);
-          });
-        };
+        const detail::CommonUnits<T> in_units(sample_.points, sample_.weights(), kernel_.bandwidth);
         const Matrix<T> queries = in_units(at);
         const Matrix<T> points = in_units(sample_.points);
         const Index rank = std::min(neighbors_ + (leave_one_out ? 1 : 0), sample_.size());

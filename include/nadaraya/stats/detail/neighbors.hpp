@@ -3,10 +3,37 @@
 
 #include <vector>
 
+#include "nadaraya/concepts/kernel.hpp"
 #include "nadaraya/core/executor.hpp"
 #include "nadaraya/detail/engine/box_tree.hpp"
+#include "nadaraya/stats/detail/column_scale.hpp"
 
 namespace nadaraya::detail {
+
+/// Divides the columns by their bandwidths, up to one factor for all. Those with the first column's
+/// bandwidth are divided by a power of two, which is exact. The others round, and are measured from
+/// their median to round least.
+template <class T>
+class CommonUnits {
+ public:
+  CommonUnits(const Matrix<T>& points, const Eigen::VectorX<T>& weights, const Bandwidth& bandwidth)
+      : origins_(points.cols()), units_(points.cols()) {
+    const T first = bandwidth[0];
+    for (Index c = 0; c < points.cols(); ++c) {
+      const T own = for_item(bandwidth, c);
+      origins_[c] = own == first ? 0 : column_scale(points, c, weights).median;
+      units_[c] = std::ldexp(own == first ? 1 : own / first, std::ilogb(first));
+    }
+  }
+
+  Matrix<T> operator()(const Matrix<T>& rows) const {
+    return (rows.array().rowwise() - origins_).rowwise() / units_;
+  }
+
+ private:
+  Eigen::Array<T, 1, Eigen::Dynamic> origins_;
+  Eigen::Array<T, 1, Eigen::Dynamic> units_;
+};
 
 /// It is the faster, the nearer the points are to a spatial order. `rank` is from 1 to their
 /// number.
