@@ -269,6 +269,58 @@ TEST(Bandwidth, CrossValidationStaysPositiveAndReportsProgress) {
   EXPECT_EQ(reports, search.evaluations);
 }
 
+/// sin(2x) and a fixed noise at x = i / 10 for i below 40, and then one more row.
+std::pair<VectorXd, VectorXd> wave_and_row(double x, double y) {
+  const Eigen::ArrayXd i = Eigen::ArrayXd::LinSpaced(40, 0, 39);
+  return {(VectorXd(41) << i / 10, x).finished(),
+          (VectorXd(41) << (i / 5).sin() + 0.3 * i.square().sin(), y).finished()};
+}
+
+TEST(Bandwidth, AFarRowDoesNotSteerTheSearch) {
+  VectorXd weights = VectorXd::Ones(41);
+  for (const double far_x : {99999.0, 1e9, -1e15, 1e300}) {
+    const auto [x, y] = wave_and_row(far_x, 0);
+    for (const double weight : {0.0, 1e-9, 1.0}) {
+      weights[40] = weight;
+      const auto search =
+          nw::cross_validate_bandwidth(x, y, nw::Gaussian{}, nw::SampleWeights{weights});
+      EXPECT_NEAR(search.bandwidth[0], 0.2078, 5e-4) << far_x << " of weight " << weight;
+    }
+  }
+  EXPECT_REFUSED(nw::cross_validate_bandwidth(column({0, 1}), column({0, 1}), nw::Gaussian{},
+                                              nw::SampleWeights{0, 1}),
+                 "two rows with weight");
+}
+
+TEST(Bandwidth, TheSearchFindsAScaleFarBelowTheSpread) {
+  // Four copies of the wave, each in its own place and unaware of the others.
+  const auto [x, y] = wave_and_row(0, 0);
+  VectorXd places = x.head(40).replicate(4, 1);
+  for (Index copy = 0; copy < 4; ++copy)
+    places.segment(40 * copy, 40).array() += 1e11 * static_cast<double>(copy);
+  EXPECT_NEAR(
+      nw::cross_validate_bandwidth(places, y.head(40).replicate(4, 1), nw::Gaussian{}).bandwidth[0],
+      0.2078, 5e-4);
+}
+
+TEST(Bandwidth, TheSearchFindsAScaleFarAboveTheSpread) {
+  // Most rows huddle at 0 and are only noise. The wave in the rest sets the bandwidth.
+  Random random;
+  VectorXd x(200);
+  x << random.matrix<double>(120, 1, 0, 1e-9), VectorXd::LinSpaced(80, 0.05, 4);
+  const VectorXd y = (2 * x.array()).sin().matrix() + 0.3 * random.matrix<double>(200, 1);
+  EXPECT_LE(nw::cross_validate_bandwidth(x, y, nw::Epanechnikov{}).error,
+            nw::KernelRegression(x, y, nw::Epanechnikov{0.25}).leave_one_out_error());
+}
+
+TEST(Bandwidth, TheSearchFindsAFineScaleInOneColumn) {
+  Random random;
+  const Matrix<double> x = random.matrix<double>(300, 2);
+  const VectorXd y = (150 * x.col(1).array()).sin();
+  EXPECT_LE(nw::cross_validate_bandwidth(x, y, nw::Gaussian{}).error,
+            nw::KernelRegression(x, y, nw::Gaussian{{10.0, 0.003}}).leave_one_out_error());
+}
+
 TEST(Density, EachKernelHasItsKnownIntegral) {
   using std::numbers::pi;
   const auto integral = [](const auto& kernel, Index width) {

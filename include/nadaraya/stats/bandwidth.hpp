@@ -1,29 +1,31 @@
-// Ways to choose a bandwidth for each column of a sample. All throw on a row that is not finite.
+// Ways to choose a bandwidth for each column of a sample. All throw on a row with weight that is
+// not finite.
 #pragma once
 
 #include <functional>
 
-#include "nadaraya/stats/detail/simplex.hpp"
+#include "nadaraya/stats/detail/octave_search.hpp"
 #include "nadaraya/stats/regression.hpp"
 
 namespace nadaraya {
 namespace detail {
 
-/// The standard deviation of each column, times n^(-1 / (columns + 4)). It is 0 for a constant one.
 template <class T>
-Eigen::VectorX<T> scaled_spread(const char* call, const Matrix<T>& x) {
+void require_two_rows(const char* call, const Matrix<T>& x) {
   require(x.rows() > 1 && x.cols() > 0, call, "the sample needs two rows and a column, but is ",
           x.rows(), " x ", x.cols());
-  const auto n = static_cast<double>(x.rows());
-  Eigen::MatrixX<T> centred = x.rowwise() - x.row(0);
-  centred.rowwise() -= centred.colwise().mean().eval();
-  return centred.colwise().stableNorm() / std::sqrt(n - 1) *
-         std::pow(n, -1 / static_cast<double>(x.cols() + 4));
 }
 
+/// The standard deviation of each column, times n^(-1 / (columns + 4)) and the factor.
 template <class T>
 Eigen::VectorX<T> rule_of_thumb(const char* call, const Matrix<T>& x, double factor) {
-  const Eigen::VectorX<T> spread = scaled_spread(call, x);
+  require_two_rows(call, x);
+  const auto n = static_cast<double>(x.rows());
+  // This makes a constant column exactly 0. A far first row widens the spread more than it rounds.
+  Eigen::MatrixX<T> centred = x.rowwise() - x.row(0);
+  centred.rowwise() -= centred.colwise().mean().eval();
+  const Eigen::VectorX<T> spread = centred.colwise().stableNorm() / std::sqrt(n - 1) *
+                                   std::pow(n, -1 / static_cast<double>(x.cols() + 4));
   for (Index c = 0; c < spread.size(); ++c)
     require(spread[c] > 0, call, "column ", c, " is constant, so it has no bandwidth");
   return factor * spread;
@@ -63,10 +65,10 @@ struct Progress {
   std::function<void(const BandwidthSearch&)> report;
 };
 
-/// The positive bandwidths with the least `KernelRegression::leave_one_out_error`. It tries
-/// multiples of Scott's rule, and refines the best of them by a simplex search over all columns.
-/// The kernel's own bandwidth is not used. The options are `Degree`, `SampleWeights`, `Progress`
-/// and an executor.
+/// The positive bandwidths with the least `KernelRegression::leave_one_out_error`. It tries all
+/// scales from the spacing of the rows to their range, and refines the best by a simplex search
+/// over all columns. The kernel's own bandwidth is not used. The options are `Degree`,
+/// `SampleWeights`, `Progress` and an executor.
 template <detail::Dense X, detail::Dense Y, Kernel K, class... Options>
 BandwidthSearch cross_validate_bandwidth(const X& x, const Y& y, K kernel, Options&&... options) {
   static_assert(detail::HasBandwidth<K>, "nadaraya: this kernel has no Bandwidth to search for");
@@ -77,10 +79,9 @@ BandwidthSearch cross_validate_bandwidth(const X& x, const Y& y, K kernel, Optio
       "nadaraya: the search takes Degree, SampleWeights, Progress and an executor, each once");
   using T = detail::DoubleFor<X>;
   const char* const call = "cross_validate_bandwidth";
-  const Matrix<T> points = detail::finite_copy(call, "x", x);
-  const Matrix<T> responses = detail::finite_copy(call, "y", y);
-  const Eigen::VectorX<T> start =
-      detail::scaled_spread(call, points).unaryExpr([](double h) { return h > 0 ? h : 1; });
+  const Matrix<T> points = x.template cast<double>();
+  const Matrix<T> responses = y.template cast<double>();
+  detail::require_two_rows(call, points);
   detail::RegressionSettings settings;
   const Progress* progress = nullptr;
   detail::for_each_option(
@@ -91,29 +92,26 @@ BandwidthSearch cross_validate_bandwidth(const X& x, const Y& y, K kernel, Optio
       options...);
 
   const detail::AnyExecutor executor = detail::executor_among(options...);
+  const detail::Sample<T> sample(call, points, responses, settings.weights, nullptr);
+  detail::require(sample.size() > 1, call, "leaving one out needs two rows with weight");
+  const detail::Octaves<T> octaves(sample.points, sample.weights());
 
   BandwidthSearch best;
   detail::Vertex<T> best_vertex{};
-  const auto error_at = [&](const Eigen::VectorX<T>& octaves) {
-    const Eigen::VectorX<T> h = start.binaryExpr(octaves, [](double unit, double octave) {
-      return unit * std::exp2(std::clamp(octave, -30.0, 30.0));
-    });
+  const auto error_at = [&](const Eigen::VectorX<T>& at) {
+    const Eigen::VectorX<T> h = octaves.bandwidths(at);
     if constexpr (detail::HasBandwidth<K>) kernel.bandwidth = h;
     const double error =
         KernelRegression(points, responses, kernel, settings.degree, settings.weights)
             .leave_one_out_error(executor);
     if (best.evaluations++ == 0 || error < best.error * (1 - 1e-12)) {
       best = {h, error, best.evaluations};
-      best_vertex = {octaves, error};
+      best_vertex = {at, error};
     }
     if (progress != nullptr) progress->report(best);
     return error;
   };
-  // The error can have several valleys, as where a trend and a season overlap.
-  for (int step = 8; step >= -16; --step)
-    error_at(Eigen::VectorX<T>::Constant(start.size(), step / 2.0));
-  best.converged = detail::search_simplex(error_at, detail::Vertex<T>(best_vertex), 0.25, 2e-3,
-                                          200 * start.size());
+  best.converged = detail::search_octaves(error_at, best_vertex, octaves);
   return best;
 }
 
