@@ -19,6 +19,7 @@ set(unit_tests
   modifiers/modifiers_test.cpp
   pitfalls_test.cpp
   stats/estimators_test.cpp
+  stats/laws_test.cpp
   transformer/cache_test.cpp
   transformer/layers_test.cpp
   transformer/rope_test.cpp)
