@@ -2,6 +2,7 @@
 // else to standard error.
 #include <nadaraya/nadaraya.hpp>
 
+#include "examples/smooth/bandwidth.hpp"
 #include "examples/smooth/values.hpp"
 #include "examples/support/plot.hpp"
 #include "examples/support/program.hpp"
@@ -18,23 +19,11 @@ constexpr const char* usage = R"(usage: smooth FILE.csv --x COLUMN --y COLUMN [O
   --bandwidth H  of the Gaussian, in units of x or in days (by cross-validation)
   --points N     print the fit at N evenly spaced points (at each x of the data))";
 
-/// A large sample is thinned for the search, and the best bandwidth then falls as n^(-1/5).
 double choose_bandwidth(const VectorXd& x, const VectorXd& y, const nw::Threads& threads) {
-  std::vector<Index> rows(static_cast<std::size_t>(x.size()));
-  std::iota(rows.begin(), rows.end(), 0);
-  // In a fixed order, so that the order of the file does not matter.
-  std::sort(rows.begin(), rows.end(),
-            [&](Index a, Index b) { return std::pair(x[a], y[a]) < std::pair(x[b], y[b]); });
-  const std::size_t count = std::min<std::size_t>(rows.size(), 4000);
-  for (std::size_t i = 0; i < count; ++i) rows[i] = rows[i * rows.size() / count];
-  rows.resize(count);
-  const nw::Progress dots([](const nw::BandwidthSearch&) { std::cerr << '.'; });
   std::cerr << "Choosing a bandwidth";
-  const auto search =
-      nw::cross_validate_bandwidth(x(rows), y(rows), nw::Gaussian{}, nw::Degree{1}, dots, threads);
+  const double h = smoothing::choose_bandwidth(x, y, threads, [] { std::cerr << '.'; });
   std::cerr << '\n';
-  return search.bandwidth[0] *
-         std::pow(static_cast<double>(count) / static_cast<double>(x.size()), 0.2);
+  return h;
 }
 
 csv::Points read(const std::string& path, const std::string& x_name, const std::string& y_name) {
@@ -91,10 +80,14 @@ void run(support::Arguments arguments) {
   const auto evenly = [&](Index count) -> VectorXd {
     return VectorXd::LinSpaced(count, distinct.front(), distinct.back());
   };
-  const VectorXd printed = even_points > 0
-                               ? evenly(even_points)
-                               : VectorXd::Map(distinct.data(), std::ssize(distinct)).eval();
+  const VectorXd each_x = VectorXd::Map(distinct.data(), std::ssize(distinct));
+  const VectorXd printed = even_points > 0 ? evenly(even_points) : each_x;
   VectorXd grid = evenly(1200);
+  // Steps far wider than the kernel would draw a false curve, so it then passes through each x too.
+  if (grid[1] - grid[0] > 2 * h) {
+    grid = (VectorXd(grid.size() + each_x.size()) << grid, each_x).finished();
+    std::sort(grid.begin(), grid.end());
+  }
   const auto band = fit.confidence_band(
       (VectorXd(printed.size() + grid.size()) << printed, grid).finished(), 0.95, threads);
 

@@ -1,3 +1,4 @@
+#include "examples/smooth/bandwidth.hpp"
 #include "examples/smooth/values.hpp"
 #include "tests/examples/files.hpp"
 
@@ -52,6 +53,43 @@ TEST(Csv, WhatIsWrongIsNamedWithItsLine) {
 TEST(Csv, NamesStayText) {
   EXPECT_EQ(csv::text_cell("=1+1"), "'=1+1");
   EXPECT_EQ(csv::text_cell("a,\"b\""), "\"a,\"\"b\"\"\"");
+}
+
+/// A sine of this period, plus a noise of standard deviation 0.29.
+Eigen::VectorXd noisy_sine(const Eigen::VectorXd& x, double period) {
+  std::mt19937 bits;
+  Eigen::VectorXd y = (2 * std::numbers::pi / period * x.array()).sin();
+  for (double& value : y) value += static_cast<double>(bits()) * 0x1p-32 - 0.5;
+  return y;
+}
+
+double chosen_bandwidth(const Eigen::VectorXd& x, const Eigen::VectorXd& y) {
+  return smoothing::choose_bandwidth(x, y, nadaraya::Threads{2}, [] {});
+}
+
+TEST(CsvBandwidth, FiveYearsOfHoursKeepTheirDailyCycle) {
+  const Eigen::VectorXd hours = Eigen::VectorXd::LinSpaced(43800, 0, 43799);
+  // Bias and noise balance at 1.6 hours.
+  EXPECT_NEAR(chosen_bandwidth(hours, noisy_sine(hours, 24)), 1.6, 0.3);
+}
+
+TEST(CsvBandwidth, TiesAndAFarRowHideNoCycle) {
+  Eigen::VectorXd days = Eigen::VectorXd::LinSpaced(5000, 0, 19.999).array().floor();
+  days[0] = 1e9;
+  EXPECT_LT(chosen_bandwidth(days, noisy_sine(days, 3)), 0.4);
+}
+
+TEST(CsvBandwidth, GroupsGiveNearlyTheErrorOfSingleRows) {
+  const Eigen::VectorXd x = Eigen::VectorXd::LinSpaced(5000, 0, 10);
+  const Eigen::VectorXd y = noisy_sine(x, 4) + 100 * x;
+  std::vector<smoothing::Row> rows;
+  for (Eigen::Index i = 0; i < x.size(); ++i) rows.push_back({x[i], y[i]});
+  for (const double h : {0.002, 0.1, 0.5}) {
+    const nadaraya::KernelRegression fit(x, y, nadaraya::Gaussian{h}, nadaraya::Degree{1});
+    EXPECT_NEAR(smoothing::grouped_error(rows, h, nadaraya::Threads{2}) / fit.leave_one_out_error(),
+                1, 0.005)
+        << h;
+  }
 }
 
 }  // namespace
