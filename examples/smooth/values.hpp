@@ -95,6 +95,18 @@ inline std::optional<double> to_days(std::string_view text) {
          seconds / 86400;
 }
 
+/// The same, also where a program took YYYYMMDD for a number and saved it as 19580329.0 or
+/// 1.9580329e+07.
+inline std::optional<double> to_days_or_numeric_date(std::string_view text) {
+  if (const auto days = to_days(text)) return days;
+  for (const char mark : {'.', ','}) {
+    const double value = to_number(text, mark).value_or(0);
+    if (value >= 1e7 && value < 1e8 && value == std::floor(value))
+      return to_days(std::to_string(static_cast<long>(value)));
+  }
+  return std::nullopt;
+}
+
 inline std::string date_text(double days, bool with_time) {
   const auto seconds = std::chrono::sys_seconds(std::chrono::seconds(std::llround(days * 86400)));
   const auto midnight = std::chrono::floor<std::chrono::days>(seconds);
@@ -110,7 +122,8 @@ inline std::string date_text(double days, bool with_time) {
 struct Values {
   std::vector<double> numbers;  // NaN where a cell is missing
   bool are_dates = false;
-  bool is_ambiguous = false;  // the other decimal mark reads it too, and differently
+  bool is_ambiguous = false;                // the other decimal mark reads it too, and differently
+  std::optional<Cell> first_non_date = {};  // in a column of numbers that are mostly dates
 };
 
 /// Reads the cells in the first way that fits them all, or names the cell that the best way fails
@@ -127,7 +140,7 @@ inline Values read_values(const std::vector<Cell>& cells, const std::string& nam
     return numbers;
   };
   const std::array ways{
-      may_be_dates ? read(to_days) : std::vector<double>(),
+      may_be_dates ? read(to_days_or_numeric_date) : std::vector<double>(),
       read([&](std::string_view text) { return to_number(text, likely_mark); }),
       read([&](std::string_view text) { return to_number(text, likely_mark == '.' ? ',' : '.'); })};
   const auto best = std::max_element(
@@ -142,9 +155,16 @@ inline Values read_values(const std::vector<Cell>& cells, const std::string& nam
                         (best->empty() ? "" : " like those above it"));
   }
   const auto agree = [](double a, double b) { return a == b || std::isnan(a); };
-  return {*best, are_dates,
-          !are_dates && ways[1].size() == ways[2].size() &&
-              !std::equal(ways[1].begin(), ways[1].end(), ways[2].begin(), agree)};
+  Values values{*best, are_dates,
+                !are_dates && ways[1].size() == ways[2].size() &&
+                    !std::equal(ways[1].begin(), ways[1].end(), ways[2].begin(), agree)};
+  const auto is_date = [](const Cell& cell) {
+    return to_days_or_numeric_date(cell.text).has_value();
+  };
+  if (may_be_dates && !are_dates &&
+      2 * std::count_if(cells.begin(), cells.end(), is_date) > std::ssize(cells))
+    values.first_non_date = cells[ways[0].size()];
+  return values;
 }
 
 struct Points {
@@ -177,6 +197,9 @@ inline Points read_points(std::string_view bytes, const std::string& x_name,
   if (points.x.size() < x.numbers.size())
     points.notes.push_back("Left out " + std::to_string(x.numbers.size() - points.x.size()) +
                            " rows with a missing cell.");
+  if (x.first_non_date)
+    points.notes.push_back("Took \"" + x_name + "\" as numbers, since \"" + x.first_non_date->text +
+                           "\" on line " + std::to_string(x.first_non_date->line) + " is no date.");
   if (x.is_ambiguous || y.is_ambiguous)
     points.notes.push_back(std::string("Took \"") + mark + "\" as the decimal mark.");
   return points;

@@ -39,6 +39,20 @@ TEST(Csv, IsoDates) {
   EXPECT_EQ(csv::date_text(-0.25, true), "1969-12-31T18:00:00");
 }
 
+TEST(Csv, DatesThatWereSavedAsNumbers) {
+  for (const std::string date :
+       {"19700103.0", "19700103,00", "1.970010300000000000e+07", "19,700,103"}) {
+    const csv::Points points = read("x;y é\n19700102.0;1\n" + date + ";1\n");
+    EXPECT_TRUE(points.x_is_dates) << date;
+    EXPECT_EQ(points.x, (std::vector{1.0, 2.0})) << date;
+  }
+  const csv::Points numbers = read("x,y é\n19700102.0,1\n19700103.5,1\n19700104.0,1\n");
+  EXPECT_EQ(numbers.x, (std::vector{19700102.0, 19700103.5, 19700104.0}));
+  EXPECT_EQ(numbers.notes,
+            std::vector<std::string>{
+                "Took \"x\" as numbers, since \"19700103.5\" on line 3 is no date."});
+}
+
 TEST(Csv, WhatIsWrongIsNamedWithItsLine) {
   EXPECT_FAILS(read("x,y é\n1,2\n\n3,4kg\n"), "line 4: \"4kg\" in the column \"y é\" is no number");
   EXPECT_FAILS(read("x,y é\n1,2,5\n"), "line 2: it has 3 cells");
