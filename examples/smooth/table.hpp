@@ -139,6 +139,7 @@ struct Columns {
   std::vector<Cell> x;
   std::vector<Cell> y;
   char separator;
+  long comments = 0;  // lines left out below the header
 };
 
 inline bool is_blank(const Record& record) {
@@ -164,6 +165,7 @@ inline Columns read_below(Records records, const Record& header, char separator,
       record.cells.pop_back();
     const bool is_comment =
         record.cells.front().starts_with('#') && record.cells.size() != header.cells.size();
+    columns.comments += is_comment ? 1 : 0;
     if (is_comment) continue;
     // Between spaces a missing cell leaves no trace, and would shift the others.
     if (record.cells.size() > header.cells.size() ||

@@ -197,6 +197,9 @@ inline Points read_points(std::string_view bytes, const std::string& x_name,
   if (points.x.size() < x.numbers.size())
     points.notes.push_back("Left out " + std::to_string(x.numbers.size() - points.x.size()) +
                            " rows with a missing cell.");
+  if (columns.comments > 0)
+    points.notes.push_back("Left out " + std::to_string(columns.comments) +
+                           " lines that start with #.");
   if (x.first_non_date)
     points.notes.push_back("Took \"" + x_name + "\" as numbers, since \"" + x.first_non_date->text +
                            "\" on line " + std::to_string(x.first_non_date->line) + " is no date.");

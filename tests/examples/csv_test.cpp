@@ -64,6 +64,12 @@ TEST(Csv, WhatIsWrongIsNamedWithItsLine) {
   EXPECT_FAILS(read(""), "empty");
 }
 
+TEST(Csv, RowsThatAreLeftOutAreCounted) {
+  EXPECT_EQ(read("n,x,y é\n#1,1,2\n#2,2,3,4\n#3,,5\n").notes,
+            (std::vector<std::string>{"Left out 1 rows with a missing cell.",
+                                      "Left out 1 lines that start with #."}));
+}
+
 TEST(Csv, NamesStayText) {
   EXPECT_EQ(csv::text_cell("=1+1"), "'=1+1");
   EXPECT_EQ(csv::text_cell("a,\"b\""), "\"a,\"\"b\"\"\"");
