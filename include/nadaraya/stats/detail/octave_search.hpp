@@ -16,15 +16,19 @@ struct Octaves {
   Eigen::VectorX<T> lowest;
   Eigen::VectorX<T> highest;
 
-  /// The guess is Scott's rule on a robust spread. A constant column gets 1.
+  /// The guess is Scott's rule, on a standard deviation of at most twice the robust spread. A
+  /// constant column gets 1.
   Octaves(const Matrix<T>& points, const Eigen::VectorX<T>& weights)
       : guess(Eigen::VectorX<T>::Ones(points.cols())), lowest(0 * guess), highest(0 * guess) {
     const T scott = std::pow(static_cast<T>(points.rows()), -1 / static_cast<T>(points.cols() + 4));
     for (Index c = 0; c < points.cols(); ++c) {
       const ColumnScale<T> scale = column_scale(points, c, weights);
       if (scale.spread == 0) continue;
-      guess[c] = std::exp2(octave_of(scott * scale.spread));
-      lowest[c] = octave_of(scale.spacing / 2) - std::log2(guess[c]);
+      const Eigen::ArrayX<T> z =
+          ((points.col(c).array() - scale.median) / scale.spread).max(-1e100).min(1e100);
+      const T deviation = std::sqrt((z - z.mean()).square().sum() / static_cast<T>(z.size() - 1));
+      guess[c] = std::exp2(octave_of(scott * scale.spread * std::min<T>(deviation, 2)));
+      lowest[c] = octave_of(scale.spacing / 16) - std::log2(guess[c]);
       highest[c] = octave_of(2 * scale.range) - std::log2(guess[c]);
     }
   }
