@@ -3,16 +3,18 @@ set(unit_tests
   core/data_test.cpp
   core/errors_test.cpp
   core/threads_test.cpp
-  detail/reach_test.cpp
-  detail/simd_test.cpp
+  detail/adapters/hooks_test.cpp
+  detail/call/router_test.cpp
+  detail/spatial/reach_test.cpp
+  detail/simd/simd_test.cpp
   differential_test.cpp
-  digits_test.cpp
-  gradients/backward_test.cpp
-  gradients/kernels_test.cpp
+  detail/engine/digits_test.cpp
+  detail/backward/backward_test.cpp
+  detail/backward/kernels_test.cpp
   kernels/family_test.cpp
   kernels/laws.cpp
   kernels/laws_test.cpp
-  large_calls_test.cpp
+  detail/routes/large_calls_test.cpp
   linear/features_test.cpp
   linear/memory_test.cpp
   masks/masks_test.cpp
@@ -38,7 +40,7 @@ foreach(isa ${isas})
 endforeach()
 
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
-  add_executable(nadaraya_memory_tests memory_test.cpp process_test.cpp support/heap.cpp)
+  add_executable(nadaraya_memory_tests memory_test.cpp core/process_test.cpp support/heap.cpp)
   nadaraya_own_target(nadaraya_memory_tests GTest::gtest_main)
   target_link_options(nadaraya_memory_tests PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=free)
   add_test(NAME memory COMMAND nadaraya_memory_tests --gtest_brief=1)

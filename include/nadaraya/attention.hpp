@@ -31,21 +31,33 @@ auto default_kernel(const Options&... options) {
 }  // namespace detail
 
 /// `smooth` with `ScaledDot{}` and `IfEmpty{0}`, unless the options hold another kernel or fill.
+template <detail::Data Q, KeySource Source, class... Options>
+Matrix<detail::ScalarOf<Q>> attention(const Q& queries, const Source& source,
+                                      Options&&... options) {
+  return detail::new_result<detail::Function::attention>(
+      "attention", detail::queries_for("attention", queries, source), source,
+      detail::default_kernel(options...), options...);
+}
 template <detail::Data Q, detail::Data K, detail::Data V, class... Options>
 Matrix<detail::ScalarOf<Q>> attention(const Q& queries, const K& keys, const V& values,
                                       Options&&... options) {
-  return detail::new_result<detail::Function::attention>(
-      "attention", detail::const_view_of(queries), detail::view_keys(keys, values),
-      detail::default_kernel(options...), options...);
+  return nadaraya::attention(detail::const_view_of(queries), detail::view_keys(keys, values),
+                             options...);
 }
 
 /// `attention` into an output, as `smooth_into` takes it.
+template <detail::Data Out, detail::Data Q, KeySource Source, class... Options>
+void attention_into(Out&& out, const Q& queries, const Source& source, Options&&... options) {
+  detail::write_result<detail::Function::attention>(
+      "attention_into", std::forward<Out>(out),
+      detail::queries_for("attention_into", queries, source), source,
+      detail::default_kernel(options...), options...);
+}
 template <detail::Data Out, detail::Data Q, detail::Data K, detail::Data V, class... Options>
 void attention_into(Out&& out, const Q& queries, const K& keys, const V& values,
                     Options&&... options) {
-  detail::write_result<detail::Function::attention>(
-      "attention_into", std::forward<Out>(out), detail::const_view_of(queries),
-      detail::view_keys(keys, values), detail::default_kernel(options...), options...);
+  nadaraya::attention_into(std::forward<Out>(out), detail::const_view_of(queries),
+                           detail::view_keys(keys, values), options...);
 }
 
 }  // namespace nadaraya

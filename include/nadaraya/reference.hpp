@@ -56,7 +56,7 @@ struct PlainWeight {
 
 /// The kernel, then the modifiers in their order, then the masks.
 template <class T, class... Options>
-PlainWeight plain_weight(const Shape& shape, const Pair& at, const PlainRow<T>& q,
+PlainWeight plain_weight(const Shape& shape, const IndexedAt& at, const PlainRow<T>& q,
                          const PlainRow<T>& k, const Options&... options) {
   bool visible = true;
   // The lengths come first, so that no other mask is asked about padding.
@@ -85,8 +85,8 @@ PlainWeight plain_weight(const Shape& shape, const Pair& at, const PlainRow<T>& 
         if constexpr (Modifier<X, T>) {
           if (weight.is_zero()) return;
           const double score = std::log(weight.factor) + weight.log;
-          if constexpr (TableModifier<X>) {
-            const double bias = table_of(modifier).bias(at);
+          if constexpr (BiasTable<X>) {
+            const double bias = modifier.bias_at(at);
             weight = {1, is_minus_infinity(bias) ? bias : score + bias};
           } else {
             const ScoreAt<double> where{at.batch, at.head, static_cast<double>(at.query),
@@ -136,7 +136,7 @@ std::vector<PlainSequence> plain_sequences(const Shape& shape, const Options&...
   first_of(offset);
   const Segments cuts =
       segments.value_or(Segments{{Index{0}, shape.queries}, {Index{0}, shape.keys}});
-  const List<Index>& key_cuts = cuts.keys.size() > 0 ? cuts.keys : cuts.queries;
+  const NumberList<Index>& key_cuts = cuts.keys.size() > 0 ? cuts.keys : cuts.queries;
 
   std::vector<PlainSequence> sequences;
   for (Index batch = 0; batch < shape.batch; ++batch) {
@@ -197,7 +197,7 @@ Matrix<Query> sum_plainly(
     const Shape& shape, const Settings& settings, const Normalization& rule,
     const std::vector<PlainSequence>& sequences, const Heads<const Query>& queries,
     const Keys& data,
-    Callback<const Pair&, const PlainRow<T>&, const PlainRow<T>&, PlainWeight&> weigh) {
+    Callback<const IndexedAt&, const PlainRow<T>&, const PlainRow<T>&, PlainWeight&> weigh) {
   const AnyView totals =
       settings.key_totals != nullptr ? target_of(*settings.key_totals) : AnyView();
   Matrix<DoubleFor<T>> key_totals =
@@ -213,10 +213,10 @@ Matrix<Query> sum_plainly(
         const PlainRow<T> query = plain_row<T>(queries, batch, head, i);
         std::vector<PlainWeight> weights;
         for (Index j = sequence.keys.begin; j < sequence.keys.end; ++j) {
-          const Pair at{{batch, head, sequence.query_position + i - sequence.queries.begin,
-                         j - sequence.keys.begin},
-                        i,
-                        j};
+          const IndexedAt at{{batch, head, sequence.query_position + i - sequence.queries.begin,
+                              j - sequence.keys.begin},
+                             i,
+                             j};
           weigh(at, query, plain_row<T>(data.keys, batch, kv_head, j), weights.emplace_back());
         }
         return weights;
@@ -252,7 +252,8 @@ template <Function function, class Query, class Keys, class... Options>
 Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries, const Keys& data,
                              Options&&... options) {
   using T = SumType<Query>;
-  const Shape shape = data.shape(name, queries.shape());
+  check_source(name, data);
+  const Shape shape = shape_of_call(name, queries.shape(), data);
   // The errors are the engine's, and so is the check that finds them.
   const Settings settings(shape, options...);
   std::vector<Sequence> checked(static_cast<std::size_t>(settings.most_sequences()));
@@ -261,7 +262,7 @@ Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries
   return sum_plainly<T>(
       shape, settings, settings.normalization(function), plain_sequences(shape, options...),
       queries, data,
-      [&](const Pair& at, const PlainRow<T>& q, const PlainRow<T>& k, PlainWeight& weight) {
+      [&](const IndexedAt& at, const PlainRow<T>& q, const PlainRow<T>& k, PlainWeight& weight) {
         weight = plain_weight<T>(shape, at, q, k, options...);
       });
 }

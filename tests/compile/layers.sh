@@ -7,28 +7,41 @@ cd "$(dirname "$0")/../../include/nadaraya"
 layer_of() {
   case $1 in
     core/*) echo 0 ;;
-    detail/simd/* | detail/pivoted_cholesky.hpp) echo 1 ;;
-    concepts/*) echo 2 ;;
-    detail/engine/*) echo 3 ;;
-    kernels/* | masks/* | modifiers/*) echo 4 ;;
-    detail/call/*) echo 5 ;;
-    transformer/* | linear/* | stats/* | hopfield.hpp) echo 7 ;;
-    nadaraya.hpp) echo 8 ;;
+    detail/simd/*) echo 1 ;;
+    concepts/* | detail/ops/*) echo 2 ;;
+    detail/formats/* | detail/spatial/* | kernels/* | masks/* | modifiers/*) echo 3 ;;
+    detail/engine/*) echo 4 ;;
+    detail/adapters/*) echo 5 ;;
+    detail/backward/*) echo 6 ;;
+    detail/routes/*) echo 7 ;;
+    detail/call/* | detail/affine.hpp | detail/pivoted_cholesky.hpp) echo 8 ;;
+    transformer/* | linear/* | stats/* | hopfield.hpp) echo 10 ;;
+    nadaraya.hpp) echo 11 ;;
     */*) echo "$1 is in no layer" >&2 && return 1 ;;
-    *) echo 6 ;;
+    *) echo 9 ;;
   esac
 }
+
+# An area, or a folder of detail/.
+room_of() { [[ $1 =~ ^(detail/)?[^/]*/ ]] && echo "${BASH_REMATCH[0]}"; }
 
 edges=$(grep -ro '^#include "nadaraya/[^"]*' . | sed 's|^\./||; s|:#include "nadaraya/| |')
 status=0
 while read -r from to; do
   above=$(layer_of "$from") below=$(layer_of "$to")
-  if ((above < below)) || [[ $above == "$below" && $above != 6 && ${from%%/*} != "${to%%/*}" ]]; then
+  if ((above < below)) || [[ $above == "$below" && $above != 9 && $(room_of "$from") != "$(room_of "$to")" ]]; then
     echo "$from may not include $to"
     status=1
   fi
 done <<<"$edges"
 tsort <<<"$edges" >/dev/null
+
+# The engine knows formats only as a table of functions, and only the router knows the routes.
+if grep -rnE 'formats/' detail/engine | grep -v formats/format.hpp || grep -rn 'simd/isa/' detail/{engine,ops,formats} ||
+  grep -rn 'Route::' . | grep -v '^\./detail/call/' || grep -rnE '#define _[A-Z]' .; then
+  echo "These lines are in the wrong room"
+  status=1
+fi
 
 if grep -rnE 'gnu::|__attribute__|__builtin|_Pragma|\basm\b|intrin\.h' . | grep -v '^\./\(detail/simd/\|core/config\|core/float_mode\)'; then
   echo "These extensions belong behind a macro of core/config.hpp"

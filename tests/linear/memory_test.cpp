@@ -165,7 +165,7 @@ TEST(MatrixMemory, BadInputLeavesTheStateAsItWas) {
   EXPECT_TRUE(state.matrix(0, 0).isZero() && state.matrix(0, 1).isZero());
 }
 
-// The expected values are what bench/autograd_values.py prints.
+// The expected values are what bench/checks/autograd_values.py prints.
 template <class Loss, class Retention>
 Matrix<double> recalled_after_training(Loss loss, Retention retention, nw::LossWindow window) {
   const auto waves = [](Index rows, Index columns, double rate) {

@@ -16,10 +16,10 @@ inline constexpr auto borrowing_member = nullptr;
 template <class Option, class Visit>
 void for_each_borrowed(Option& option, const Visit& visit) {
   using X = std::remove_const_t<Option>;
-  if constexpr (std::derived_from<X, List<double>>) visit(option);
+  if constexpr (std::derived_from<X, NumberList<double>>) visit(option);
   if constexpr (HasBandwidth<X>) visit(option.bandwidth);
   if constexpr (HasParameters<X>) visit(option.function);
-  if constexpr (TableModifier<X>) visit(table_of(option));
+  if constexpr (BiasTable<X> && requires { footprint_of(option); }) visit(option);
   if constexpr (HasGeometry<X, Combination>) {
     for_each_borrowed(option.left, visit);
     for_each_borrowed(option.right, visit);

@@ -4,7 +4,7 @@
 
 #include "nadaraya/concepts/math.hpp"
 #include "nadaraya/core/bandwidth.hpp"
-#include "nadaraya/detail/simd/baseline.hpp"
+#include "nadaraya/detail/simd/isa/baseline.hpp"
 
 namespace nadaraya {
 

@@ -24,17 +24,23 @@ struct Region {
 /// How much of a region is visible. `partial` is always a right answer.
 enum class Coverage { empty, partial, full };
 
-namespace detail {
-
-/// A pair with its indices in the data, which differ from its positions.
-struct Pair : At {
+/// A pair with its indices in the data too. They differ from its positions under `QueryOffset`, in
+/// `Segments`, and in a cache that has evicted keys.
+struct IndexedAt : At {
   Index row = 0;
   Index column = 0;
 };
 
-}  // namespace detail
+/// The pairs that a mask which was worked out beforehand has an answer for.
+struct MaskDomain {
+  Span queries = detail::everywhere;  ///< positions
+  Span keys = detail::everywhere;
+  /// A query's position minus its index. If these are limited, each key's position is its index.
+  Span offsets = detail::everywhere;
+};
 
-/// A struct with `bool visible(At) const`. These members are optional:
+/// A struct with `bool visible(At) const`, which may take an `IndexedAt` instead. These members are
+/// optional:
 ///   - `Coverage coverage(const Region&) const`, so that only partial tiles are asked pair by pair;
 ///   - `Span key_span(At) const`, the positions outside of which the query sees no key (`at.key` is
 ///     not set), and `static constexpr bool sees_whole_span = true` if it sees all of them;
@@ -42,9 +48,14 @@ struct Pair : At {
 ///     `sees_whole_span` then leaves out;
 ///   - `static constexpr bool is_prefix = true`, if that span is all keys up to a fixed distance
 ///     from the query. With `sees_whole_span`, feature maps then take linear time;
+///   - `bool has_holes() const`, where only the object knows whether it sees its whole span;
+///   - `void visible_row(IndexedAt first, Index count, bool* flags) const`, which answers at once
+///   for
+///     one query and a run of keys whose indices and positions both count up;
+///   - `MaskDomain domain() const`, outside of which calls throw;
 ///   - `static constexpr bool uses_positions = false`, if it reads neither `at.query` nor `at.key`.
 template <class M>
-concept Mask = requires(const M& mask, const detail::Pair& at) {
+concept Mask = requires(const M& mask, const IndexedAt& at) {
   { mask.visible(at) } -> std::convertible_to<bool>;
 };
 
@@ -78,29 +89,22 @@ Span key_span_of(const M& mask, At at) {
   }
 }
 
-/// Built-in masks may read a pair's indices in the data.
 template <class M>
 concept ReadsIndices = !requires(const M& mask, const At& at) {
   mask.visible(at);
 };
 
-/// The pairs that a mask which was worked out beforehand has an answer for.
-struct Domain {
-  Span queries = everywhere;  // positions
-  Span keys = everywhere;
-  // A query's position minus its index. If these are limited, each key's position is its index.
-  Span offsets = everywhere;
-};
-
-inline Domain common(const Domain& a, const Domain& b) {
+inline MaskDomain common(const MaskDomain& a, const MaskDomain& b) {
   return {intersect(a.queries, b.queries), intersect(a.keys, b.keys),
           intersect(a.offsets, b.offsets)};
 }
 
 template <class M>
-Domain known_pairs(const M& mask) {
-  if constexpr (requires { domain_of(mask); }) {
-    return domain_of(mask);
+MaskDomain known_pairs(const M& mask) {
+  if constexpr (requires {
+                  { mask.domain() } -> std::same_as<MaskDomain>;
+                }) {
+    return mask.domain();
   } else {
     return {};
   }

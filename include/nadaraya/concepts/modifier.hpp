@@ -1,9 +1,9 @@
 // What a modifier is: a change to the log of the weight.
 #pragma once
 
+#include "nadaraya/concepts/mask.hpp"
 #include "nadaraya/concepts/math.hpp"
-#include "nadaraya/core/shape.hpp"
-#include "nadaraya/detail/simd/baseline.hpp"
+#include "nadaraya/detail/simd/isa/baseline.hpp"
 
 namespace nadaraya {
 namespace detail {
@@ -79,12 +79,9 @@ concept Formula = requires(const M& m, const Pack<T, Baseline>& score,
   detail::for_head(m, 0, 1).modify(score, at);
 };
 
-/// A built-in modifier that adds numbers from a table. That has `bias(Pair)` for one pair and
-/// `add_to(Tile)` for a tile; and for gradients its rows and columns, `entries()`, and a pair's
-/// place in it, `entry_of(Pair)`.
 template <class M>
-concept TableModifier = requires(const M& modifier) {
-  table_of(modifier);
+concept BiasTable = requires(const M& modifier, const IndexedAt& at) {
+  { modifier.bias_at(at) } -> std::convertible_to<double>;
 };
 
 }  // namespace detail
@@ -94,7 +91,14 @@ concept TableModifier = requires(const M& modifier) {
 /// score of -inf stays so. `static constexpr bool uses_positions = false` is optional, as for a
 /// mask. In place of `modify` it may have `for_head(head, heads)`, which returns the modifier for
 /// one head.
+///
+/// One that adds a number from a table has `double bias_at(IndexedAt) const` instead. Optional are:
+///   - `bias_row(IndexedAt first, Index count, add)`, for one query and a run of keys whose indices
+///     and positions both count up. It calls `add(pointer, step, n)` for the next n, until all have
+///     their bias;
+///   - for the table's gradient, `table_size()`, a pair of its rows and columns, and
+///     `Index entry_at(IndexedAt)`, a pair's place in it by rows.
 template <class M, class T = double>
-concept Modifier = detail::TableModifier<M> || detail::Formula<M, T>;
+concept Modifier = detail::BiasTable<M> || detail::Formula<M, T>;
 
 }  // namespace nadaraya

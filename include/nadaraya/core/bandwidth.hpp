@@ -7,9 +7,9 @@
 namespace nadaraya {
 
 /// The unit of distance: one number, or one for each column. See also `per_query`.
-class Bandwidth : public detail::List<double> {
+class Bandwidth : public NumberList<double> {
  public:
-  using List::List;
+  using NumberList::NumberList;
 
   [[nodiscard]] bool is_per_query() const { return per_query_; }
 

@@ -9,7 +9,8 @@
 #include "nadaraya/core/footprint.hpp"
 #include "nadaraya/core/heads.hpp"
 
-namespace nadaraya::detail {
+namespace nadaraya {
+namespace detail {
 
 /// Indices come from integers alone.
 template <class From, class Element>
@@ -18,24 +19,27 @@ concept ElementOf = std::integral<From> ||(std::floating_point<Element>&& Real<F
 template <class C>
 using ContainedIn = std::remove_cvref_t<decltype(*std::data(std::declval<C&>()))>;
 
+}  // namespace detail
+
 /// Takes numbers, a braced list, a contiguous container or an Eigen vector. It borrows an lvalue, a
 /// block, a map or a span, and owns anything else.
 template <class Element>
-class List {
+class NumberList {
  public:
-  List() = default;
+  NumberList() = default;
 
-  template <ElementOf<Element>... Numbers>
-  requires(sizeof...(Numbers) > 0) List(Numbers... numbers)
-      : List({convert<Element>(numbers)...}) {}
+  template <detail::ElementOf<Element>... Numbers>
+  requires(sizeof...(Numbers) > 0) NumberList(Numbers... numbers)
+      : NumberList({detail::convert<Element>(numbers)...}) {}
 
-  template <ElementOf<Element> Number>
-  List(std::initializer_list<Number> numbers) {
+  template <detail::ElementOf<Element> Number>
+  NumberList(std::initializer_list<Number> numbers) {
     own(numbers.begin(), std::ssize(numbers));
   }
 
   template <class C>
-  requires(!Data<C> && ElementOf<ContainedIn<C>, Element>) List(C&& numbers) {
+  requires(!detail::Data<C> && detail::ElementOf<detail::ContainedIn<C>, Element>)
+      NumberList(C&& numbers) {
     if constexpr (std::is_lvalue_reference_v<C> ||
                   std::ranges::enable_borrowed_range<std::remove_cvref_t<C>>) {
       borrow(std::data(numbers), std::ssize(numbers), 1);
@@ -44,12 +48,12 @@ class List {
     }
   }
 
-  template <Dense M>
-  requires ElementOf<ScalarOf<M>, Element> List(M&& numbers) {
-    const auto view = const_view_of(std::forward<M>(numbers));
+  template <detail::Dense M>
+  requires detail::ElementOf<detail::ScalarOf<M>, Element> NumberList(M&& numbers) {
+    const auto view = detail::const_view_of(std::forward<M>(numbers));
     const Axes& shape = view.shape();
-    require(shape.tokens <= 1 || shape.dim <= 1, "option", "a vector is needed, but the matrix is ",
-            shape.tokens, " x ", shape.dim);
+    detail::require(shape.tokens <= 1 || shape.dim <= 1, "option",
+                    "a vector is needed, but the matrix is ", shape.tokens, " x ", shape.dim);
     borrow(view.data(), shape.tokens * shape.dim,
            shape.dim == 1 ? view.strides().tokens : view.strides().dim);
     owner_ = view.owner();
@@ -62,9 +66,9 @@ class List {
   }
 
  private:
-  friend Footprint footprint_of(const List& list) {
+  friend detail::Footprint footprint_of(const NumberList& list) {
     if (list.read_ == nullptr) return {};
-    return footprint_of(list.data_, list.size_, list.stride_, list.element_bytes_);
+    return detail::footprint_of(list.data_, list.size_, list.stride_, list.element_bytes_);
   }
 
   template <class Number>
@@ -74,7 +78,7 @@ class List {
     stride_ = stride;
     element_bytes_ = sizeof(Number);
     read_ = [](const void* from, Index i) {
-      return convert<Element>(static_cast<const Number*>(from)[i]);
+      return detail::convert<Element>(static_cast<const Number*>(from)[i]);
     };
   }
 
@@ -88,7 +92,7 @@ class List {
       borrow(copy, size, 1);
       owner_ = many;
     }
-    for (Index i = 0; i < size; ++i) copy[i] = convert<Element>(data[i]);
+    for (Index i = 0; i < size; ++i) copy[i] = detail::convert<Element>(data[i]);
   }
 
   std::array<Element, 8> few_{};  // so that a short list needs no allocation
@@ -100,15 +104,17 @@ class List {
   std::shared_ptr<const void> owner_;
 };
 
+namespace detail {
+
 /// Entry i, where a single entry stands for all.
 template <class Element>
-Element for_item(const List<Element>& list, Index i) {
+Element for_item(const NumberList<Element>& list, Index i) {
   return list[list.size() == 1 ? 0 : i];
 }
 
 /// Replaces what the list borrows by a copy.
 template <class Element>
-void detach(List<Element>& list) {
+void detach(NumberList<Element>& list) {
   std::vector<Element> copy;
   for (Index i = 0; i < list.size(); ++i) copy.push_back(list[i]);
   list = std::move(copy);
@@ -116,11 +122,12 @@ void detach(List<Element>& list) {
 
 /// Throws unless the list has one number for all, or one for each of `count` items.
 template <class Element>
-void require_one_or_each(const char* call, const char* name, const List<Element>& list, Index count,
-                         const char* items) {
+void require_one_or_each(const char* call, const char* name, const NumberList<Element>& list,
+                         Index count, const char* items) {
   require(list.size() == 1 || list.size() == count, call, name,
           " needs one number, or one for each of the ", count, " ", items, ", but has ",
           list.size());
 }
 
-}  // namespace nadaraya::detail
+}  // namespace detail
+}  // namespace nadaraya

@@ -9,8 +9,8 @@ namespace nadaraya {
 /// Query i sits at key position i + n: one n, or one for each batch item. The default is
 /// keys - queries, so that the last query meets the last key. Calls throw on another count, and on
 /// an n of 2^60 or more in size.
-struct QueryOffset : detail::List<Index> {
-  using List::List;
+struct QueryOffset : NumberList<Index> {
+  using NumberList::NumberList;
 
   void check(const Shape& shape) const {
     detail::require_one_or_each(shape.call, "QueryOffset", *this, shape.batch, "batch items");
@@ -45,8 +45,8 @@ struct IfEmpty {
 /// A log weight for each query head (or one for all) that joins the total and has no value:
 /// out_i = sum_j w_ij v_j / (e^sink + sum_j w_ij). Modifiers do not touch it. Calls throw on
 /// another count, and on NaN or +inf.
-struct Sinks : detail::List<double> {
-  using List::List;
+struct Sinks : NumberList<double> {
+  using NumberList::NumberList;
 
   void check(const Shape& shape) const {
     detail::require_one_or_each(shape.call, "Sinks", *this, shape.heads, "heads");

@@ -53,7 +53,7 @@ class Buffer {
 
 /// Cuts arrays from a block of memory, each at a cache line. With no block it only adds up the
 /// sizes.
-struct Carver {
+struct Arena {
   std::byte* block = nullptr;
   Index used = 0;
 
@@ -65,10 +65,10 @@ struct Carver {
   }
 };
 
+/// A workspace has a buffer for each of these.
 enum class Use {
   sequences,
   boxes,
-  value_sizes,
   workers,
   splits,
   normalizers,
@@ -128,6 +128,14 @@ class WorkspaceLoan {
   template <class T>
   T* reserve(Use use, Index count) {
     return workspace_->buffers_[static_cast<std::size_t>(use)].reserve<T>(count);
+  }
+
+  /// An arena with room for what `lay_out` takes from it.
+  template <class LayOut>
+  Arena arena_for(Use use, const LayOut& lay_out) {
+    Arena sizes;
+    lay_out(sizes);
+    return {reserve<std::byte>(use, sizes.used)};
   }
 
  private:

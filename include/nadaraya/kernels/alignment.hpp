@@ -76,7 +76,7 @@ class Bahdanau {
   using Geometry = Mapped;
 
   template <detail::Dense Wq, detail::Dense Wk>
-  Bahdanau(const Wq& query_weights, const Wk& key_weights, const detail::List<double>& v)
+  Bahdanau(const Wq& query_weights, const Wk& key_weights, const NumberList<double>& v)
       : query_weights_(query_weights.template cast<double>()),
         key_weights_(key_weights.template cast<double>()),
         sum_{Eigen::VectorXd::NullaryExpr(v.size(), [&](Index i) { return v[i]; })} {}
@@ -119,7 +119,7 @@ class Bahdanau {
 /// w = exp(v . tanh(W [q; k])): Bahdanau's score, with its two matrices side by side.
 struct LuongConcat : Bahdanau {
   template <detail::Dense W>
-  LuongConcat(const W& weights, const detail::List<double>& v) : Bahdanau(weights, weights, v) {}
+  LuongConcat(const W& weights, const NumberList<double>& v) : Bahdanau(weights, weights, v) {}
 
   void check(const Shape& shape) const {
     check_widths(shape, shape.query_dim + shape.key_dim, shape.query_dim + shape.key_dim);

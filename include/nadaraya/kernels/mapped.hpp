@@ -83,7 +83,7 @@ struct CosineSimilarity {
 /// column. It is a Gaussian on points wound around circles. Calls throw unless all are positive.
 struct Periodic {
   using Geometry = Mapped;
-  detail::List<double> period = 1.0;
+  NumberList<double> period = 1.0;
   double bandwidth = 1;
 
   template <class T>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "nadaraya/backward.hpp"
-#include "nadaraya/detail/engine/affine.hpp"
+#include "nadaraya/detail/affine.hpp"
 #include "nadaraya/detail/pivoted_cholesky.hpp"
 #include "nadaraya/linear/detail/normal_source.hpp"
 #include "nadaraya/linear/features.hpp"
@@ -50,7 +50,7 @@ class Directions {
     require(x.cols() == w.cols(), name_, "it was made for a width of ", w.cols(), ", but gets ",
             x.cols());
     Matrix<T> out = Matrix<T>::Zero(x.rows(), round_up(w.rows(), line<T>));
-    const Affine<T> map{rows_of(const_view_of(w), 0, 0, 0), w.rows(), w.cols(), &reader_of<T, T>};
+    const Affine<T> map{rows_of(const_view_of(w), 0, 0, 0), w.rows(), w.cols(), &decoder_of<T, T>};
     map.apply(x.data(), x.cols(), x.rows(), out.data(), out.cols(), {});
     transform(Scores<T>{out.data(), out.cols(), out.rows(), out.cols()}, f);
     out.conservativeResize(Eigen::NoChange, w.rows());

@@ -74,15 +74,13 @@ Matrix<detail::ScalarOf<Q>> recall(const Q& queries, const MemoryState<T>& state
   detail::MemoryCall<T> call("recall", state, queries, options...);
   auto out = call.template new_output<detail::ScalarOf<Q>>();
   call.write_to(out);
-  const auto scratch = [&](detail::Carver& memory) {
-    return memory.take<T>(2 * panels_of(state, 0, 0).row_stride + call.problem.key_columns());
+  const auto scratch = [&](detail::Arena& memory) {
+    return memory.take<T>(2 * packed_state(state, 0, 0).row_stride + call.params.key_columns());
   };
-  call.for_each_head(state, scratch,
-                     [&](const detail::MemoryHead<T>& head, detail::Carver& memory) {
-                       T* const own = scratch(memory);
-                       for (Index token = 0; token < call.problem.rule.size.tokens; ++token)
-                         head.read(token, own);
-                     });
+  call.for_each_head(state, scratch, [&](const detail::MemoryHead<T>& head, detail::Arena& memory) {
+    T* const own = scratch(memory);
+    for (Index token = 0; token < call.params.rule.size.tokens; ++token) head.read(token, own);
+  });
   return out;
 }
 

@@ -12,7 +12,7 @@
 #include <optional>
 
 #include "nadaraya/core/list.hpp"
-#include "nadaraya/linear/detail/gate.hpp"
+#include "nadaraya/linear/gate.hpp"
 
 namespace nadaraya {
 
@@ -20,23 +20,23 @@ namespace nadaraya {
 struct NoDecay {};
 
 /// G is one number from 0 to 1, or one for each key head.
-struct FixedDecay : detail::List<double> {
-  using List::List;
+struct FixedDecay : NumberList<double> {
+  using NumberList::NumberList;
 };
 
 /// G = exp(log_gates), which are at most 0, and may be -inf.
 struct TokenGate {
-  detail::Gate log_gates;
+  MemoryGate log_gates;
 };
 
 /// G = diag(exp(log_gates)), which have the shape of the keys.
 struct ChannelGate {
-  detail::Gate log_gates;
+  MemoryGate log_gates;
 };
 
 /// G = 1 - alpha, with alpha from 0 to 1.
 struct WeightDecay {
-  detail::Gate alpha;
+  MemoryGate alpha;
 };
 
 /// e = v
@@ -45,18 +45,18 @@ struct OuterProduct {};
 /// e = beta (v - k (G S + eta U)): the error that the memory would have without this write. beta is
 /// from 0 to 2, where the rule is stable for keys of unit length.
 struct DeltaRule {
-  detail::Gate beta = 1.0;
+  MemoryGate beta = 1.0;
 };
 
 /// e = theta (v - k S): a step down the gradient of |k S - v|^2 / 2, taken before anything is
 /// forgotten. theta is finite and not negative.
 struct GradientStep {
-  detail::Gate theta;
+  MemoryGate theta;
 };
 
 /// eta is from 0 to 1. The state must have been made with `momentum`.
 struct Momentum {
-  detail::Gate eta;
+  MemoryGate eta;
 };
 
 /// Any way to forget, with any way to write.
@@ -84,23 +84,21 @@ inline MemoryRule<FixedDecay, OuterProduct> retention(FixedDecay decay) {
 }
 
 /// S = diag(exp(log_gates)) S + k^T v
-inline MemoryRule<ChannelGate, OuterProduct> gated_linear_attention(detail::Gate log_gates) {
+inline MemoryRule<ChannelGate, OuterProduct> gated_linear_attention(MemoryGate log_gates) {
   return {{std::move(log_gates)}, {}};
 }
 
 /// S += beta k^T (v - k S)
-inline MemoryRule<NoDecay, DeltaRule> delta_net(detail::Gate beta) {
-  return {{}, {std::move(beta)}};
-}
+inline MemoryRule<NoDecay, DeltaRule> delta_net(MemoryGate beta) { return {{}, {std::move(beta)}}; }
 
 /// S = exp(log_gate) S, and then as `delta_net`
-inline MemoryRule<TokenGate, DeltaRule> gated_delta_net(detail::Gate log_gates, detail::Gate beta) {
+inline MemoryRule<TokenGate, DeltaRule> gated_delta_net(MemoryGate log_gates, MemoryGate beta) {
   return {{std::move(log_gates)}, {std::move(beta)}};
 }
 
 /// The matrix memory of Titans: U = eta U + theta k^T (v - k S), and S = (1 - alpha) S + U
-inline MemoryRule<WeightDecay, GradientStep> titans(detail::Gate alpha, detail::Gate eta,
-                                                    detail::Gate theta) {
+inline MemoryRule<WeightDecay, GradientStep> titans(MemoryGate alpha, MemoryGate eta,
+                                                    MemoryGate theta) {
   return {{std::move(alpha)}, {std::move(theta)}, Momentum{std::move(eta)}};
 }
 

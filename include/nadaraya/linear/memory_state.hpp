@@ -5,7 +5,7 @@
 
 #include "nadaraya/core/footprint.hpp"
 #include "nadaraya/core/workspace.hpp"
-#include "nadaraya/detail/simd/rows.hpp"
+#include "nadaraya/detail/ops/packing.hpp"
 
 namespace nadaraya {
 
@@ -103,7 +103,7 @@ class MemoryState {
     return {start(item, head) + offset, options_.key_dim, columns, Eigen::OuterStride<>(stride())};
   }
 
-  friend detail::Panels<T> panels_of(const MemoryState& state, Index item, Index head) {
+  friend detail::Packed<T> packed_state(const MemoryState& state, Index item, Index head) {
     return {state.start(item, head), state.stride()};
   }
 

@@ -43,7 +43,7 @@ class BlockMask {
       detail::check_option(source, Shape{"BlockMask", options.batch, options.heads, options.heads,
                                          options.queries, options.keys});
       fill([&](At at) { return detail::key_span_of(source, at); },
-           [&](detail::Pair at) { return source.visible(at); });
+           [&](IndexedAt at) { return source.visible(at); });
     } else {
       fill([](At) { return detail::everywhere; }, [&](At at) { return mask(at); });
     }
@@ -86,16 +86,13 @@ class BlockMask {
                              false);
   }
 
- private:
-  /// Whether the spans say all. The engine then asks nothing else.
-  friend bool has_no_holes(const BlockMask& mask) { return mask.words_.empty(); }
+  [[nodiscard]] bool has_holes() const { return !words_.empty(); }
 
-  friend detail::Domain domain_of(const BlockMask& mask) {
-    return {{mask.offset_, mask.offset_ + mask.options_.queries},
-            {0, mask.options_.keys},
-            mask.offsets_};
+  [[nodiscard]] MaskDomain domain() const {
+    return {{offset_, offset_ + options_.queries}, {0, options_.keys}, offsets_};
   }
 
+ private:
   struct Row {
     Span keys;
     // Of the bits from the word that holds the first key on. A row without holes has none.
@@ -107,10 +104,10 @@ class BlockMask {
     std::vector<std::uint64_t> bits(static_cast<std::size_t>(detail::divide_up(options_.keys, 64)));
     for (Index i = 0; i < options_.batch * options_.heads * options_.queries; ++i) {
       const Index query = i % options_.queries;
-      detail::Pair at{{i / options_.queries / options_.heads, i / options_.queries % options_.heads,
-                       query + offset_, 0},
-                      query,
-                      0};
+      IndexedAt at{{i / options_.queries / options_.heads, i / options_.queries % options_.heads,
+                    query + offset_, 0},
+                   query,
+                   0};
       const Span asked = detail::intersect(key_span(at), {0, options_.keys});
       std::fill(bits.begin(), bits.end(), 0);
       Row row;
@@ -132,7 +129,7 @@ class BlockMask {
 
   [[nodiscard]] const Row& row_at(const At& at) const {
     static constexpr Row unknown{{0, 0}, -1};
-    if (!domain_of(*this).queries.contains(at.query)) return unknown;
+    if (!domain().queries.contains(at.query)) return unknown;
     const Index item =
         (options_.batch == 1 ? 0 : at.batch) * options_.heads + (options_.heads == 1 ? 0 : at.head);
     return rows_[static_cast<std::size_t>(item * options_.queries + at.query - offset_)];

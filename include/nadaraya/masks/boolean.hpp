@@ -23,9 +23,9 @@ class BooleanMask {
         strides_(broadcast_strides(view_.shape(), view_.strides())),
         is_matrix_(Dense<M>) {}
 
-  [[nodiscard]] bool visible(const Pair& at) const { return *address(at); }
+  [[nodiscard]] bool visible(const IndexedAt& at) const { return *address(at); }
 
-  void mark(const Pair& first, Index count, bool* visible) const {
+  void visible_row(const IndexedAt& first, Index count, bool* visible) const {
     const bool* const flags = address(first);
     if (strides_.dim == 1) {
       std::memcpy(visible, flags, static_cast<std::size_t>(count));
@@ -39,7 +39,7 @@ class BooleanMask {
   }
 
  private:
-  [[nodiscard]] const bool* address(const Pair& at) const {
+  [[nodiscard]] const bool* address(const IndexedAt& at) const {
     return view_.data() + at.batch * strides_.batch + at.head * strides_.heads +
            at.row * strides_.tokens + at.column * strides_.dim;
   }

@@ -31,7 +31,7 @@ struct Either {
   Left left;
   Right right;
 
-  using Where = std::conditional_t<ReadsIndices<Left> || ReadsIndices<Right>, Pair, At>;
+  using Where = std::conditional_t<ReadsIndices<Left> || ReadsIndices<Right>, IndexedAt, At>;
 
   [[nodiscard]] bool visible(Where at) const { return left.visible(at) || right.visible(at); }
   [[nodiscard]] Span key_span(At at) const {
@@ -46,9 +46,7 @@ struct Either {
   [[nodiscard]] Coverage coverage(Region region) const {
     return std::max(coverage_of(left, region), coverage_of(right, region));
   }
-  friend Domain domain_of(const Either& mask) {
-    return common(known_pairs(mask.left), known_pairs(mask.right));
-  }
+  [[nodiscard]] MaskDomain domain() const { return common(known_pairs(left), known_pairs(right)); }
 
   void check(const Shape& shape) const {
     check_option(left, shape);

@@ -8,7 +8,7 @@
 namespace nadaraya {
 namespace detail {
 
-inline void check_lengths(const List<Index>& lengths, const char* name, Index tokens,
+inline void check_lengths(const NumberList<Index>& lengths, const char* name, Index tokens,
                           const Shape& shape) {
   require(lengths.size() == shape.batch, shape.call, name, " needs a length for each of the ",
           shape.batch, " batch items, but has ", lengths.size());
@@ -18,7 +18,7 @@ inline void check_lengths(const List<Index>& lengths, const char* name, Index to
   }
 }
 
-inline void check_boundaries(const List<Index>& boundaries, const char* name, Index tokens,
+inline void check_boundaries(const NumberList<Index>& boundaries, const char* name, Index tokens,
                              const Shape& shape) {
   const Index count = boundaries.size();
   require(count > 0, shape.call, "Segments has no boundaries for the ", name);
@@ -36,11 +36,11 @@ inline void check_boundaries(const List<Index>& boundaries, const char* name, In
 /// The keys in use in each batch item. The rest are padding, and are never read. With this alone it
 /// is unclear where the queries sit, so what needs positions also needs `QueryLengths` or
 /// `QueryOffset`. Calls throw unless there is one for each item, from 0 to the number of keys.
-struct KeyLengths : detail::List<Index> {
-  using List::List;
+struct KeyLengths : NumberList<Index> {
+  using NumberList::NumberList;
   static constexpr bool uses_positions = false;
 
-  [[nodiscard]] bool visible(const detail::Pair& at) const { return at.column < (*this)[at.batch]; }
+  [[nodiscard]] bool visible(const IndexedAt& at) const { return at.column < (*this)[at.batch]; }
   void check(const Shape& shape) const {
     detail::check_lengths(*this, "KeyLengths", shape.keys, shape);
   }
@@ -48,11 +48,11 @@ struct KeyLengths : detail::List<Index> {
 
 /// The queries in use in each batch item. The rest are padding, and see no key. Calls throw unless
 /// there is one for each item, from 0 to the number of queries.
-struct QueryLengths : detail::List<Index> {
-  using List::List;
+struct QueryLengths : NumberList<Index> {
+  using NumberList::NumberList;
   static constexpr bool uses_positions = false;
 
-  [[nodiscard]] bool visible(const detail::Pair& at) const { return at.row < (*this)[at.batch]; }
+  [[nodiscard]] bool visible(const IndexedAt& at) const { return at.row < (*this)[at.batch]; }
   void check(const Shape& shape) const {
     detail::check_lengths(*this, "QueryLengths", shape.queries, shape);
   }
@@ -65,10 +65,10 @@ struct QueryLengths : detail::List<Index> {
 struct Segments {
   static constexpr bool uses_positions = false;
 
-  detail::List<Index> queries;
-  detail::List<Index> keys = {};
+  NumberList<Index> queries;
+  NumberList<Index> keys = {};
 
-  [[nodiscard]] bool visible(const detail::Pair& at) const {
+  [[nodiscard]] bool visible(const IndexedAt& at) const {
     Span candidates{0, segment_count(*this)};
     while (candidates.size() > 1) {
       const Index middle = candidates.begin + candidates.size() / 2;
@@ -94,7 +94,7 @@ struct Segments {
     return {all.key_boundaries()[i], all.key_boundaries()[i + 1]};
   }
 
-  [[nodiscard]] const detail::List<Index>& key_boundaries() const {
+  [[nodiscard]] const NumberList<Index>& key_boundaries() const {
     return keys.size() > 0 ? keys : queries;
   }
 };

@@ -1,8 +1,10 @@
-// Modifiers that add a number from a table.
+// Modifiers that add a number from a table. concepts/modifier.hpp explains their members.
 #pragma once
 
+#include <vector>
+
 #include "nadaraya/concepts/modifier.hpp"
-#include "nadaraya/modifiers/detail/tables.hpp"
+#include "nadaraya/core/any_view.hpp"
 
 namespace nadaraya {
 
@@ -16,14 +18,41 @@ class Bias {
   /// 1 on any axis, of any floating-point type. Calls throw on another shape.
   template <detail::Data M>
   requires detail::Real<detail::ScalarOf<M>>
-  explicit Bias(M&& table) : table_(std::forward<M>(table)) {}
+  explicit Bias(M&& table) : is_matrix_(detail::Dense<M>) {
+    const auto view = detail::const_view_of(std::forward<M>(table));
+    view_ = view;
+    view_.strides = detail::broadcast_strides(view.shape(), view.strides());
+    owner_ = view.owner();
+  }
 
-  void check(const Shape& shape) const { table_.check(shape); }
+  [[nodiscard]] double bias_at(IndexedAt at) const {
+    return view_.get(at.batch, at.head, at.row, at.column);
+  }
+  void bias_row(IndexedAt first, Index count, const auto& add) const {
+    view_.visit(view_.address(first.batch, first.head, first.row, first.column),
+                [&](const auto* biases) { add(biases, view_.strides.dim, count); });
+  }
+
+  [[nodiscard]] std::pair<Index, Index> table_size() const {
+    return {view_.shape.batch * view_.shape.heads * view_.shape.tokens, view_.shape.dim};
+  }
+  [[nodiscard]] Index entry_at(IndexedAt at) const {
+    const Axes& n = view_.shape;
+    const auto on = [](Index size, Index i) { return size == 1 ? 0 : i; };
+    const Index head = on(n.batch, at.batch) * n.heads + on(n.heads, at.head);
+    return (head * n.tokens + on(n.tokens, at.row)) * n.dim + on(n.dim, at.column);
+  }
+
+  void check(const Shape& shape) const {
+    detail::check_pair_table(shape, "a Bias", view_.shape, is_matrix_);
+  }
 
  private:
-  friend const detail::PairTable& table_of(const Bias& bias) { return bias.table_; }
+  friend detail::Footprint footprint_of(const Bias& bias) { return footprint_of(bias.view_); }
 
-  detail::PairTable table_;
+  detail::AnyView view_;
+  std::shared_ptr<const void> owner_;
+  bool is_matrix_;
 };
 
 /// How distances fall into the buckets of a `RelativeBias`.
@@ -40,18 +69,74 @@ class RelativeBias {
   /// there is a column for each query head.
   template <detail::Dense M>
   explicit RelativeBias(const M& table, const RelativeBiasOptions& options = {})
-      : table_(table, options.max_distance, options.bidirectional) {}
+      : buckets_(table.rows()),
+        heads_(table.cols()),
+        max_distance_(options.max_distance),
+        bidirectional_(options.bidirectional) {
+    detail::require(
+        exact_buckets() >= 1 && max_distance_ > exact_buckets() && max_distance_ < (1 << 24),
+        "RelativeBias",
+        "it needs 2 buckets for each direction, and a max_distance above half of those "
+        "and below 2^24, but has ",
+        buckets_, " buckets and a max_distance of ", max_distance_);
+    const typename M::PlainObject plain = table;
+    for (Index head = 0; head < heads_; ++head) {
+      for (Index gap = -max_distance_; gap <= max_distance_; ++gap)
+        by_distance_.push_back(detail::convert<double>(plain(bucket(gap), head)));
+    }
+  }
 
   /// The row of the table for a key that is `gap` positions after its query. Half of a direction's
   /// buckets hold one distance each, and the others grow geometrically up to `max_distance`.
-  [[nodiscard]] Index bucket(Index gap) const { return table_.bucket(gap); }
+  [[nodiscard]] Index bucket(Index gap) const {
+    const Index count = buckets_ / (bidirectional_ ? 2 : 1);
+    const Index first = bidirectional_ && gap > 0 ? count : 0;
+    const Index distance = bidirectional_ ? std::abs(gap) : std::max<Index>(-gap, 0);
+    const Index exact = exact_buckets();
+    if (distance < exact) return first + distance;
+    const auto log_ratio = [&](Index n) {
+      return std::log(static_cast<double>(n) / static_cast<double>(exact));
+    };
+    // The quotient can be a whole number, which must not round down.
+    const double step =
+        static_cast<double>(count - exact) * log_ratio(distance) / log_ratio(max_distance_) + 1e-9;
+    return first + std::min(count - 1, exact + static_cast<Index>(step));
+  }
 
-  void check(const Shape& shape) const { table_.check(shape); }
+  [[nodiscard]] double bias_at(At at) const { return *entry(at.head, at.key - at.query); }
+
+  /// The keys before and after those within `max_distance` each share one bias.
+  void bias_row(At first, Index count, const auto& add) const {
+    const Index gap = first.key - first.query;
+    const Index begin = std::clamp<Index>(-max_distance_ - gap, 0, count);
+    const Index end = std::clamp<Index>(max_distance_ - gap, 0, count);
+    add(entry(first.head, gap), 0, begin);
+    add(entry(first.head, gap + begin), 1, end - begin);
+    add(entry(first.head, gap + end), 0, count - end);
+  }
+
+  [[nodiscard]] std::pair<Index, Index> table_size() const { return {buckets_, heads_}; }
+  [[nodiscard]] Index entry_at(At at) const { return bucket(at.key - at.query) * heads_ + at.head; }
+
+  void check(const Shape& shape) const {
+    detail::require(heads_ == shape.heads, shape.call,
+                    "a RelativeBias needs a column for each of the ", shape.heads,
+                    " heads, but has ", heads_);
+  }
 
  private:
-  friend const detail::DistanceTable& table_of(const RelativeBias& bias) { return bias.table_; }
+  [[nodiscard]] Index exact_buckets() const { return buckets_ / (bidirectional_ ? 4 : 2); }
 
-  detail::DistanceTable table_;
+  [[nodiscard]] const double* entry(Index head, Index gap) const {
+    const Index most = max_distance_;
+    return by_distance_.data() + head * (2 * most + 1) + most + std::clamp(gap, -most, most);
+  }
+
+  Index buckets_;
+  Index heads_;
+  Index max_distance_;
+  bool bidirectional_;
+  std::vector<double> by_distance_;  // the table, spread out to each head and distance
 };
 
 }  // namespace nadaraya

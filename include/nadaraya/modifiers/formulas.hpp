@@ -35,7 +35,7 @@ struct AlibiOfHead {
 /// s -> s - slope[head] * |query - key|. `Alibi{}` has the slopes of `default_slope`. Calls throw
 /// unless given slopes are finite, and one for each query head.
 struct Alibi {
-  detail::List<double> slopes = {};
+  NumberList<double> slopes = {};
 
   /// With n the largest power of two up to `heads`: 2^(-8 (head + 1) / n) for the first n heads,
   /// and then every other slope of 2n heads. This is the rule of the ALiBi paper and of BLOOM.

@@ -56,15 +56,16 @@ class KernelDensity {
   [[nodiscard]] Matrix<T> logs(const Q& queries, const detail::AnyExecutor& executor) const {
     const auto at = sample_.queries(call, queries, detail::bandwidth_of(kernel_));
     Matrix<T> out(at.points.rows(), 1);
-    detail::with_plan(call, at.points, sample_.points, kernel_, false, executor,
-                      [&](const detail::Plan<T>& plan) {
-                        detail::run_moments(
-                            plan, sample_.variables(0, at.points),
-                            [&](Index query, double shift, const double* total) {
-                              out(query, 0) = *total == 0 ? detail::minus_infinity<double>()
-                                                          : shift + std::log(*total) - log_divisor_;
-                            });
-                      });
+    detail::with_schedule(call, at.points, sample_.points, kernel_, false, executor,
+                          [&](const detail::Schedule<T>& schedule) {
+                            detail::run_moments(
+                                schedule, sample_.variables(0, at.points),
+                                [&](Index query, double shift, const double* total) {
+                                  out(query, 0) = *total == 0
+                                                      ? detail::minus_infinity<double>()
+                                                      : shift + std::log(*total) - log_divisor_;
+                                });
+                          });
     return at.template restored<double>(out, queries.rows());
   }
 

@@ -7,8 +7,8 @@ namespace nadaraya {
 
 /// How much each row of a sample counts. They must be finite and not negative, and not all zero.
 /// A row of weight 0 is left out, whatever it holds.
-struct SampleWeights : detail::List<double> {
-  using List::List;
+struct SampleWeights : NumberList<double> {
+  using NumberList::NumberList;
 };
 
 /// 0 fits a constant, which is Nadaraya-Watson and the default. 1 fits a line.

@@ -115,11 +115,11 @@ class KernelRegression {
     noise.topRows(sample_.size()) = residuals(runner).cwiseAbs2();
     Matrix<T> means;
     Matrix<T> variances;
-    with_tiles(at.points, false, runner, [&](const detail::Plan<T>& plan) {
+    with_tiles(at.points, false, runner, [&](const detail::Schedule<T>& schedule) {
       detail::Variables<T> variables = sample_.variables(degree_, at.points);
-      const detail::LocalFits<T> fits = detail::fit_lines(plan, variables);
+      const detail::LocalFits<T> fits = detail::fit_lines(schedule, variables);
       variables.y = noise.data();
-      detail::run_variances(plan, variables, fits.lines, variances);
+      detail::run_variances(schedule, variables, fits.lines, variances);
       means = fits.means;
     });
     const Matrix<T> errors = variances.binaryExpr(means, [](double variance, double mean) {
@@ -158,7 +158,7 @@ class KernelRegression {
   }
 
   void with_tiles(const Matrix<T>& at, bool leave_one_out, const detail::AnyExecutor& executor,
-                  detail::Callback<const detail::Plan<T>&> pass) const {
+                  detail::Callback<const detail::Schedule<T>&> pass) const {
     if constexpr (detail::HasBandwidth<K>) {
       if (neighbors_ > 0 && at.rows() > 0) {
         const detail::CommonUnits<T> in_units(sample_.points, sample_.weights(), kernel_.bandwidth);
@@ -169,17 +169,17 @@ class KernelRegression {
         adapted.bandwidth =
             per_query((detail::neighbor_distances(queries, points, rank, executor) * (1 + 1e-12))
                           .cwiseMax(1e-100));
-        return detail::with_plan(call, queries, points, adapted, leave_one_out, executor, pass);
+        return detail::with_schedule(call, queries, points, adapted, leave_one_out, executor, pass);
       }
     }
-    detail::with_plan(call, at, sample_.points, kernel_, leave_one_out, executor, pass);
+    detail::with_schedule(call, at, sample_.points, kernel_, leave_one_out, executor, pass);
   }
 
   [[nodiscard]] detail::LocalFits<T> fit(const Matrix<T>& at, bool leave_one_out,
                                          const detail::AnyExecutor& executor) const {
     detail::LocalFits<T> fits;
-    with_tiles(at, leave_one_out, executor, [&](const detail::Plan<T>& plan) {
-      fits = detail::fit_lines(plan, sample_.variables(degree_, at));
+    with_tiles(at, leave_one_out, executor, [&](const detail::Schedule<T>& schedule) {
+      fits = detail::fit_lines(schedule, sample_.variables(degree_, at));
     });
     return fits;
   }

@@ -1,14 +1,77 @@
-// The calls of smooth.hpp and attention.hpp with a cache, or several, in place of keys and values.
-//
-// Queries are a `Heads` view, or a matrix that is cut into heads of the cache's key width. By
-// default the last query sits at the last position that was appended. No call changes a cache.
-// Calls throw as those on views do.
+// Several caches in one call. Each call of smooth.hpp and attention.hpp takes them, or one cache,
+// in place of keys and values. By default the last query sits at the last position that was
+// appended. No call changes a cache.
 #pragma once
 
 #include "nadaraya/attention.hpp"
-#include "nadaraya/transformer/detail/cache_keys.hpp"
+#include "nadaraya/transformer/kv_cache.hpp"
 
 namespace nadaraya {
+namespace detail {
+
+template <class>
+inline constexpr bool is_cache = false;
+template <class... Storage>
+inline constexpr bool is_cache<KvCache<Storage...>> = true;
+
+/// A `KeySource`. `Range` is a reference if it was an lvalue.
+template <class Range>
+struct CacheBatch {
+  Range caches;
+  NumberList<Index> query_counts;
+
+  [[nodiscard]] Index size() const { return std::ssize(caches); }
+
+  const auto& operator[](Index i) const {
+    const auto& item = std::begin(caches)[i];
+    if constexpr (is_cache<std::remove_cvref_t<decltype(item)>>) {
+      return item;
+    } else if constexpr (requires { *item; }) {
+      require(item != nullptr, "batch_of", "cache ", i, " is a null pointer");
+      return *item;
+    } else {
+      return item.get();
+    }
+  }
+
+  [[nodiscard]] KeyShape key_shape() const {
+    KeyShape shape = (*this)[0].key_shape();
+    for (Index i = 1; i < size(); ++i) shape.tokens = std::max(shape.tokens, key_count(i));
+    shape.batch = size();
+    return shape;
+  }
+  [[nodiscard]] Index key_count(Index item) const { return (*this)[item].size(); }
+  [[nodiscard]] Index query_count(Index item) const { return for_item(query_counts, item); }
+  [[nodiscard]] KeyPositions key_positions(Index item) const {
+    return (*this)[item].key_positions(0);
+  }
+  [[nodiscard]] auto run_at(Index item, Index head, Index key) const {
+    return (*this)[item].run_at(0, head, key);
+  }
+
+  void check(const char* call) const {
+    require(size() > 0, "batch_of", "there must be at least one cache");
+    require(query_counts.size() == 1 || query_counts.size() == size(), call,
+            "there must be one count of queries, or one for each of the ", size(),
+            " caches, but there are ", query_counts.size());
+    const CacheOptions& first = (*this)[0].options();
+    for (Index i = 1; i < size(); ++i) {
+      const CacheOptions& own = (*this)[i].options();
+      require(own.heads == first.heads && own.key_dim == first.key_dim &&
+                  own.value_dim == first.value_dim,
+              call, "the caches must have the same heads and widths, but cache ", i,
+              " differs from the first");
+    }
+  }
+
+  template <class... Masks>
+  friend void check_masks(const CacheBatch& batch, const Shape& shape, const Sequence& sequence,
+                          const Masks&... masks) {
+    check_masks(batch[sequence.batch], shape, sequence, masks...);
+  }
+};
+
+}  // namespace detail
 
 /// Several sequences for one call, as in continuous batching. `caches` is a random-access range of
 /// caches, or of pointers to them. The queries of cache i are the next `query_counts[i]` rows, and
@@ -16,75 +79,8 @@ namespace nadaraya {
 /// unless there is a cache, all have the same heads and widths, and the counts add up to the
 /// queries.
 template <class Range>
-detail::CacheBatch<Range> batch_of(Range&& caches, detail::List<Index> query_counts = 1) {
+detail::CacheBatch<Range> batch_of(Range&& caches, NumberList<Index> query_counts = 1) {
   return {std::forward<Range>(caches), std::move(query_counts)};
-}
-
-/// `smooth` over the keys of a cache, or of a `batch_of` them: queries x (heads * value_dim).
-template <detail::Data Q, detail::Caches C, class... Options>
-Matrix<detail::ScalarOf<Q>> smooth(const Q& queries, const C& cache,
-                                   Options&&... kernel_and_options) {
-  return detail::new_result<detail::Function::smooth>(
-      "smooth", detail::queries_for("smooth", queries, cache), detail::cache_keys(cache),
-      kernel_and_options...);
-}
-
-/// The same, into a matrix, block, map or view.
-template <detail::Data Out, detail::Data Q, detail::Caches C, class... Options>
-void smooth_into(Out&& out, const Q& queries, const C& cache, Options&&... kernel_and_options) {
-  detail::write_result<detail::Function::smooth>("smooth_into", std::forward<Out>(out),
-                                                 detail::queries_for("smooth_into", queries, cache),
-                                                 detail::cache_keys(cache), kernel_and_options...);
-}
-
-/// `smooth` with `ScaledDot{}` and `IfEmpty{0}`, unless the options hold another kernel or fill.
-template <detail::Data Q, detail::Caches C, class... Options>
-Matrix<detail::ScalarOf<Q>> attention(const Q& queries, const C& cache, Options&&... options) {
-  return detail::new_result<detail::Function::attention>(
-      "attention", detail::queries_for("attention", queries, cache), detail::cache_keys(cache),
-      detail::default_kernel(options...), options...);
-}
-
-/// The same, into a matrix, block, map or view.
-template <detail::Data Out, detail::Data Q, detail::Caches C, class... Options>
-void attention_into(Out&& out, const Q& queries, const C& cache, Options&&... options) {
-  detail::write_result<detail::Function::attention>(
-      "attention_into", std::forward<Out>(out),
-      detail::queries_for("attention_into", queries, cache), detail::cache_keys(cache),
-      detail::default_kernel(options...), options...);
-}
-
-/// `smooth` with the log of each total weight, to merge with the result over other keys.
-template <detail::Data Q, detail::Caches C, class... Options>
-auto partial(const Q& queries, const C& cache, Options&&... kernel_and_options) {
-  Partial<detail::SumType<detail::ScalarOf<Q>>> part;
-  detail::write_partial("partial", part, detail::queries_for("partial", queries, cache),
-                        detail::cache_keys(cache), kernel_and_options...);
-  return part;
-}
-
-/// The same, into one that has the right shapes or is still empty.
-template <class T, detail::Data Q, detail::Caches C, class... Options>
-void partial_into(Partial<T>& part, const Q& queries, const C& cache,
-                  Options&&... kernel_and_options) {
-  detail::write_partial("partial_into", part, detail::queries_for("partial_into", queries, cache),
-                        detail::cache_keys(cache), kernel_and_options...);
-}
-
-/// The normalised weights: (heads * queries) x the keys that the cache holds.
-template <detail::Data Q, class S, class... Options>
-auto weights(const Q& queries, const KvCache<S>& cache, Options&&... kernel_and_options) {
-  return detail::new_weights<detail::Function::weights>(
-      "weights", detail::queries_for("weights", queries, cache), detail::cache_keys(cache),
-      kernel_and_options...);
-}
-
-/// Their logs before normalising, and -inf where a mask hides them.
-template <detail::Data Q, class S, class... Options>
-auto log_weights(const Q& queries, const KvCache<S>& cache, Options&&... kernel_and_options) {
-  return detail::new_weights<detail::Function::log_weights>(
-      "log_weights", detail::queries_for("log_weights", queries, cache), detail::cache_keys(cache),
-      kernel_and_options...);
 }
 
 }  // namespace nadaraya

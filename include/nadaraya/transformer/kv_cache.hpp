@@ -3,7 +3,10 @@
 
 #include "nadaraya/core/list.hpp"
 #include "nadaraya/core/rollback.hpp"
+#include "nadaraya/transformer/cache_options.hpp"
+#include "nadaraya/transformer/detail/encoder.hpp"
 #include "nadaraya/transformer/detail/page_table.hpp"
+#include "nadaraya/transformer/detail/rewind.hpp"
 #include "nadaraya/transformer/eviction.hpp"
 
 namespace nadaraya {
@@ -11,14 +14,7 @@ namespace nadaraya {
 namespace detail {
 
 template <class S>
-concept CacheStorage = Real<S> || std::same_as<S, std::int8_t>;
-
-/// What a cache remembers in order to refuse a call that it can no longer answer rightly.
-struct CacheHistory {
-  Index last_eviction = 0;  // the length of the sequence then
-  Index rewound_until = 0;  // queries before this position lack keys that were evicted after them
-  Index rope_length = 0;    // whose frequencies a layer turned the keys by; 0 if no layer did
-};
+concept CacheStorage = Real<S> ||(!Format<S>::is_plain && requires { typename Format<S>::Range; });
 
 }  // namespace detail
 
@@ -33,19 +29,11 @@ class KvCache {
   using Scalar = detail::SumType<Storage>;
 
   /// Throws unless the sizes are positive.
-  explicit KvCache(const CacheOptions& options) : pages_(options) {
-    detail::require(options.heads > 0 && options.key_dim > 0 && options.value_dim > 0 &&
-                        options.page_tokens > 0,
-                    "KvCache",
-                    "heads, key_dim, value_dim and page_tokens must be positive, but are ",
-                    options.heads, ", ", options.key_dim, ", ", options.value_dim, " and ",
-                    options.page_tokens);
-    detail::require(!options.values_in_keys || options.value_dim <= options.key_dim, "KvCache",
-                    "values in the keys cannot be wider than those, but the widths are ",
-                    options.value_dim, " and ", options.key_dim);
-    detail::checked_product("KvCache", {options.heads, std::max(options.key_dim, options.value_dim),
-                                        options.page_tokens, 4});
-  }
+  explicit KvCache(const CacheOptions& options)
+      : options_(detail::checked(options)),
+        keys_(options.heads, options.key_dim),
+        values_(options.heads, options.values_in_keys ? 0 : options.value_dim),
+        pages_({options.heads, options.page_tokens, {keys_.row_bytes(), values_.row_bytes()}}) {}
 
   KvCache(const KvCache&) = default;
   KvCache(KvCache&&) noexcept = default;
@@ -53,7 +41,7 @@ class KvCache {
   KvCache& operator=(KvCache&&) noexcept = default;
   ~KvCache() = default;
 
-  [[nodiscard]] const CacheOptions& options() const { return pages_.options(); }
+  [[nodiscard]] const CacheOptions& options() const { return options_; }
   /// The keys that it holds.
   [[nodiscard]] Index size() const { return std::ssize(positions_); }
   /// The position that the next key gets: the length of the sequence, with what was evicted.
@@ -70,11 +58,9 @@ class KvCache {
   [[nodiscard]] Index bytes() const { return pages_.bytes(); }
 
   /// Copies, as they were rounded: size x (heads * dim).
-  [[nodiscard]] Matrix<Scalar> keys() const {
-    return read(&detail::KeyRun::keys, options().key_dim);
-  }
+  [[nodiscard]] Matrix<Scalar> keys() const { return read(/*of_values=*/false, options().key_dim); }
   [[nodiscard]] Matrix<Scalar> values() const {
-    return read(&detail::KeyRun::values, options().value_dim);
+    return read(/*of_values=*/true, options().value_dim);
   }
 
   /// Makes room, so that appending up to this size allocates nothing. Throws if it is negative or
@@ -86,6 +72,8 @@ class KvCache {
     detail::make_room(positions_, keys);
     detail::make_room(weights_, keys);
     detail::make_room(lifespans_, keys);
+    keys_.reserve();
+    values_.reserve();
     pages_.reserve(keys);
   }
 
@@ -144,7 +132,7 @@ class KvCache {
 
   /// Sets how many positions each of the newest keys is to live, where the default is forever; see
   /// `Expired`. Throws if there are more numbers than keys, or one is negative.
-  void set_lifespans(const detail::List<Index>& lifespans) {
+  void set_lifespans(const NumberList<Index>& lifespans) {
     const Index count = lifespans.size();
     detail::require(count <= size(), "KvCache::set_lifespans", "there are ", count,
                     " lifespans for ", size(), " keys");
@@ -173,10 +161,28 @@ class KvCache {
     return std::ssize(evicted_);
   }
 
+  /// These three make it a `KeySource`.
+  [[nodiscard]] KeyShape key_shape() const {
+    return {1, options_.heads, size(), options_.key_dim, options_.value_dim};
+  }
+  [[nodiscard]] KeyPositions key_positions(Index /*item*/) const {
+    return {size() < next_position_ ? positions_ : std::span<const Index>(), next_position_};
+  }
+  [[nodiscard]] KeyRun<Storage> run_at(Index /*item*/, Index head, Index key) const {
+    const auto [page, used] = pages_.find(key);
+    const RowRun<Storage> keys = keys_.rows_at(page->row(0, head, used.begin), head);
+    if (options_.values_in_keys) return {keys, keys, used.size()};
+    return {keys, values_.rows_at(page->row(1, head, used.begin), head), used.size()};
+  }
+
  private:
   static constexpr Index endless = std::numeric_limits<Index>::max();
 
-  friend const detail::PageTable<Storage>& pages_of(const KvCache& cache) { return cache.pages_; }
+  template <class... Masks>
+  friend void check_masks(const KvCache& cache, const Shape& shape,
+                          const detail::Sequence& sequence, const Masks&... masks) {
+    detail::check_rewind(slots_of(cache), cache.history_, shape, sequence, masks...);
+  }
   friend const detail::CacheHistory& history_of(const KvCache& cache) { return cache.history_; }
   friend detail::CacheHistory& history_of(KvCache& cache) { return cache.history_; }
   friend CacheSlots slots_of(const KvCache& cache) {
@@ -210,7 +216,12 @@ class KvCache {
       weights_.push_back(0);
       lifespans_.push_back(endless);
     }
-    pages_.append(keys, values, next_position_);
+    pages_.append(count, [&](const detail::Page& page, Index slot, Span tokens) {
+      for (Index head = 0; head < options_.heads; ++head) {
+        keys_.write(keys, head, tokens, next_position_, page.row(0, head, slot));
+        values_.write(values, head, tokens, next_position_, page.row(1, head, slot));
+      }
+    });
     next_position_ += count;
     rollback.commit();
   }
@@ -233,23 +244,21 @@ class KvCache {
     items.erase(kept, items.end());
   }
 
-  [[nodiscard]] Matrix<Scalar> read(detail::Strided detail::KeyRun::*part, Index width) const {
-    Matrix<Scalar> out(size(), options().heads * width);
-    Matrix<Scalar> padded(std::min(size(), options().page_tokens),
-                          detail::round_up(width, detail::line<Scalar>));
-    for (Index head = 0; head < options().heads; ++head) {
-      for (Index key = 0; key < size();) {
-        const detail::KeyRun run = pages_.locate(head, key);
-        detail::pack<Scalar, Storage>(run.*part, run.count, width, 1,
-                                      {padded.data(), padded.cols()});
-        out.block(key, head * width, run.count, width) = padded.topLeftCorner(run.count, width);
-        key += run.count;
-      }
+  [[nodiscard]] Matrix<Scalar> read(bool of_values, Index width) const {
+    Matrix<Scalar> out(size(), options_.heads * width);
+    Matrix<Scalar> padded(size(), detail::round_up(width, detail::line<Scalar>));
+    for (Index head = 0; head < options_.heads && size() > 0; ++head) {
+      detail::bind_keys<Scalar>(*this).copy(0, head, {0, size()}, of_values, width,
+                                            {padded.data(), padded.cols()});
+      out.middleCols(head * width, width) = padded.leftCols(width);
     }
     return out;
   }
 
-  detail::PageTable<Storage> pages_;
+  CacheOptions options_;
+  detail::Encoder<Storage> keys_;
+  detail::Encoder<Storage> values_;
+  detail::PageTable<> pages_;
   std::vector<Index> positions_;
   std::vector<double> weights_;
   std::vector<Index> lifespans_;

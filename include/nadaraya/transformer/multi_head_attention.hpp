@@ -21,8 +21,8 @@ struct MultiHeadParts {
 };
 
 /// For `merged`: the tokens in use in each batch item of the encoder's output.
-struct EncoderLengths : detail::List<Index> {
-  using List::List;
+struct EncoderLengths : NumberList<Index> {
+  using NumberList::NumberList;
 };
 
 /// output(attention(rope(norm(query(x))), rope(norm(key(x))), value(x)))
@@ -233,7 +233,7 @@ class MultiHeadAttention {
     detail::for_each_option(
         [&]<class X>(const X& option) {
           if constexpr (std::same_as<X, EncoderLengths>)
-            static_cast<detail::List<Index>&>(lengths.emplace()) = option;
+            static_cast<NumberList<Index>&>(lengths.emplace()) = option;
         },
         options...);
     const auto encoder_part = [&](const auto&... source) {

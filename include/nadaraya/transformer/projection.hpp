@@ -1,8 +1,8 @@
 // The linear map of a layer, on borrowed weights.
 #pragma once
 
+#include "nadaraya/detail/affine.hpp"
 #include "nadaraya/detail/call/rules.hpp"
-#include "nadaraya/detail/engine/affine.hpp"
 
 namespace nadaraya {
 
@@ -26,14 +26,14 @@ class Projection {
 
   /// Throws unless the bias is empty, or has a number for each output.
   template <detail::Dense M>
-  Projection(M&& weight, detail::List<double> bias = {}) : bias_(std::move(bias)) {
+  Projection(M&& weight, NumberList<double> bias = {}) : bias_(std::move(bias)) {
     using S = detail::ScalarOf<M>;
     static_assert(
         detail::Real<S> && std::same_as<detail::SumType<S>, T>,
         "nadaraya: weights are double for a layer of double, and else float, half or bfloat16");
     const auto view = detail::const_view_of(std::forward<M>(weight));
     map_ = {detail::rows_of(view, 0, 0, 0), view.shape().tokens, view.shape().dim,
-            &detail::reader_of<T, S>};
+            &detail::decoder_of<T, S>};
     owner_ = view.owner();
     detail::require(bias_.size() == 0 || bias_.size() == outputs(), "Projection",
                     "the bias needs a number for each of the ", outputs(), " outputs, but has ",
@@ -100,7 +100,7 @@ class Projection {
   }
 
   detail::Affine<T> map_;
-  detail::List<double> bias_;
+  NumberList<double> bias_;
   std::shared_ptr<const void> owner_;
 };
 

@@ -11,13 +11,13 @@ namespace nadaraya {
 /// x -> weight * x / sqrt(mean(x^2) + epsilon), in place, on each run of as many columns as there
 /// are weights: a head, or the whole row. With no weights it does nothing.
 struct RmsNorm {
-  detail::List<double> weight;
+  NumberList<double> weight;
   double epsilon = 1e-6;
 
   // No aggregate: GCC 12 mishandles the clean-up of nested ones when an initialiser throws. It
   // also crashes if it has to deduce `noexcept` for a layer in a default member initialiser.
   RmsNorm() noexcept = default;
-  RmsNorm(detail::List<double> numbers, double floor = 1e-6)
+  RmsNorm(NumberList<double> numbers, double floor = 1e-6)
       : weight(std::move(numbers)), epsilon(floor) {}
 
   /// x is rows x columns, of float or double. Throws unless the weights divide the columns, and

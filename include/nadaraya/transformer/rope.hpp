@@ -4,7 +4,7 @@
 #include "nadaraya/core/any_view.hpp"
 #include "nadaraya/core/float_mode.hpp"
 #include "nadaraya/core/list.hpp"
-#include "nadaraya/detail/simd/rotation.hpp"
+#include "nadaraya/transformer/detail/rotation.hpp"
 #include "nadaraya/transformer/rope_scaling.hpp"
 
 namespace nadaraya {
@@ -139,7 +139,7 @@ class Rope {
     turn("Rope::apply", x, {.first = first_position}, 1, attention_factor_);
   }
   template <detail::Rotatable X>
-  void apply(X&& x, const detail::List<Index>& positions) const {
+  void apply(X&& x, const NumberList<Index>& positions) const {
     turn("Rope::apply", x, {.list = &positions}, 1, attention_factor_);
   }
 
@@ -149,7 +149,7 @@ class Rope {
     turn("Rope::undo", x, {.first = first_position}, -1, 1 / attention_factor_);
   }
   template <detail::Rotatable X>
-  void undo(X&& x, const detail::List<Index>& positions) const {
+  void undo(X&& x, const NumberList<Index>& positions) const {
     turn("Rope::undo", x, {.list = &positions}, -1, 1 / attention_factor_);
   }
 
@@ -159,7 +159,7 @@ class Rope {
     turn("Rope::backward", gradient, {.first = first_position}, -1, attention_factor_);
   }
   template <detail::Rotatable X>
-  void backward(X&& gradient, const detail::List<Index>& positions) const {
+  void backward(X&& gradient, const NumberList<Index>& positions) const {
     turn("Rope::backward", gradient, {.list = &positions}, -1, attention_factor_);
   }
 
@@ -174,7 +174,7 @@ class Rope {
   friend struct detail::RopeAccess;
 
   struct Positions {
-    const detail::List<Index>* list = nullptr;
+    const NumberList<Index>* list = nullptr;
     Index first = 0;
     Index step = 1;
     std::optional<Index> length = {};

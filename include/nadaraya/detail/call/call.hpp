@@ -1,41 +1,40 @@
-// From a public call's arguments to a checked problem for the engine.
+// From a public call's arguments to the checked parameters of the engine, and its route.
 #pragma once
 
-#include "nadaraya/detail/call/settings.hpp"
-#include "nadaraya/detail/engine/bind_mapped.hpp"
-#include "nadaraya/detail/engine/bind_options.hpp"
-#include "nadaraya/detail/engine/column_totals.hpp"
-#include "nadaraya/detail/engine/folded.hpp"
-#include "nadaraya/detail/engine/marking.hpp"
+#include "nadaraya/detail/adapters/mapped_kernel.hpp"
+#include "nadaraya/detail/adapters/mask.hpp"
+#include "nadaraya/detail/adapters/modifier.hpp"
+#include "nadaraya/detail/call/router.hpp"
+#include "nadaraya/detail/routes/column_totals.hpp"
 
 namespace nadaraya::detail {
 
 /// Room for the masks and the modifiers among a call's options.
 template <class T, std::size_t Count>
 struct OptionRoom {
-  std::array<AnyMask, Count> masks;
-  std::array<Pass<T>, Count> modifiers;
+  std::array<TileMask, Count> masks;
+  std::array<TileFunction<T>, Count> modifiers;
 };
 
 /// Once it is constructed, all input has been checked. It borrows all its arguments.
 template <class T>
 struct Call {
-  Problem<T> problem;
+  Params<T> params;
   Settings settings;
   WorkspaceLoan workspace;
+  Route route = Route::all_tiles;
+  FeatureMap<T> features;  // in place of the kernel, on the linear-time route
 
   template <Function function, std::size_t Count, class Query, class Keys, class... Options>
   Call(const char* name, std::integral_constant<Function, function> /*kind*/,
        OptionRoom<T, Count>& room, const Heads<const Query>& queries, const Keys& keys,
        Options&... options)
-      : settings(problem.shape = keys.shape(name, queries.shape()), options...),
+      : settings(params.shape = shape_of_call(name, queries.shape(), keys), options...),
         workspace(name, settings.workspace) {
     set_up(function, queries, keys);
-    if constexpr (requires { keys.check_masks(problem.shape, Sequence{}); }) {
-      for (const Sequence& sequence : problem.sequences) {
-        if (!sequence.keys.empty())
-          keys.check_masks(problem.shape, sequence, only_if<Mask<OptionType<Options>>>(options)...);
-      }
+    if constexpr (requires { check_masks(keys, params.shape, Sequence{}); }) {
+      for (const Sequence& sequence : params.sequences)
+        check_masks(keys, params.shape, sequence, only_if<Mask<OptionType<Options>>>(options)...);
     }
     for_each_option(
         [&](const auto& option) { bind(option, room.masks.data(), room.modifiers.data()); },
@@ -49,9 +48,9 @@ struct Call {
         options...);
     if constexpr ((std::same_as<OptionType<Options>, OverQueries> || ...)) {
       if (settings.over_queries == nullptr || function == Function::log_weights) return;
-      problem.needs_logs = true;
-      room.modifiers[problem.modifiers.size()] = divide_by_column_totals(problem, workspace);
-      problem.modifiers = {room.modifiers.data(), problem.modifiers.size() + 1};
+      params.needs_logs = true;
+      room.modifiers[params.modifiers.size()] = divide_by_column_totals(params, workspace);
+      params.modifiers = {room.modifiers.data(), params.modifiers.size() + 1};
     }
   }
 
@@ -59,64 +58,59 @@ struct Call {
   Call& operator=(const Call&) = delete;
   NADARAYA_ONCE ~Call() = default;
 
+  /// Once the kernel is bound.
+  NADARAYA_ONCE void take_route(Function function) {
+    route = choose_route<false>(function, params, settings);
+    params.skips_by_reach = route != Route::all_tiles;
+  }
+
  private:
   std::shared_ptr<const void> mapped_;
 
   template <class Query, class Keys>
   NADARAYA_ONCE void set_up(Function function, const Heads<const Query>& queries,
                             const Keys& keys) {
-    problem.sequences = settings.sequences(
+    params.sequences = settings.sequences(
         keys, workspace.reserve<Sequence>(Use::sequences, settings.most_sequences()));
-    problem.queries = queries;
-    if constexpr (shares_queries<Keys>) problem.queries.strides.batch = 0;
-    problem.pack_queries = pack<T, Query>;
-    problem.keys = {&keys,
-                    [](const void* self, Index batch, Index head, Index key) {
-                      return static_cast<const Keys*>(self)->locate(batch, head, key);
-                    },
-                    &reader_of<T, typename Keys::Scalar>};
-    problem.normalization = settings.normalization(function);
-    problem.executor = settings.executor;
-    problem.needs_logs = function == Function::log_weights;
-  }
-
-  /// Whether the result needs only sums over all keys, or over all up to each query.
-  [[nodiscard]] bool can_fold(Function function) const {
-    const bool looks_at_pairs = function == Function::weights ||
-                                function == Function::log_weights ||
-                                settings.key_totals != nullptr || settings.over_queries != nullptr;
-    return !looks_at_pairs && problem.modifiers.empty() && shows_growing_prefixes(problem);
+    params.queries = queries;
+    if constexpr (Ragged<Keys>) params.queries.view.strides.batch = 0;
+    params.keys = bind_keys<T>(keys);
+    params.normalization = settings.normalization(function);
+    params.executor = settings.executor;
+    params.needs_logs = function == Function::log_weights;
   }
 
   template <class K>
-  NADARAYA_ONCE void bind_kernel_for([[maybe_unused]] Function function, const K& kernel) {
+  NADARAYA_ONCE void bind_kernel_for(Function function, const K& kernel) {
     if constexpr (HasFeatureMap<K>) {
-      if (can_fold(function)) {
-        problem.features = bind_features<T>(kernel, problem.shape);
+      route = choose_route<true>(function, params, settings);
+      if (route == Route::linear_time) {
+        features = bind_features<T>(kernel, params.shape);
         return;
       }
     }
     if constexpr (maps_inputs<K>) {
-      mapped_ = bind_mapped(kernel, problem);
+      mapped_ = bind_mapped(kernel, params);
     } else {
-      problem.kernel = bind_kernel<T>(kernel, problem.shape);
+      params.kernel = bind_kernel<T>(kernel, params.shape);
     }
+    take_route(function);
   }
 
   template <class X>
-  NADARAYA_ONCE void bind(const X& option, AnyMask* masks, Pass<T>* modifiers) {
+  NADARAYA_ONCE void bind(const X& option, TileMask* masks, TileFunction<T>* modifiers) {
     if constexpr (Mask<X>) {
       if (OneOf<X, KeyLengths, QueryLengths, Segments> && settings.covers(&option)) return;
-      const bool has_gap = std::any_of(problem.masks.begin(), problem.masks.end(),
-                                       [](const AnyMask& m) { return m.find_gaps != nullptr; });
-      masks[problem.masks.size()] = bind_mask(option, !has_gap);
-      problem.masks = {masks, problem.masks.size() + 1};
+      const bool has_gap = std::any_of(params.masks.begin(), params.masks.end(),
+                                       [](const TileMask& m) { return m.find_gaps != nullptr; });
+      masks[params.masks.size()] = bind_mask(option, !has_gap);
+      params.masks = {masks, params.masks.size() + 1};
       if constexpr (!sees_one_span<X>) {
-        if (problem.masks.back().mark != nullptr) problem.marking = &marking<T>;
+        if (params.masks.back().fill_row != nullptr) params.pair_masking = &pair_masking<T>;
       }
     } else if constexpr (Modifier<X, T>) {
-      modifiers[problem.modifiers.size()] = bind_modifier<T>(option);
-      problem.modifiers = {modifiers, problem.modifiers.size() + 1};
+      modifiers[params.modifiers.size()] = bind_modifier<T>(option);
+      params.modifiers = {modifiers, params.modifiers.size() + 1};
     }
   }
 };

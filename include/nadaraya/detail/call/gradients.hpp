@@ -2,10 +2,10 @@
 #pragma once
 
 #include "nadaraya/core/gradients.hpp"
+#include "nadaraya/detail/backward/kernel.hpp"
+#include "nadaraya/detail/backward/loop.hpp"
+#include "nadaraya/detail/backward/modifier.hpp"
 #include "nadaraya/detail/call/results.hpp"
-#include "nadaraya/detail/engine/backward.hpp"
-#include "nadaraya/detail/engine/pull_kernel.hpp"
-#include "nadaraya/detail/engine/pull_modifier.hpp"
 
 namespace nadaraya::detail {
 
@@ -14,10 +14,9 @@ class GradientCall {
  public:
   template <class G>
   NADARAYA_ONCE GradientCall(Call<T>& call, const G& gradient, Gradients<T>& result)
-      : call_(call), shape_(call.problem.shape), result_(result) {
+      : call_(call), shape_(call.params.shape), result_(result) {
     back_.gradient =
-        result_view<BatchedKeys>(shape_, shape_.value_dim, gradient, "the output's gradient");
-    back_.pack_gradient = pack<T, ScalarOf<G>>;
+        result_view<false>(shape_, shape_.value_dim, gradient, "the output's gradient");
   }
 
   GradientCall(const GradientCall&) = delete;
@@ -28,30 +27,30 @@ class GradientCall {
   void note(const X& option) {
     if constexpr (std::same_as<X, Wanted>) wanted_ = option;
     if constexpr (std::same_as<X, Partial<T>>) saved_ = &option;
-    if constexpr (Modifier<X, T>) modifiers_.push_back(bind_modifier_pull<T>(option));
+    if constexpr (Modifier<X, T>) modifiers_.push_back(bind_modifier_backward<T>(option));
   }
 
   template <class K>
   void run(const K& kernel) {
     if constexpr (maps_inputs<K>) {
-      PlainRows<T> rows(call_.problem);
+      PlainRows<T> rows(call_.params);
       const auto finite = [](T x) { return is_finite(x) ? x : 0; };
       const Matrix<T> queries = rows.queries.unaryExpr(finite);
       const Matrix<T> keys = rows.keys.unaryExpr(finite);
       const auto rest = without_maps(kernel, shape_, rows.queries, rows.keys);
-      rows.serve(call_.problem);
+      rows.serve(call_.params);
       Matrix<T> of_queries = Matrix<T>::Zero(queries.rows(), rows.queries.cols());
       Matrix<T> of_keys = Matrix<T>::Zero(keys.rows(), rows.keys.cols());
       prepare();
       const Heads<T> to_queries = std::exchange(back_.of_queries, rows.view_queries(of_queries));
       const Heads<T> to_keys = std::exchange(back_.of_keys, rows.view_keys(of_keys));
-      run_tiles(rest);
-      pull_maps(kernel, rest, queries, keys, of_queries, of_keys);
+      run_with(rest);
+      backward_maps(kernel, rest, queries, keys, of_queries, of_keys);
       copy_rows_to(of_queries, to_queries);
       copy_rows_to(of_keys, to_keys);
     } else {
       prepare();
-      run_tiles(kernel);
+      run_with(kernel);
     }
   }
 
@@ -60,7 +59,7 @@ class GradientCall {
     matrix.resize(shape_.batch * tokens, count * width);
     constexpr Index piece = 1 << 16;
     const Index pieces = divide_up(matrix.size(), piece);
-    const AnyExecutor& executor = call_.problem.executor;
+    const AnyExecutor& executor = call_.params.executor;
     executor.run(pieces, executor.workers_for(pieces, 4.0 * static_cast<double>(matrix.size())),
                  [&](Index i, Index /*worker*/) {
                    std::fill_n(matrix.data() + i * piece,
@@ -74,8 +73,8 @@ class GradientCall {
   /// The last checks, and then the first change to the result.
   NADARAYA_ONCE void prepare() {
     if (saved_ != nullptr) {
-      back_.out = result_view<BatchedKeys>(shape_, shape_.value_dim, saved_->out, "the saved out");
-      result_view<BatchedKeys>(shape_, 1, saved_->log_weight, "the saved log_weight");
+      back_.out = result_view<false>(shape_, shape_.value_dim, saved_->out, "the saved out");
+      result_view<false>(shape_, 1, saved_->log_weight, "the saved log_weight");
     }
     back_.of_queries = zeros(result_.queries, shape_.heads, shape_.queries, shape_.query_dim);
     back_.of_keys = zeros(result_.keys, shape_.kv_heads, shape_.keys, shape_.key_dim);
@@ -83,7 +82,7 @@ class GradientCall {
     result_.kernel.resize(0);
     result_.modifiers.clear();
     result_.sinks.resize(0);
-    if (!call_.problem.normalization.divides) back_.out = {};
+    if (!call_.params.normalization.divides) back_.out = {};
   }
 
   NADARAYA_ONCE void copy_rows_to(const Matrix<T>& rows, const Heads<T>& to) const {
@@ -97,9 +96,10 @@ class GradientCall {
   }
 
   template <class K>
-  void run_tiles(const K& kernel) {
-    call_.problem.kernel = bind_kernel<T, true>(kernel, call_.problem.shape);
-    back_.kernel = bind_kernel_pull<T>(kernel);
+  void run_with(const K& kernel) {
+    call_.params.kernel = bind_kernel<T, true>(kernel, call_.params.shape);
+    call_.take_route(Function::backward);
+    back_.kernel = bind_kernel_backward<T>(kernel);
     run_bound();
   }
 
@@ -107,11 +107,11 @@ class GradientCall {
     back_.modifiers = modifiers_;
     back_.wants_kernel = wanted_.kernel;
     back_.wants_modifiers = wanted_.modifiers;
-    if (call_.problem.normalization.divides) recall_forward();
-    Plan<T> plan(call_.problem, call_.workspace, BlockSize::large);
+    if (call_.params.normalization.divides) recall_forward();
+    Schedule<T> schedule(call_.params, call_.workspace, BlockSize::large);
     back_.dots = call_.workspace.template reserve<T>(Use::row_dots,
                                                      shape_.batch * shape_.queries * shape_.heads);
-    const std::vector<double> parameters = run_backward(plan, back_);
+    const std::vector<double> parameters = run_backward(schedule, back_);
     const auto part = [&](Index first, Index rows, Index columns) -> Matrix<T> {
       return Matrix<DoubleFor<T>>::Map(parameters.data() + first, rows, columns).template cast<T>();
     };
@@ -120,8 +120,8 @@ class GradientCall {
       result_.modifiers.push_back(part(back_.parameters_before(i), modifiers_[i].parameter_rows,
                                        modifiers_[i].parameter_columns));
     }
-    if (wanted_.sinks && call_.problem.normalization.sinks != nullptr)
-      add_sinks(*call_.problem.normalization.sinks);
+    if (wanted_.sinks && call_.params.normalization.sinks != nullptr)
+      add_sinks(*call_.params.normalization.sinks);
   }
 
   /// A saved log weight is the largest score plus the log of a total, rounded once. Beside a large
@@ -137,15 +137,15 @@ class GradientCall {
     back_.normalizers = results.normalizers = reserve_normalizers(call_);
     if (saved_ == nullptr || !has_its_digits(saved_->log_weight)) {
       results.write_to(zeros(out_, shape_.heads, shape_.queries, shape_.value_dim));
-      back_.out = result_view<BatchedKeys>(shape_, shape_.value_dim, out_, "");
-      Forward<T>(Plan<T>(call_.problem, call_.workspace), results).run();
+      back_.out = result_view<false>(shape_, shape_.value_dim, out_, "");
+      run_tiles(Schedule<T>(call_.params, call_.workspace), results);
       return;
     }
     for (Index i = 0; i < saved_->log_weight.size(); ++i) {
       const T log_weight = saved_->log_weight.data()[i];
       const bool is_empty = is_minus_infinity(log_weight);
       results.normalizers[i] = is_empty ? Normalizer<T>{0, 1, true}
-                               : call_.problem.is_logarithmic()
+                               : call_.params.is_logarithmic()
                                    ? Normalizer<T>{log_weight, 1, false}
                                    : Normalizer<T>{0, std::exp(log_weight), false};
     }
@@ -170,8 +170,8 @@ class GradientCall {
   Gradients<T>& result_;
   Wanted wanted_;
   const Partial<T>* saved_ = nullptr;
-  std::vector<ModifierPull<T>> modifiers_;
-  BackwardProblem<T> back_;
+  std::vector<ModifierBackward<T>> modifiers_;
+  BackwardParams<T> back_;
   Matrix<T> out_;
 };
 
@@ -181,7 +181,7 @@ NADARAYA_ONCE void check_apart(const Call<T>& call, const Keys& keys, const AnyV
   const auto check = [&](const auto& part) {
     const Footprint place = footprint_of(part.data(), part.size());
     require(!may_overlap(footprint_of(gradient), place) && !may_read(call, keys, place),
-            call.problem.shape.call, "the gradients overlap an input");
+            call.params.shape.call, "the gradients overlap an input");
   };
   for (const Matrix<T>* matrix : {&result.queries, &result.keys, &result.values}) check(*matrix);
   for (const Matrix<T>& matrix : result.modifiers) check(matrix);
@@ -204,6 +204,7 @@ void write_gradients(const char* name, Gradients<SumType<Query>>& result, const 
                 "nadaraya: backward takes a gradient of the data's precision, and neither "
                 "KeyTotals nor OverQueries");
   if constexpr (differentiable && options_fit) {
+    check_source(name, keys);
     with_call<Function::backward, void>(
         name, queries, keys,
         [&](auto& call) {

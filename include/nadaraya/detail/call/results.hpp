@@ -1,20 +1,19 @@
-// Runs the engine for each kind of result. Keys in views and keys in a cache both come through
-// here.
+// From a checked call to each kind of result: an output, a `Partial`, or the weights.
 #pragma once
 
 #include "nadaraya/detail/call/call.hpp"
-#include "nadaraya/detail/engine/inspect.hpp"
-#include "nadaraya/detail/engine/reorder.hpp"
+#include "nadaraya/detail/routes/spatial_order.hpp"
+#include "nadaraya/detail/routes/weights.hpp"
 
 namespace nadaraya::detail {
 
 /// A result of `width` numbers for each head as a view of [batch, heads, queries, width].
-template <class Keys, Data Out>
+template <bool IsRagged, Data Out>
 auto result_view(const Shape& shape, Index width, Out& out, const char* name) {
   const auto view = view_of(out);
   const Axes& has = view.shape();
   const Index rows = shape.rows;
-  const Index batch = shares_queries<Keys> ? 1 : shape.batch;
+  const Index batch = IsRagged ? 1 : shape.batch;
   Axes strides = view.strides();
   if constexpr (Dense<Out>) {
     require(has.tokens == rows && has.dim == shape.heads * width, shape.call, name, " must be ",
@@ -26,21 +25,20 @@ auto result_view(const Shape& shape, Index width, Out& out, const char* name) {
             ", ", has.heads, ", ", has.tokens, ", ", has.dim, "]");
   }
 
-  if (shares_queries<Keys>) strides.batch = 0;
+  if (IsRagged) strides.batch = 0;
   return decltype(view)(view.data(), {shape.batch, shape.heads, shape.queries, width}, strides);
 }
 
-template <class Keys, Data Out>
+template <bool IsRagged, Data Out>
 NADARAYA_ONCE auto output_view(const Shape& shape, Index width, Out& out) {
   check_distinct_elements(shape.call, view_of(out));
-  return result_view<Keys>(shape, width, out, "the output");
+  return result_view<IsRagged>(shape, width, out, "the output");
 }
 
 template <class T>
 Normalizer<T>* reserve_normalizers(Call<T>& call) {
-  const Shape& shape = call.problem.shape;
-  return call.workspace.template reserve<Normalizer<T>>(Use::normalizers,
-                                                        shape.batch * shape.queries * shape.heads);
+  const Shape& shape = call.params.shape;
+  return call.workspace.template reserve<Normalizer<T>>(Use::normalizers, shape.rows * shape.heads);
 }
 
 template <class K>
@@ -61,119 +59,126 @@ inline void copy_queries(std::span<const Sequence> sequences, const AnyView& fro
   }
 }
 
-/// The passes that a call's options may ask for. The others are not compiled.
-struct Passes {
-  bool reorders;
-  bool folds;
-  bool totals;
+/// The code that a call's options may need. The rest is not compiled.
+struct Needs {
+  bool spatial_order;
+  bool linear_time;
+  bool key_totals;
 };
 
 template <class... Options>
-inline constexpr Passes passes_for{(may_have_reach<OptionType<Options>> || ...),
-                                   (HasFeatureMap<OptionType<Options>> || ...),
-                                   (std::same_as<OptionType<Options>, KeyTotals> || ...)};
+inline constexpr Needs needs_of{(may_have_reach<OptionType<Options>> || ...),
+                                (HasFeatureMap<OptionType<Options>> || ...),
+                                (std::same_as<OptionType<Options>, KeyTotals> || ...)};
 
-template <Passes passes, class T>
-void run_passes(Call<T>& call, Results<T>& results) {
+template <Needs needs, class T>
+void run_route(Call<T>& call, Results<T>& results) {
+  if constexpr (needs.linear_time) {
+    if (call.route == Route::linear_time)
+      return run_in_linear_time(call.params, call.features, call.workspace, results);
+  }
+  if constexpr (needs.spatial_order) {
+    if (call.route == Route::spatial_order)
+      return run_in_spatial_order(call.params, call.workspace, results);
+  }
   const KeyTotals* const totals = call.settings.key_totals;
-  if constexpr (passes.folds) {
-    if (call.problem.features.apply != nullptr)
-      return run_folded(call.problem, call.workspace, results);
-  }
-  if constexpr (passes.reorders) {
-    if (totals == nullptr && run_in_spatial_order(call.problem, call.workspace, results)) return;
-  }
   if (totals != nullptr) results.normalizers = reserve_normalizers(call);
-  const Plan<T> plan(call.problem, call.workspace);
-  Forward<T>(plan, results).run();
-  if constexpr (passes.totals) {
-    if (totals != nullptr) write_key_totals(plan, results.normalizers, target_of(*totals));
+  const Schedule<T> schedule(call.params, call.workspace);
+  run_tiles(schedule, results);
+  if constexpr (needs.key_totals) {
+    if (totals != nullptr) write_key_totals(schedule, results.normalizers, target_of(*totals));
   }
 }
 
 /// Whether any input of the call may lie there.
 template <class T, class Keys>
-NADARAYA_ONCE bool may_read(const Call<T>& call, const Keys& keys, const Footprint& place) {
-  return may_overlap(footprint_of(call.problem.queries), place) || keys.overlaps(place) ||
+NADARAYA_ONCE bool may_read(const Call<T>& call, [[maybe_unused]] const Keys& keys,
+                            const Footprint& place) {
+  if constexpr (requires { keys.overlaps(place.bytes); }) {
+    if (keys.overlaps(place.bytes)) return true;
+  }
+  return may_overlap(footprint_of(call.params.queries.view), place) ||
          call.settings.may_read(place);
 }
 
 /// An output that may lie in an input is written to the workspace first.
-template <Passes passes, class T, class Keys>
+template <Needs needs, class T, class Keys>
 NADARAYA_ONCE void run_into(Call<T>& call, const Keys& keys, Results<T> results) {
   const AnyView out = results.out;
-  if constexpr (passes.totals) {
+  if constexpr (needs.key_totals) {
     const KeyTotals* const totals = call.settings.key_totals;
     require(totals == nullptr || !(may_overlap(target_of(*totals), out) ||
                                    may_overlap(target_of(*totals), results.log_weights)),
-            call.problem.shape.call, "KeyTotals overlaps the output");
+            call.params.shape.call, "KeyTotals overlaps the output");
   }
   const bool staged = may_read(call, keys, footprint_of(out));
   if (staged) {
     const Axes& size = out.shape;
+    const Index row = size.heads * size.dim;
     results.out.data = call.workspace.template reserve<std::byte>(
-        Use::staged_output, size.batch * size.heads * size.tokens * size.dim * out.element_bytes);
-    results.out.strides = {size.tokens * size.heads * size.dim, size.dim, size.heads * size.dim, 1};
+        Use::staged_output, call.params.shape.rows * row * out.element_bytes);
+    results.out.strides = {Ragged<Keys> ? 0 : size.tokens * row, size.dim, row, 1};
   }
-  run_passes<passes>(call, results);
-  if (staged) copy_queries(call.problem.sequences, results.out, out);
+  run_route<needs>(call, results);
+  if (staged) copy_queries(call.params.sequences, results.out, out);
 }
 
-template <Passes passes, class T, class Keys, class Out>
+template <Needs needs, class T, class Keys, class Out>
 NADARAYA_ONCE void fill_result(Call<T>& call, const Keys& keys, Out& out) {
   Results<T> results;
-  results.write_to(output_view<Keys>(call.problem.shape, call.problem.shape.value_dim, out));
-  run_into<passes>(call, keys, results);
+  results.write_to(output_view<Ragged<Keys>>(call.params.shape, call.params.shape.value_dim, out));
+  run_into<needs>(call, keys, results);
 }
 
-template <Passes passes, class S, class T, class Keys>
+template <Needs needs, class S, class T, class Keys>
 NADARAYA_ONCE Matrix<S> make_result(Call<T>& call, const Keys& keys) {
-  const Shape& shape = call.problem.shape;
+  const Shape& shape = call.params.shape;
   Matrix<S> out(shape.rows, shape.heads * shape.value_dim);
-  fill_result<passes>(call, keys, out);
+  fill_result<needs>(call, keys, out);
   return out;
 }
 
 /// A partial that is still empty is given its shapes.
-template <Passes passes, class T, class Keys>
+template <Needs needs, class T, class Keys>
 NADARAYA_ONCE void fill_partial(Call<T>& call, const Keys& keys, Partial<T>& part) {
-  const Shape& shape = call.problem.shape;
+  const Shape& shape = call.params.shape;
   if (part.out.size() == 0 && part.log_weight.size() == 0) {
     part.out.resize(shape.rows, shape.heads * shape.value_dim);
     part.log_weight.resize(shape.rows, shape.heads);
   }
   Results<T> results;
-  results.write_to(output_view<Keys>(shape, shape.value_dim, part.out));
-  results.log_weights = output_view<Keys>(shape, 1, part.log_weight);
+  results.write_to(output_view<Ragged<Keys>>(shape, shape.value_dim, part.out));
+  results.log_weights = output_view<Ragged<Keys>>(shape, 1, part.log_weight);
   require(!may_read(call, keys, footprint_of(results.log_weights)), shape.call,
           "the log_weight of the output is also an input");
-  run_into<passes>(call, keys, results);
+  run_into<needs>(call, keys, results);
 }
 
 template <Function function, class T>
 NADARAYA_ONCE Matrix<T> make_weights(Call<T>& call) {
-  Shape& shape = call.problem.shape;
+  Shape& shape = call.params.shape;
   shape.value_dim = 0;
-  const Index rows = shape.batch * shape.heads * shape.queries;
+  const Index rows = shape.rows * shape.heads;
   checked_product(shape.call, {rows, shape.keys});
-  const Plan<T> plan(call.problem, call.workspace);
+  const Schedule<T> schedule(call.params, call.workspace);
   Matrix<T> out = Matrix<T>::Constant(rows, shape.keys,
                                       function == Function::weights ? 0 : minus_infinity<T>());
   if constexpr (function == Function::weights) {
     Results<T> results;
     results.normalizers = reserve_normalizers(call);
-    Forward<T>(plan, results).run();
-    write_scores(plan, results.normalizers, out.data());
+    run_tiles(schedule, results);
+    write_scores(schedule, results.normalizers, out.data());
     for (Index row = 0; row < rows; ++row) {
-      const Index index = row_index(shape, row / shape.queries / shape.heads, row % shape.queries,
-                                    row / shape.queries % shape.heads);
-      if (results.normalizers[index].is_empty)
-        out.row(row).setConstant(static_cast<T>(call.problem.normalization.fill));
+      const Index item = row / shape.queries / shape.heads;
+      const Index head = row / shape.queries % shape.heads;
+      if (results.normalizers[(item * shape.queries + row % shape.queries) * shape.heads + head]
+              .is_empty)
+        out.row(row).setConstant(static_cast<T>(call.params.normalization.fill));
     }
     if (call.settings.key_totals != nullptr)
-      write_key_totals(plan, results.normalizers, target_of(*call.settings.key_totals));
+      write_key_totals(schedule, results.normalizers, target_of(*call.settings.key_totals));
   } else {
-    write_scores<T>(plan, nullptr, out.data());
+    write_scores<T>(schedule, nullptr, out.data());
   }
   return out;
 }
@@ -189,7 +194,7 @@ void write_result(const char* name, Out&& out, const Heads<const Query>& queries
   if constexpr (can_take)
     with_call<function, void>(
         name, queries, keys,
-        [&](auto& call) { fill_result<passes_for<Options...>>(call, keys, out); }, options...);
+        [&](auto& call) { fill_result<needs_of<Options...>>(call, keys, out); }, options...);
 }
 
 template <Function function, class Query, class Keys, class... Options>
@@ -197,8 +202,7 @@ Matrix<Query> new_result(const char* name, const Heads<const Query>& queries, co
                          Options&&... options) {
   return with_call<function, Matrix<Query>>(
       name, queries, keys,
-      [&](auto& call) { return make_result<passes_for<Options...>, Query>(call, keys); },
-      options...);
+      [&](auto& call) { return make_result<needs_of<Options...>, Query>(call, keys); }, options...);
 }
 
 template <class T, class Query, class Keys, class... Options>
@@ -209,7 +213,7 @@ void write_partial(const char* name, Partial<T>& part, const Heads<const Query>&
   if constexpr (can_take)
     with_call<Function::partial, void>(
         name, queries, keys,
-        [&](auto& call) { fill_partial<passes_for<Options...>>(call, keys, part); }, options...);
+        [&](auto& call) { fill_partial<needs_of<Options...>>(call, keys, part); }, options...);
 }
 
 template <Function function, class Query, class Keys, class... Options>

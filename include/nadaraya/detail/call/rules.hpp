@@ -6,6 +6,7 @@
 #include "nadaraya/core/executor.hpp"
 #include "nadaraya/core/options.hpp"
 #include "nadaraya/core/workspace.hpp"
+#include "nadaraya/detail/adapters/keys.hpp"
 #include "nadaraya/masks/boolean.hpp"
 
 namespace nadaraya::detail {
@@ -71,13 +72,18 @@ inline constexpr bool none_twice = ((std::same_as<OptionType<Arguments>, std::nu
                                      count_of<OptionType<Arguments>, Arguments...> == 1) &&
                                     ...);
 
+/// Views hold plain numbers. Other sources may have any format.
+template <class S, class T, class Keys>
+concept IsStorageFor = std::same_as<T, SumType<S>> &&
+    (Real<S> || (!is_one_run<Keys> && !Format<S>::is_plain));
+
 /// Unless the rules `hold`, a call compiles nothing but `explain`, so that no more errors follow.
 template <Function function, class Query, class Keys, class... Arguments>
 struct Rules {
   using T = SumType<Query>;
 
-  static constexpr bool scalars_match =
-      Real<Query> && Keys::has_one_scalar && std::same_as<T, SumType<typename Keys::Scalar>>;
+  static constexpr bool scalars_match = Real<Query> && IsStorageFor<KeyStorageOf<Keys>, T, Keys> &&
+                                        IsStorageFor<ValueStorageOf<Keys>, T, Keys>;
 
   static constexpr bool all_are_options = (Option<OptionType<Arguments>, T> && ...);
 
@@ -117,7 +123,7 @@ struct Rules {
   static void explain() {
     static_assert(scalars_match,
                   "nadaraya: queries, keys and values are all double, or each of float, half and "
-                  "bfloat16, with keys and values alike");
+                  "bfloat16");
     static_assert(all_are_options,
                   "nadaraya: an argument is no option. A lambda goes into radial, dot_product, "
                   "pairwise, mask or modify, and for all but "

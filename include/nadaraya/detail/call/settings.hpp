@@ -2,8 +2,8 @@
 #pragma once
 
 #include "nadaraya/concepts/borrowed.hpp"
-#include "nadaraya/detail/call/keys.hpp"
 #include "nadaraya/detail/call/rules.hpp"
+#include "nadaraya/detail/call/shape.hpp"
 #include "nadaraya/masks/lengths.hpp"
 
 namespace nadaraya::detail {
@@ -64,10 +64,10 @@ class Settings {
   template <class Keys>
   NADARAYA_ONCE std::span<Sequence> sequences(const Keys& keys, Sequence* memory) const {
     Sequence* end = memory;
+    Span queries{0, Ragged<Keys> ? 0 : shape_.queries};
     for (Index batch = 0; batch < shape_.batch; ++batch) {
-      Span queries{0, shape_.queries};
-      if constexpr (shares_queries<Keys>) queries = keys.queries_of(batch);
-      end = add_sequences(batch, queries, keys.extent(batch), end);
+      if constexpr (Ragged<Keys>) queries = {queries.end, queries.end + keys.query_count(batch)};
+      end = add_sequences(batch, queries, extent_of(keys, shape_, batch), end);
     }
     return {memory, end};
   }
@@ -193,7 +193,7 @@ class Settings {
   const Segments* segments_ = nullptr;
   bool has_kernel_ = false;
   bool uses_positions_ = false;
-  Domain domain_;
+  MaskDomain domain_;
   std::array<Footprint, 8> borrowed_;
   std::size_t borrowed_count_ = 0;
 };

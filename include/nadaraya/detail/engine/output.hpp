@@ -1,10 +1,9 @@
-// From a block's sums to the results of a call.
+// From a block's running sums to the results of a call:  out = values / (total + e^(sink - m)).
 #pragma once
 
 #include "nadaraya/core/partial.hpp"
-#include "nadaraya/detail/engine/problem.hpp"
-#include "nadaraya/detail/engine/sums.hpp"
-#include "nadaraya/detail/engine/tiling.hpp"
+#include "nadaraya/detail/engine/params.hpp"
+#include "nadaraya/detail/engine/running_sums.hpp"
 
 namespace nadaraya::detail {
 
@@ -20,7 +19,7 @@ struct Normalizer {
 template <class T>
 struct Results {
   AnyView out;
-  void (*unpack)(const Quotients<T>&, Index, Index, const Strided&) = nullptr;
+  void (*unpack)(const Quotients<T>&, Index, Index, const StoredRows&) = nullptr;
   AnyView log_weights;
   Normalizer<T>* normalizers = nullptr;  // by `row_index`
 
@@ -31,27 +30,22 @@ struct Results {
   }
 };
 
-inline Index row_index(const Shape& shape, Index batch, Index query, Index head) {
-  return (batch * shape.queries + query) * shape.heads + head;
-}
-
 template <class T>
 class Output {
  public:
-  Output(const Problem<T>& problem, const Results<T>& results)
-      : problem_(problem), results_(results) {}
+  Output(const Params<T>& params, const Results<T>& results) : params_(params), results_(results) {}
 
   /// Turns each total into what its row is divided by, and writes the results.
-  void finish(const Block& block, const Sums<T>& sums) const {
-    const Shape& shape = problem_.shape;
+  void finish(const Block& block, const RunningSums<T>& sums) const {
+    const Shape& shape = params_.shape;
     const Index batch = block.sequence->batch;
     const Index group = shape.group();
     const Index rows = block.queries.size() * group;
-    const bool plain = problem_.normalization.divides && problem_.normalization.sinks == nullptr &&
+    const bool plain = params_.normalization.divides && params_.normalization.sinks == nullptr &&
                        results_.log_weights.empty() && results_.normalizers == nullptr;
     for (Index row = 0; row < rows; ++row) {
       if (plain && sums.total[row] != 0) continue;
-      finish_row(sums.from(row), batch, block.kv_head * group + row % group,
+      finish_row(sums.from(row), *block.sequence, block.kv_head * group + row % group,
                  block.queries.begin + row / group);
     }
     for (Index i = 0; i < group && results_.unpack != nullptr; ++i) {
@@ -62,35 +56,37 @@ class Output {
   }
 
  private:
-  void finish_row(const Sums<T>& sums, Index batch, Index head, Index query) const {
-    const Normalization& rule = problem_.normalization;
-    const Index width = problem_.shape.value_dim;
+  void finish_row(const RunningSums<T>& sums, const Sequence& sequence, Index head,
+                  Index query) const {
+    const Normalization& rule = params_.normalization;
+    const Index width = params_.shape.value_dim;
     const double sink = rule.sinks != nullptr && rule.divides ? for_item(*rule.sinks, head)
                                                               : minus_infinity<double>();
-    const double largest = *sums.largest;
+    const double running_max = *sums.running_max;
     const double total = *sums.total;
     if (!results_.log_weights.empty()) {
       results_.log_weights.set(
-          batch, head, query, 0,
-          log_add(total == 0 ? minus_infinity<double>() : largest + std::log(total), sink));
+          sequence.batch, head, query, 0,
+          log_add(total == 0 ? minus_infinity<double>() : running_max + std::log(total), sink));
     }
     Normalizer<T> normalizer{0, 1, total == 0 && is_minus_infinity(sink)};
     if (normalizer.is_empty) {
       std::fill_n(sums.values, width, static_cast<T>(rule.fill));
     } else if (!rule.divides) {
-      const double scale = std::exp(largest);
+      const double scale = std::exp(running_max);
       for (Index column = 0; column < width; ++column)
         sums.values[column] = static_cast<T>(sums.values[column] * scale);
-    } else if (total != 0 || !problem_.is_logarithmic()) {
-      const double divisor = total + (is_minus_infinity(sink) ? 0 : std::exp(sink - largest));
-      normalizer = {*sums.largest, divisor == 0 && total == 0 ? 1 : static_cast<T>(divisor), false};
+    } else if (total != 0 || !params_.is_logarithmic()) {
+      const double divisor = total + (is_minus_infinity(sink) ? 0 : std::exp(sink - running_max));
+      normalizer = {*sums.running_max, divisor == 0 && total == 0 ? 1 : static_cast<T>(divisor),
+                    false};
     }
     *sums.total = normalizer.divisor;
     if (results_.normalizers != nullptr)
-      results_.normalizers[row_index(problem_.shape, batch, query, head)] = normalizer;
+      results_.normalizers[row_index(params_.shape, sequence, query, head)] = normalizer;
   }
 
-  const Problem<T>& problem_;
+  const Params<T>& params_;
   const Results<T>& results_;
 };
 

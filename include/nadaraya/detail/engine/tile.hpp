@@ -3,79 +3,43 @@
 
 #include "nadaraya/concepts/mask.hpp"
 #include "nadaraya/detail/engine/key_tile.hpp"
-#include "nadaraya/detail/simd/softmax.hpp"
+#include "nadaraya/detail/engine/sequence.hpp"
 
 namespace nadaraya::detail {
 
-/// The rows that are scored at once. Their scores stay in the first-level cache.
+/// The rows that are scored at once: four register tiles of 6 rows. With 1 KiB of scores in each,
+/// they fit a first-level cache of 32 KiB.
 inline constexpr Index strip_rows = 24;
-
-template <class T>
-inline constexpr Index most_tile_keys = 16 * line<T>;
-
-/// Queries that share their keys and count their positions together: a batch item or a segment.
-struct Sequence {
-  Index batch = 0;
-  Span queries;
-  Span keys;
-  Index query_position = 0;              // of the first query
-  const Index* key_positions = nullptr;  // rising; without them the keys count from 0
-
-  const Index* query_rows = nullptr;  // where the call had the queries, if they were reordered
-
-  // How it is cut into tasks.
-  Index block_queries = 0;
-  Index blocks = 0;
-  Index splits = 0;
-  Index first_task = 0;
-  Index first_split_row = 0;
-
-  [[nodiscard]] Index first_row(const Shape& shape) const {
-    return shape.rows == shape.queries ? 0 : batch * shape.queries;
-  }
-
-  /// A query's row in the call's result.
-  [[nodiscard]] Index row_of_query(const Shape& shape, Index query) const {
-    return query_rows != nullptr ? query_rows[query] : first_row(shape) + query;
-  }
-
-  [[nodiscard]] Index position_of_key(Index column) const {
-    return key_positions != nullptr ? key_positions[column - keys.begin] : column - keys.begin;
-  }
-
-  /// The keys whose positions lie in a span.
-  [[nodiscard]] Span keys_at(Span positions) const {
-    if (key_positions == nullptr)
-      return intersect({positions.begin + keys.begin, positions.end + keys.begin}, keys);
-    const auto first_from = [&](Index position) {
-      return keys.begin + (std::lower_bound(key_positions, key_positions + keys.size(), position) -
-                           key_positions);
-    };
-    return {first_from(positions.begin), first_from(positions.end)};
-  }
-};
-
-/// A row of a tile: one head of one query.
-struct Row {
-  Index head;
-  Index query;
-  Index position;
-};
 
 /// Which pairs a tile holds.
 struct TilePairs {
   const Sequence* sequence = nullptr;
-  const Row* rows = nullptr;
+  const QueryRow* rows = nullptr;
   Span keys;  // their indices in the data
 
-  [[nodiscard]] Pair pair(Index row, Index column) const {
+  [[nodiscard]] IndexedAt pair(Index row, Index column) const {
     const Index key = keys.begin + column;
     return {{sequence->batch, rows[row].head, rows[row].position, sequence->position_of_key(key)},
             rows[row].query,
             key};
   }
+
+  /// Calls `visit(first column, count)` for the runs of keys whose positions count up by one.
+  template <class Option, class Visit>
+  void for_each_run(const Visit& visit) const {
+    const bool is_one_run = sequence->key_positions == nullptr || !uses_positions<Option>;
+    const auto follows = [&](Index key) {
+      return sequence->position_of_key(key) == sequence->position_of_key(key - 1) + 1;
+    };
+    for (Index first = 0, end = 0; first < keys.size(); first = end) {
+      end = is_one_run ? keys.size() : first + 1;
+      while (end < keys.size() && follows(keys.begin + end)) ++end;
+      visit(first, end - first);
+    }
+  }
 };
 
+/// A strip of a block's rows against some of the keys that are loaded.
 template <class T>
 struct Tile : TilePairs {
   Scores<T> scores;
@@ -85,7 +49,7 @@ struct Tile : TilePairs {
   Span columns;  // of the queries and the keys that the kernel sees; `queries` starts at the first
   const Shape* shape = nullptr;
   KeyTile<T>* key_tile = nullptr;
-  Span in_key_tile;
+  Span in_key_tile;  // where `keys` lie in it; this starts at a whole cache line
 
   // A key's position is the anchor plus its offset. They are set only where there are modifiers.
   Index anchor = 0;
@@ -101,6 +65,15 @@ struct Tile : TilePairs {
            (gaps == nullptr || !gaps[row].contains(keys.begin + column)) &&
            (visible == nullptr || visible[row * scores.stride + column]);
   }
+};
+
+/// Fills or changes the scores of a tile.
+template <class T>
+struct TileFunction {
+  const void* self = nullptr;
+  void (*apply)(const void* self, const Tile<T>&) = nullptr;
+
+  void operator()(const Tile<T>& tile) const { apply(self, tile); }
 };
 
 /// Room on the stack for the scores of one more tile.

@@ -1,22 +1,13 @@
-// How a call is cut into tasks. The cuts depend on the shape alone, and so do the bits of the
-// result.
+// How a call is cut into tasks: blocks of queries, and splits of the keys. The cuts depend on the
+// shape alone, and so do the bits of the result.
 #pragma once
 
 #include <span>
 
 #include "nadaraya/detail/engine/tile.hpp"
+#include "nadaraya/detail/spatial/box_tree.hpp"
 
 namespace nadaraya::detail {
-
-/// A task: some queries, with all the heads that share one key head, against some keys.
-struct Block {
-  const Sequence* sequence = nullptr;
-  Index kv_head = 0;
-  Span queries;
-  Span keys;
-  Index split = 0;
-  Index first_split_row = 0;  // where the sums of the first split of these queries are kept
-};
 
 enum class BlockSize {
   compact,   ///< two cells of a spatial order, which pays where keys can be out of reach
@@ -35,17 +26,22 @@ class Tiling {
 
   Tiling(const Shape& shape, std::span<Sequence> sequences, Index scalar_bytes, BlockSize size)
       : sequences_(sequences), group_(shape.group()) {
-    // A block's queries and sums, and a tile's keys and values, share the second-level cache.
+    // The packed keys and values of a tile get half of a second-level cache of 512 KiB. A block's
+    // queries and sums get up to 384 KiB, since they pass through it only once for each tile.
     const Index row_bytes = std::max<Index>(64, (shape.query_dim + shape.value_dim) * scalar_bytes);
     tile_keys = std::clamp<Index>((Index{256} << 10) / row_bytes & -64, 64,
                                   most_tile_keys<char> / scalar_bytes);
+    // From 4 strips on, packing a tile costs little beside its products. Past 22 nothing is gained.
+    constexpr Index least_rows = 4 * strip_rows;
+    const Index most_rows = std::clamp((Index{384} << 10) / row_bytes, least_rows, 22 * strip_rows);
+    constexpr Index wanted_blocks = 22;  // so that threads finish at about the same time
     Index all_rows = 0;
     for (const Sequence& sequence : sequences) all_rows += sequence.queries.size() * shape.heads;
-    const Index most_rows = std::clamp<Index>((Index{384} << 10) / row_bytes, 96, 528);
     const bool compact = size == BlockSize::compact;
-    const Index rows = compact                    ? 64
-                       : size == BlockSize::large ? most_rows
-                                                  : std::clamp<Index>(all_rows / 22, 96, most_rows);
+    const Index rows = compact ? 2 * BoxTree::leaf_keys
+                       : size == BlockSize::large
+                           ? most_rows
+                           : std::clamp(all_rows / wanted_blocks, least_rows, most_rows);
     const Index most_queries = std::max<Index>(1, rows / group_);
 
     Index unsplit_tasks = 0;
@@ -63,6 +59,7 @@ class Tiling {
     }
 
     // With few tasks, long ranges of keys are split too, so that one key head can use every thread.
+    // A split has at least four tiles, beside which merging it costs little.
     const Index most_splits =
         0 < unsplit_tasks && unsplit_tasks < 16 ? divide_up(32, unsplit_tasks) : 1;
     for (Sequence& sequence : sequences) {

@@ -1,10 +1,10 @@
 // Runs code that is written on packs with the instruction set in use.
 #pragma once
 
-#include "nadaraya/detail/simd/avx2.hpp"
-#include "nadaraya/detail/simd/avx512.hpp"
-#include "nadaraya/detail/simd/baseline.hpp"
 #include "nadaraya/detail/simd/cpu.hpp"
+#include "nadaraya/detail/simd/isa/avx2.hpp"
+#include "nadaraya/detail/simd/isa/avx512.hpp"
+#include "nadaraya/detail/simd/isa/baseline.hpp"
 
 namespace nadaraya::detail {
 

@@ -85,6 +85,10 @@ constexpr auto exp2_terms() {
   }
 }
 
+/// A weight below 2 to this power, beside one of 1, counts as 0.
+template <class T>
+inline constexpr int least_weight_exponent = by_precision<T>(-100, -900);
+
 /// e^x for x <= 0: a weight relative to the largest. It is exactly 0 far below rounding, and well
 /// before its products with the values would turn denormal, which slows many processors down. Packs
 /// go through it side by side, since one alone waits for each step.
@@ -92,7 +96,7 @@ template <class P, std::size_t N>
 NADARAYA_INLINE void relative_weights(P (&x)[N]) {
   using T = typename P::Scalar;
   constexpr auto terms = exp2_terms<T>();
-  constexpr int lowest = by_precision<T>(-100, -900);
+  constexpr int lowest = least_weight_exponent<T>;
   // Adding `magic` leaves the exponent in the lowest bits, biased so that `lowest` gives a factor
   // of 0. The polynomial makes up for the bias. That saves a rounding and a selection.
   constexpr bool by_bits = P::Target::exponentiates_by_bits;

@@ -1,7 +1,7 @@
 // A pack of numbers in one vector register, over any instruction set.
 //
-// An instruction set is a struct with the few operations that need an intrinsic (see portable.hpp).
-// All else is written here once, on the types of vector.hpp.
+// An instruction set is a struct with the few operations that need an intrinsic (see
+// isa/portable.hpp). All else is written here once, on the types of vector.hpp.
 #pragma once
 
 #include <cstring>
@@ -114,6 +114,13 @@ struct Pack {
       NADARAYA_STORE(T, lanes, to, value);
     } else if constexpr (std::same_as<S, Eigen::half> && std::same_as<T, float> && Isa::has_half) {
       Isa::narrow(*this, to);
+    } else if constexpr (std::same_as<S, Eigen::bfloat16> && std::same_as<T, float>) {
+      // The upper half of the bits, rounded to even. A NaN could round to infinity or to 0.
+      const Integers bits = NADARAYA_CAST_BITS(
+          Integers, select(Isa::equal(*this, *this), *this, Pack(not_a_number<T>())).value);
+      const Integers rounded = (bits + 0x7fffU + ((bits >> 16U) & 1U)) >> 16U;
+      const auto halves = NADARAYA_CONVERT(std::uint16_t, lanes, rounded);
+      std::memcpy(static_cast<void*>(to), &halves, sizeof(halves));
     } else {
       for (int i = 0; i < lanes; ++i) to[i] = convert<S>(T{value[i]});
     }
@@ -183,6 +190,14 @@ struct Pack {
   /// The nearest integer.
   NADARAYA_INLINE friend Pack nearest(const Pack& x) { return Isa::nearest(x); }
 };
+
+/// Asks for the cache line at an address, which need not be valid.
+NADARAYA_INLINE void prefetch_line([[maybe_unused]] std::uintptr_t address) {
+#ifdef NADARAYA_GNU
+  asm volatile("");  // or GCC takes this function for one with no effect, and drops its calls
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+#endif
+}
 
 /// The same pack, kept in a register. A compiler may else load it anew for each use.
 template <class T, class Isa>

@@ -25,6 +25,7 @@ template <class T, Index Lanes>
 using Vector = typename VectorOf<T, Lanes>::Aligned;
 
 #define NADARAYA_CAST_BITS(To, vector) reinterpret_cast<To>(vector)
+#define NADARAYA_CONVERT(T, lanes, vector) __builtin_convertvector(vector, Vector<T, lanes>)
 #define NADARAYA_LOAD(T, lanes, from) \
   *reinterpret_cast<const typename VectorOf<T, lanes>::Unaligned*>(from)
 #define NADARAYA_STORE(T, lanes, to, vector) \
@@ -77,6 +78,7 @@ struct Vector {
 };
 
 #define NADARAYA_CAST_BITS(To, vector) std::bit_cast<To>(vector)
+#define NADARAYA_CONVERT(T, lanes, vector) Vector<T, lanes>::of([&](int i) { return (vector)[i]; })
 #define NADARAYA_LOAD(T, lanes, from) Vector<T, lanes>::of([&](int i) { return (from)[i]; })
 #define NADARAYA_STORE(T, lanes, to, vector) std::memcpy(to, &(vector), sizeof(T) * (lanes))
 

@@ -7,6 +7,7 @@
 // products of gates. Nothing is ever divided by one, so a strong decay does no harm.
 #pragma once
 
+#include "nadaraya/detail/ops/linear_chunk.hpp"
 #include "nadaraya/linear/detail/memory_head.hpp"
 
 namespace nadaraya::detail {
@@ -14,32 +15,33 @@ namespace nadaraya::detail {
 template <class T>
 class MemoryChunks {
  public:
-  static constexpr Index chunk = 16;
+  static constexpr Index chunk = 16;  // a row of float shares is one cache line
 
-  MemoryChunks(const MemoryProblem<T>& problem, Carver& memory)
-      : problem_(problem),
-        width_(problem.shape.key_dim),
-        depth_(width_ * (problem.shape.momentum ? 2 : 1)),
-        corrects_(!problem.rule.rates.empty()),
-        probes_(problem.group + (corrects_ ? 1 : 0)),
-        channels_(problem.rule.per_channel ? width_ : 1),
-        stride_(2 * problem.key_columns() + line<T>),
-        value_stride_(problem.value_columns() + line<T>),
-        rows_(memory.take<T>((problem.group + 1) * chunk * stride_)),
+  MemoryChunks(const MemoryParams<T>& params, Arena& memory)
+      : params_(params),
+        width_(params.shape.key_dim),
+        depth_(width_ * (params.shape.momentum ? 2 : 1)),
+        corrects_(!params.rule.rates.empty()),
+        probes_(params.group + (corrects_ ? 1 : 0)),
+        channels_(params.rule.per_channel ? width_ : 1),
+        stride_(2 * params.key_columns() + line<T>),
+        value_stride_(params.value_columns() + line<T>),
+        rows_(memory.take<T>((params.group + 1) * chunk * stride_)),
         decayed_(memory.take<T>(probes_ * chunk * stride_)),
         recalled_(memory.take<T>(probes_ * chunk * value_stride_)),
-        errors_{memory.take<T>(chunk * value_stride_), value_stride_},
+        chunk_{width_,
+               {memory.take<T>(width_ * chunk), chunk},
+               {memory.take<T>(chunk * value_stride_), value_stride_}},
         scores_(memory.take<T>(probes_ * chunk * chunk)),
-        key_columns_{memory.take<T>(width_ * chunk), chunk},
         carried_{memory.take<T>(width_ * chunk), chunk},
         shares_(memory.take<T>(channels_ * chunk)),
-        decay_(memory.take<T>(problem.key_columns())),
-        kept_(memory.take<T>(problem.key_columns())),
-        from_momentum_(memory.take<T>(problem.key_columns())) {}
+        decay_(memory.take<T>(params.key_columns())),
+        kept_(memory.take<T>(params.key_columns())),
+        from_momentum_(memory.take<T>(params.key_columns())) {}
 
   void run(const MemoryHead<T>& head) {
-    for (Index first = 0; first < problem_.rule.size.tokens; first += chunk) {
-      const Span tokens{first, std::min(first + chunk, problem_.rule.size.tokens)};
+    for (Index first = 0; first < params_.rule.size.tokens; first += chunk) {
+      const Span tokens{first, std::min(first + chunk, params_.rule.size.tokens)};
       if (load(head, tokens)) {
         find_shares(head, tokens);
         answer(head, tokens);
@@ -60,46 +62,45 @@ class MemoryChunks {
   [[nodiscard]] T* recalled(Index probe) const { return recalled_ + probe * chunk * value_stride_; }
 
   bool load(const MemoryHead<T>& head, Span tokens) {
-    const Index group = problem_.group;
+    const Index group = params_.group;
     for (Index probe = 0; probe <= group; ++probe) {
       head.load(probe < group ? head.queries : head.keys, probe, tokens, row(probe, 0), stride_);
       std::fill(row(probe, tokens.size()), row(probe, chunk), T{0});
     }
-    head.load(head.values, 0, tokens, errors_.data, value_stride_);
-    pack<T, T>(Strided{reinterpret_cast<std::byte*>(row(group, 0)), 1, stride_, sizeof(T)}, width_,
-               chunk, 1, key_columns_);
-    bool finite = all_finite(key_columns_.data, width_ * chunk);
+    head.load(head.values, 0, tokens, chunk_.values.data, value_stride_);
+    pack<T, Format<T>>(StoredRows::of(row(group, 0), stride_), chunk, width_, chunk_.key_columns,
+                       {.transposes = true});
+    bool finite = all_finite(chunk_.key_columns.data, width_ * chunk);
     for (Index t = 0; t < tokens.size(); ++t)
-      finite = finite && all_finite(errors_.address(t, 0), problem_.value_columns());
+      finite = finite && all_finite(chunk_.values.address(t, 0), params_.value_columns());
     return finite;
   }
 
   void find_shares(const MemoryHead<T>& head, Span tokens) {
-    const Recurrence& rule = problem_.rule;
+    const Recurrence& rule = params_.rule;
     std::fill_n(shares_, channels_ * chunk, T{0});
-    std::fill_n(kept_, problem_.key_columns(), T{1});
-    std::fill_n(from_momentum_, problem_.key_columns(), T{0});
+    std::fill_n(kept_, params_.key_columns(), T{1});
+    std::fill_n(from_momentum_, params_.key_columns(), T{0});
     std::fill_n(decayed_, tokens.size() < chunk ? probes_ * chunk * stride_ : 0, T{0});
     momentum_shares_.fill(0);
     momentum_kept_ = 1;
-    if (!rule.per_channel)
-      multiply({rows_, stride_, scores_, chunk, probes_ * chunk, chunk, width_}, key_columns_);
+    if (!rule.per_channel) chunk_.score({scores_, chunk, probes_ * chunk, chunk}, {rows_, stride_});
     for (Index t = 0; t < tokens.size(); ++t) {
-      if (corrects_ && rule.errs_before_forgetting) probe_state(problem_.group, t);
+      if (corrects_ && rule.errs_before_forgetting) probe_state(params_.group, t);
       head.load_decay(tokens.begin + t, decay_);
       decay_shares(t, head.at(rule.momenta, tokens.begin + t));
       // A key's score with itself is not read, so it may see its own write.
-      if (corrects_ && !rule.errs_before_forgetting) probe_state(problem_.group, t);
-      for (Index probe = 0; probe < problem_.group; ++probe) probe_state(probe, t);
+      if (corrects_ && !rule.errs_before_forgetting) probe_state(params_.group, t);
+      for (Index probe = 0; probe < params_.group; ++probe) probe_state(probe, t);
     }
   }
 
   void decay_shares(Index t, T eta) {
     const auto shrunk = [=](T share) { return share * eta < T{0x1p-70} ? 0 : share * eta; };
-    if (problem_.shape.momentum)
+    if (params_.shape.momentum)
       std::transform(momentum_shares_.begin(), momentum_shares_.end(), momentum_shares_.begin(),
                      shrunk);
-    if (!problem_.shape.momentum && t > 0) momentum_shares_[static_cast<std::size_t>(t - 1)] = 0;
+    if (!params_.shape.momentum && t > 0) momentum_shares_[static_cast<std::size_t>(t - 1)] = 0;
     momentum_shares_[static_cast<std::size_t>(t)] = 1;
     momentum_kept_ = shrunk(momentum_kept_);
     vectorized<T>([shares = shares_, decay = decay_, kept = kept_, from_momentum = from_momentum_,
@@ -121,10 +122,10 @@ class MemoryChunks {
   /// far.
   void probe_state(Index probe, Index t) const {
     vectorized<T>([x = row(probe, t), out = scores(probe, t),
-                   decayed = decayed_ + (probe * chunk + t) * stride_, keys = key_columns_.data,
-                   shares = shares_, kept = kept_, from_momentum = from_momentum_, width = width_,
-                   depth = depth_,
-                   per_channel = problem_.rule.per_channel]<class P>() NADARAYA_INLINE_LAMBDA {
+                   decayed = decayed_ + (probe * chunk + t) * stride_,
+                   keys = chunk_.key_columns.data, shares = shares_, kept = kept_,
+                   from_momentum = from_momentum_, width = width_, depth = depth_,
+                   per_channel = params_.rule.per_channel]<class P>() NADARAYA_INLINE_LAMBDA {
       for (Index c = 0; c < width; c += P::lanes)
         (P::load(x + c) * P::load(kept + c)).store(decayed + c);
       for (Index c = 0; c < depth - width; c += P::lanes)
@@ -148,52 +149,49 @@ class MemoryChunks {
 
   void answer(const MemoryHead<T>& head, Span tokens) {
     const Index count = tokens.size();
-    const Index columns = problem_.value_columns();
-    multiply({decayed_, stride_, recalled_, value_stride_, probes_ * chunk, columns, depth_},
-             head.state);
-    std::array<T, chunk> factors{};
+    const Index columns = params_.value_columns();
+    chunk_.read({recalled_, value_stride_, probes_ * chunk, columns}, {decayed_, stride_},
+                head.state, depth_);
     if (corrects_) {
-      const Scores<T> errors{errors_.data, value_stride_, count, columns};
-      transform(errors, [known = recalled(problem_.group), stride = value_stride_]<class P>(
+      std::array<T, chunk> factors{};
+      const Rows<T> errors{chunk_.values.data, value_stride_, count, columns};
+      transform(errors, [known = recalled(params_.group), stride = value_stride_]<class P>(
                             const P& value, Index t, Index column) NADARAYA_INLINE_LAMBDA {
         return value - P::load(known + t * stride + column);
       });
       for (Index t = 0; t < count; ++t)
-        factors[static_cast<std::size_t>(t)] = head.at(problem_.rule.rates, tokens.begin + t);
-      substitute_forward(errors, scores(problem_.group, 0), chunk, factors.data());
+        factors[static_cast<std::size_t>(t)] = head.at(params_.rule.rates, tokens.begin + t);
+      substitute_forward(errors, scores(params_.group, 0), chunk, factors.data());
     }
-    factors.fill(1);
-    for (Index probe = 0; probe < problem_.group; ++probe) {
-      multiply({scores(probe, 0), chunk, recalled(probe), value_stride_, count, columns, count,
-                factors.data()},
-               errors_);
+    for (Index probe = 0; probe < params_.group; ++probe) {
+      chunk_.attend({recalled(probe), value_stride_, count, columns}, {scores(probe, 0), chunk},
+                    count);
       head.store(probe, tokens, recalled(probe), value_stride_);
     }
   }
 
   void advance(const MemoryHead<T>& head, Index count) {
-    const auto write = [&](const Panels<T>& to, const T* shares, Index share_stride,
+    const auto write = [&](const Packed<T>& to, const T* shares, Index share_stride,
                            const T* kept) {
-      transform(Scores<T>{carried_.data, chunk, width_, chunk},
-                [=, keys = key_columns_.data]<class P>(const P&, Index c, Index j)
+      transform(Rows<T>{carried_.data, chunk, width_, chunk},
+                [=, keys = chunk_.key_columns.data]<class P>(const P&, Index c, Index j)
                     NADARAYA_INLINE_LAMBDA {
                       return P::load(keys + c * chunk + j) * P::load(shares + c * share_stride + j);
                     });
-      multiply({carried_.data, chunk, to.data, to.row_stride, width_, problem_.value_columns(),
-                count, kept},
-               errors_);
+      chunk_.write({to.data, to.row_stride, width_, params_.value_columns()},
+                   {carried_.data, chunk}, count, {kept});
     };
-    write(head.state, shares_, problem_.rule.per_channel ? chunk : 0, kept_);
-    if (!problem_.shape.momentum) return;
+    write(head.state, shares_, params_.rule.per_channel ? chunk : 0, kept_);
+    if (!params_.shape.momentum) return;
     transform(
-        Scores<T>{head.state.data, head.state.row_stride, width_, problem_.value_columns()},
+        Rows<T>{head.state.data, head.state.row_stride, width_, params_.value_columns()},
         [u = head.momentum(), share = from_momentum_]<class P>(const P& s, Index c, Index column)
             NADARAYA_INLINE_LAMBDA { return fma(u.template load<P>(c, column), P(share[c]), s); });
     std::fill_n(kept_, width_, momentum_kept_);
     write(head.momentum(), momentum_shares_.data(), 0, kept_);
   }
 
-  const MemoryProblem<T>& problem_;
+  const MemoryParams<T>& params_;
   Index width_;
   Index depth_;  // the rows of S and U
   bool corrects_;
@@ -204,10 +202,9 @@ class MemoryChunks {
   T* rows_;
   T* decayed_;  // the rows times p, and then times u
   T* recalled_;
-  Panels<T> errors_;
+  LinearChunk<T> chunk_;  // its values become the errors e
   T* scores_;
-  Panels<T> key_columns_;
-  Panels<T> carried_;
+  Packed<T> carried_;
   T* shares_;  // m, for each channel
   T* decay_;
   T* kept_;           // p

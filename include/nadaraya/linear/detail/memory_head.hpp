@@ -1,21 +1,23 @@
 // One head of a memory call: its inputs, its state, and the step form.
 #pragma once
 
-#include "nadaraya/detail/engine/problem.hpp"
+#include "nadaraya/detail/adapters/features.hpp"
+#include "nadaraya/detail/engine/params.hpp"
 #include "nadaraya/linear/detail/recurrence.hpp"
+#include "nadaraya/linear/detail/row_steps.hpp"
 #include "nadaraya/linear/memory_state.hpp"
 
 namespace nadaraya::detail {
 
 template <class T>
-struct MemoryProblem {
+struct MemoryParams {
   Recurrence rule;
   MemoryOptions shape;
   Index group = 1;
   std::array<AnyView, 3> data = {};  // the queries, keys and values
   std::array<PackFunction<T>, 3> pack = {};
   AnyView out = {};
-  void (*unpack)(const Quotients<T>&, Index, Index, const Strided&) = nullptr;
+  void (*unpack)(const Quotients<T>&, Index, Index, const StoredRows&) = nullptr;
   FeatureMap<T> features = {};
   std::optional<double> unit_epsilon = {};
   double scale = 1;
@@ -31,46 +33,45 @@ template <class T>
 struct MemoryHead {
   enum Part : std::size_t { queries, keys, values };
 
-  const MemoryProblem<T>& problem;
+  const MemoryParams<T>& params;
   Index batch;
   Index head;
-  Panels<T> state;
+  Packed<T> state;
 
-  [[nodiscard]] Index width() const { return problem.shape.key_dim; }
-  [[nodiscard]] Panels<T> momentum() const { return state.from(width(), 0); }
+  [[nodiscard]] Index width() const { return params.shape.key_dim; }
+  [[nodiscard]] Packed<T> momentum() const { return state.from(width(), 0); }
 
   /// Queries come normed, mapped and scaled, keys normed and mapped, and values with the 1 for z.
   void load(Part part, Index member, Span tokens, T* to, Index stride) const {
-    const Index columns = part == values ? problem.shape.value_dim : width();
-    problem.pack[part](
-        rows_of(problem.data[part], batch, part == queries ? head * problem.group + member : head,
-                tokens.begin),
-        tokens.size(), columns, 1, {to, stride});
-    const Scores<T> rows{to, stride, tokens.size(),
-                         part == values ? problem.value_columns() : problem.key_columns()};
-    if (part != values && problem.unit_epsilon)
-      normalize_rows(rows, static_cast<T>(*problem.unit_epsilon));
-    if (part != values && problem.features.apply != nullptr)
-      problem.features.apply(problem.features.self, rows, columns);
-    if (part == queries && problem.scale != 1) multiply_scores(rows, static_cast<T>(problem.scale));
+    const Index columns = part == values ? params.shape.value_dim : width();
+    params.pack[part](rows_of(params.data[part], batch,
+                              part == queries ? head * params.group + member : head, tokens.begin),
+                      tokens.size(), columns, {to, stride}, {});
+    const Rows<T> rows{to, stride, tokens.size(),
+                       part == values ? params.value_columns() : params.key_columns()};
+    if (part != values && params.unit_epsilon)
+      normalize_rows(rows, static_cast<T>(*params.unit_epsilon));
+    if (part != values && params.features.apply != nullptr)
+      params.features.apply(params.features.self, rows, columns);
+    if (part == queries && params.scale != 1) multiply_scores(rows, static_cast<T>(params.scale));
     for (Index row = 0; row < rows.rows && columns < rows.columns; ++row) {
       std::fill(rows.row(row) + columns, rows.row(row) + rows.columns, T{0});
-      if (part == values && problem.shape.normalized) rows.row(row)[columns] = 1;
+      if (part == values && params.shape.normalized) rows.row(row)[columns] = 1;
     }
   }
 
   /// G for each channel.
   void load_decay(Index token, T* to) const {
-    const Recurrence& rule = problem.rule;
+    const Recurrence& rule = params.rule;
     if (!rule.per_channel) {
-      std::fill_n(to, problem.key_columns(), static_cast<T>(rule.decay(batch, head, token, 0)));
+      std::fill_n(to, params.key_columns(), static_cast<T>(rule.decay(batch, head, token, 0)));
       return;
     }
     rule.gates.visit(rule.gates.address(batch, head, token), [&](const auto* gates) {
       for (Index c = 0; c < width(); ++c) to[c] = convert<T>(gates[c * rule.gates.strides.dim]);
     });
-    std::fill(to + width(), to + problem.key_columns(), T{0});
-    transform(Scores<T>{to, 0, 1, problem.key_columns()},
+    std::fill(to + width(), to + params.key_columns(), T{0});
+    transform(Rows<T>{to, 0, 1, params.key_columns()},
               [](const auto& gate, Index, Index)
                   NADARAYA_INLINE_LAMBDA { return relative_weight(gate); });
   }
@@ -81,38 +82,37 @@ struct MemoryHead {
 
   /// A normalised output with no weight at all is 0.
   void store(Index member, Span tokens, T* sums, Index stride) const {
-    const T one = 1;
-    T* const divisors = sums + problem.shape.value_dim;
-    for (Index i = 0; i < tokens.size() && problem.shape.normalized; ++i) {
+    T* const divisors = sums + params.shape.value_dim;
+    for (Index i = 0; i < tokens.size() && params.shape.normalized; ++i) {
       T& divisor = divisors[i * stride];
-      divisor += static_cast<T>(problem.shape.epsilon);
+      divisor += static_cast<T>(params.shape.epsilon);
       if (divisor == 0) divisor = plus_infinity<T>();
     }
-    problem.unpack(problem.shape.normalized ? Quotients<T>{sums, stride, divisors, stride}
-                                            : Quotients<T>{sums, stride, &one, 0},
-                   tokens.size(), problem.shape.value_dim,
-                   rows_of(problem.out, batch, head * problem.group + member, tokens.begin));
+    params.unpack(params.shape.normalized ? Quotients<T>{sums, stride, divisors, stride}
+                                          : Quotients<T>{sums, stride, &one<T>, 0},
+                  tokens.size(), params.shape.value_dim,
+                  rows_of(params.out, batch, head * params.group + member, tokens.begin));
   }
 
   /// `scratch` holds two rows of the state and four keys.
   void read(Index token, T* scratch) const {
     T* const query = scratch + 2 * state.row_stride;
-    for (Index member = 0; member < problem.group; ++member) {
+    for (Index member = 0; member < params.group; ++member) {
       load(queries, member, {token, token + 1}, query, 0);
-      recall_row(query, state, width(), problem.value_columns(), scratch);
+      recall_row(query, state, width(), params.value_columns(), scratch);
       store(member, {token, token + 1}, scratch, 0);
     }
   }
 
   void step(Index token) const {
-    const Recurrence& rule = problem.rule;
-    const Index columns = problem.value_columns();
-    const Index rows = width() * (problem.shape.momentum ? 2 : 1);
+    const Recurrence& rule = params.rule;
+    const Index columns = params.value_columns();
+    const Index rows = width() * (params.shape.momentum ? 2 : 1);
     T* const scratch = state.address(rows, 0);
     T* const error = scratch + state.row_stride;
     T* const key = error + state.row_stride;
-    T* const decay = key + problem.key_columns();
-    T* const probe = decay + problem.key_columns();
+    T* const decay = key + params.key_columns();
+    T* const probe = decay + params.key_columns();
     const T eta = at(rule.momenta, token);
     load(keys, 0, {token, token + 1}, key, 0);
     load(values, 0, {token, token + 1}, error, 0);
@@ -122,16 +122,16 @@ struct MemoryHead {
       for (Index c = width(); c < rows; ++c) probe[c] = key[c - width()] * eta;
       recall_row(rule.errs_before_forgetting ? key : probe, state,
                  rule.errs_before_forgetting ? width() : rows, columns, scratch);
-      transform(Scores<T>{error, 0, 1, columns},
+      transform(Rows<T>{error, 0, 1, columns},
                 [=, rate = at(rule.rates, token)]<class P>(const P& value, Index, Index column)
                     NADARAYA_INLINE_LAMBDA { return (value - P::load(scratch + column)) * rate; });
     }
-    const Scores<T> matrix{state.data, state.row_stride, width(), columns};
+    const Rows<T> matrix{state.data, state.row_stride, width(), columns};
     const auto written =
         [=]<class P>(const P& kept, Index row, Index column)
             NADARAYA_INLINE_LAMBDA { return fma(P::load(error + column), P(key[row]), kept); };
-    if (problem.shape.momentum) {
-      const Scores<T> surprise{momentum().data, state.row_stride, width(), columns};
+    if (params.shape.momentum) {
+      const Rows<T> surprise{momentum().data, state.row_stride, width(), columns};
       transform(surprise, [=](const auto& u, Index row, Index column)
                               NADARAYA_INLINE_LAMBDA { return written(u * eta, row, column); });
       transform(matrix, [=]<class P>(const P& s, Index row, Index column) NADARAYA_INLINE_LAMBDA {

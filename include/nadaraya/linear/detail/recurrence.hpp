@@ -13,15 +13,15 @@ struct Recurrence {
   Axes size;  // of the keys
   AnyView gates = {};
   enum class GateForm { log, share_lost } gate_form = GateForm::log;
-  const List<double>* fixed_decay = nullptr;
+  const NumberList<double>* fixed_decay = nullptr;
   bool per_channel = false;
   AnyView rates = {};  // with them, the error is written, and else the value
   bool errs_before_forgetting = false;
   AnyView momenta = {};
 
-  [[nodiscard]] AnyView per_token(const Gate& gate, const char* name, double low,
+  [[nodiscard]] AnyView per_token(const MemoryGate& gate, const char* name, double low,
                                   double high) const {
-    return gate.checked(call, name, {size.batch, size.heads, size.tokens, 1}, low, high);
+    return checked_gate(gate, call, name, {size.batch, size.heads, size.tokens, 1}, low, high);
   }
 
   /// G, for one channel
@@ -48,7 +48,7 @@ inline void add_part(Recurrence& rule, const TokenGate& gate) {
 
 inline void add_part(Recurrence& rule, const ChannelGate& gate) {
   rule.gates =
-      gate.log_gates.checked(rule.call, "a log gate", rule.size, minus_infinity<double>(), 0);
+      checked_gate(gate.log_gates, rule.call, "a log gate", rule.size, minus_infinity<double>(), 0);
   rule.per_channel = rule.gates.shape.dim > 1;
 }
 

@@ -1,7 +1,7 @@
 // From the moments about a query to the weighted least-squares line there.
 #pragma once
 
-#include "nadaraya/detail/engine/moments.hpp"
+#include "nadaraya/stats/detail/moments.hpp"
 
 namespace nadaraya::detail {
 
@@ -93,11 +93,11 @@ void solve_line(const Variables<T>& v, Index query, T shift, T* moments, LocalFi
 }
 
 template <class T>
-LocalFits<T> fit_lines(const Plan<T>& plan, const Variables<T>& v) {
-  const Index rows = plan.problem.shape.queries;
+LocalFits<T> fit_lines(const Schedule<T>& schedule, const Variables<T>& v) {
+  const Index rows = schedule.params.shape.queries;
   LocalFits<T> fits{Matrix<T>(rows, v.responses), Matrix<T>(rows, v.responses * v.degree_columns),
                     Matrix<T>(rows, 1 + v.basis())};
-  run_moments(plan, v, [&](Index query, T shift, T* moments) {
+  run_moments(schedule, v, [&](Index query, T shift, T* moments) {
     solve_line(v, query, shift, moments, fits);
   });
   return fits;

@@ -5,7 +5,7 @@
 
 #include "nadaraya/concepts/kernel.hpp"
 #include "nadaraya/core/executor.hpp"
-#include "nadaraya/detail/engine/box_tree.hpp"
+#include "nadaraya/detail/spatial/box_tree.hpp"
 #include "nadaraya/stats/detail/column_scale.hpp"
 
 namespace nadaraya::detail {

@@ -1,12 +1,11 @@
 // What the estimators share: a checked copy of the sample, in double and in spatial order.
 #pragma once
 
-#include <numeric>
 #include <vector>
 
-#include "nadaraya/detail/engine/moments.hpp"
 #include "nadaraya/masks/position.hpp"
 #include "nadaraya/smooth.hpp"
+#include "nadaraya/stats/detail/moments.hpp"
 #include "nadaraya/stats/options.hpp"
 
 namespace nadaraya::detail {
@@ -43,29 +42,16 @@ struct OrderedRows {
 
   OrderedRows() = default;
 
-  /// Takes the rows in `wanted`.
-  OrderedRows(const Matrix<T>& rows, const std::vector<Index>& wanted, const Bandwidth* bandwidth)
-      : points(pick(rows, wanted)) {
-    std::vector<OrderedPoint> order(wanted.size());
-    order_in_space(points.data(), points.cols(), points.cols(), bandwidth, order);
-    for (const OrderedPoint& point : order)
-      origins.push_back(wanted[static_cast<std::size_t>(point.index)]);
-    points = pick(rows, origins);
-  }
-
+  /// Takes the rows for which `is_wanted(index)` holds.
   template <class Predicate>
-  static std::vector<Index> rows_where(Index count, const Predicate& holds) {
-    std::vector<Index> rows;
-    for (Index i = 0; i < count; ++i) {
-      if (holds(i)) rows.push_back(i);
+  OrderedRows(const Matrix<T>& rows, const Predicate& is_wanted, const Bandwidth* bandwidth) {
+    std::vector<OrderedPoint> order;
+    for (Index i = 0; i < rows.rows(); ++i) {
+      if (is_wanted(i)) order.push_back({{}, i});
     }
-    return rows;
-  }
-
-  static Matrix<T> pick(const Matrix<T>& rows, const std::vector<Index>& wanted) {
-    return Matrix<T>::NullaryExpr(std::ssize(wanted), rows.cols(), [&](Index i, Index c) {
-      return rows(wanted[static_cast<std::size_t>(i)], c);
-    });
+    points.resize(std::ssize(order), rows.cols());
+    sort_in_space(rows.data(), rows.cols(), bandwidth, order, points.data());
+    for (const OrderedPoint& point : order) origins.push_back(point.index);
   }
 
   /// Puts a result for each of these rows back among `count`, of which the others are NaN.
@@ -108,8 +94,7 @@ class Sample : public OrderedRows<T> {
       require(weight(i) == 0 || is_finite_row(x, i), call, "row ", i, " of x is not finite");
       require(weight(i) == 0 || is_finite_row(y, i), call, "row ", i, " of y is not finite");
     }
-    static_cast<Base&>(*this) = {
-        x, Base::rows_where(x.rows(), [&](Index i) { return weight(i) > 0; }), bandwidth};
+    static_cast<Base&>(*this) = {x, [&](Index i) { return weight(i) > 0; }, bandwidth};
 
     require(size() > 0, call, "all weights are zero");
 
@@ -122,7 +107,8 @@ class Sample : public OrderedRows<T> {
       log_weights_.head(size()) = this->weights().unaryExpr([](T w) { return std::log(w); });
     }
     columns_.block(0, 1, size(), width()) = points;
-    columns_.topRightCorner(size(), y.cols()) = Base::pick(y, origins);
+    for (Index i = 0; const Index origin : origins)
+      columns_.row(i++).tail(y.cols()) = y.row(origin);
   }
 
   [[nodiscard]] Index size() const { return points.rows(); }
@@ -150,8 +136,7 @@ class Sample : public OrderedRows<T> {
   Base queries(const char* call, const M& data, const Bandwidth* bandwidth) const {
     require_columns(call, "the queries", data, width());
     const Matrix<T> rows = data.template cast<double>();
-    return {rows, Base::rows_where(rows.rows(), [&](Index i) { return is_finite_row(rows, i); }),
-            bandwidth};
+    return {rows, [&](Index i) { return is_finite_row(rows, i); }, bandwidth};
   }
 
  private:
@@ -160,16 +145,16 @@ class Sample : public OrderedRows<T> {
   bool is_weighted_ = false;
 };
 
-/// Calls `pass(plan)` on the tiles of a kernel.
+/// Calls `pass(schedule)` on the tiles of a kernel.
 template <class T, class Kernel, class Pass>
-void with_plan(const char* call, const Matrix<T>& queries, const Matrix<T>& keys,
-               const Kernel& kernel, bool leave_one_out, const AnyExecutor& executor,
-               const Pass& pass) {
+void with_schedule(const char* call, const Matrix<T>& queries, const Matrix<T>& keys,
+                   const Kernel& kernel, bool leave_one_out, const AnyExecutor& executor,
+                   const Pass& pass) {
   with_call<Function::weights, void>(
       call, const_view_of(queries), view_keys(keys),
       [&](Call<T>& bound) {
-        bound.problem.executor = executor;
-        pass(Plan<T>(bound.problem, bound.workspace));
+        bound.params.executor = executor;
+        pass(Schedule<T>(bound.params, bound.workspace));
       },
       kernel, leave_one_out ? std::optional(LeaveOneOut{}) : std::nullopt);
 }

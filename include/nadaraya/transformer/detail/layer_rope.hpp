@@ -81,8 +81,9 @@ class LayerRope {
  private:
   /// Where both sides have the same tokens, the lengths of one also mark the other's padding.
   [[nodiscard]] Index length_in_use(Index item, Span queries, Span keys) const {
-    const auto in_use = [&](Span tokens, const List<Index>* own, const List<Index>* other) {
-      const List<Index>* const lengths =
+    const auto in_use = [&](Span tokens, const NumberList<Index>* own,
+                            const NumberList<Index>* other) {
+      const NumberList<Index>* const lengths =
           own != nullptr || shape_.queries != shape_.keys ? own : other;
       return lengths != nullptr && item < lengths->size()
                  ? intersect(tokens, {0, (*lengths)[item]}).size()

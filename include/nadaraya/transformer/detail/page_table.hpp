@@ -1,11 +1,10 @@
-// Which slots of which pages hold a cache's keys, in order. Copies share their pages, and a page is
-// copied before a table that shares it writes to it.
+// A cache's block table: which slots of which pages hold its keys, in order. Copies share their
+// pages, and a page is copied before a table that shares it writes to it.
 #pragma once
 
 #include <span>
 #include <vector>
 
-#include "nadaraya/core/heads.hpp"
 #include "nadaraya/transformer/detail/page.hpp"
 
 namespace nadaraya::detail {
@@ -17,18 +16,17 @@ void make_room(std::vector<X>& items, Index count) {
   if (needed > items.capacity()) items.reserve(std::max(needed, 2 * items.capacity()));
 }
 
-template <class S>
+/// It is a template only so that a file with no cache does not compile it.
+template <class Page = detail::Page>
 class PageTable {
  public:
-  explicit PageTable(const CacheOptions& options) : options_(options) {}
-  PageTable(const PageTable& other)
-      : options_(other.options_), runs_(other.runs_), centres_(other.centres_) {}
+  explicit PageTable(const PageLayout& layout) : layout_(layout) {}
+  PageTable(const PageTable& other) : layout_(other.layout_), runs_(other.runs_) {}
   PageTable(PageTable&&) noexcept = default;
   PageTable& operator=(const PageTable& other) { return *this = PageTable(other); }
   PageTable& operator=(PageTable&&) noexcept = default;
   ~PageTable() = default;
 
-  [[nodiscard]] const CacheOptions& options() const { return options_; }
   [[nodiscard]] Index size() const {
     return runs_.empty() ? 0 : runs_.back().first_key + runs_.back().used.size();
   }
@@ -40,39 +38,37 @@ class PageTable {
     return total;
   }
 
-  [[nodiscard]] KeyRun locate(Index head, Index key) const {
-    const Run& run = *(std::partition_point(runs_.begin(), runs_.end(),
-                                            [&](const Run& r) { return r.first_key <= key; }) -
-                       1);
-    const Index slot = run.used.begin + key - run.first_key;
-    return {run.page->rows(0, head, slot, centres_), run.page->rows(1, head, slot, centres_),
-            run.used.end - slot};
+  /// The page of a key, and the slots in use from that key's on.
+  [[nodiscard]] std::pair<const Page*, Span> find(Index key) const {
+    // Until keys are evicted, all pages before it are full.
+    auto run = runs_.begin() + key / layout_.tokens;
+    if (key >= run->first_key + run->used.size())
+      run =
+          std::partition_point(run, runs_.end(), [&](const Run& r) { return r.first_key <= key; }) -
+          1;
+    return {run->page.get(), {run->used.begin + key - run->first_key, run->used.end}};
   }
 
   void reserve(Index keys) {
-    if constexpr (Page<S>::is_scaled) centres_.allocate(options_);
-    const Index room = runs_.empty() ? 0 : options_.page_tokens - runs_.back().used.end;
+    const Index room = runs_.empty() ? 0 : layout_.tokens - runs_.back().used.end;
     // The next append would copy a last page that is shared.
     if (room > 0 && keys > size()) own(runs_.back());
-    const Index pages = divide_up(std::max<Index>(0, keys - size() - room), options_.page_tokens);
+    const Index pages = divide_up(std::max<Index>(0, keys - size() - room), layout_.tokens);
     make_room(runs_, std::ssize(runs_) + pages);
     make_room(spares_, std::ssize(runs_) + pages);
-    while (std::ssize(spares_) < pages) spares_.push_back(std::make_shared<Page<S>>(options_));
+    while (std::ssize(spares_) < pages) spares_.push_back(std::make_shared<Page>(layout_));
   }
 
-  /// `position` is that of the first token. If this throws, the tokens on earlier pages stay.
-  template <class K, class V>
-  void append(const Heads<const K>& keys, const Heads<const V>& values, Index position) {
-    if constexpr (Page<S>::is_scaled) centres_.allocate(options_);
-    const Index count = keys.shape().tokens;
+  /// Calls `write(page, slot, tokens)` for each piece. If that throws, the earlier pieces stay.
+  template <class Write>
+  void append(Index count, const Write& write) {
     for (Index done = 0; done < count;) {
-      if (runs_.empty() || runs_.back().used.end == options_.page_tokens)
+      if (runs_.empty() || runs_.back().used.end == layout_.tokens)
         runs_.push_back({fresh_page(), {}, size()});
       Run& run = runs_.back();
       own(run);
-      const Span tokens{done, std::min(count, done + options_.page_tokens - run.used.end)};
-      run.page->write(0, run.used.end, keys, tokens, position, centres_);
-      run.page->write(1, run.used.end, values, tokens, position, centres_);
+      const Span tokens{done, std::min(count, done + layout_.tokens - run.used.end)};
+      write(*run.page, run.used.end, tokens);
       run.used.end += tokens.size();
       done = tokens.end;
     }
@@ -108,7 +104,7 @@ class PageTable {
 
  private:
   struct Run {
-    std::shared_ptr<Page<S>> page;
+    std::shared_ptr<Page> page;
     Span used;
     Index first_key;
   };
@@ -121,10 +117,10 @@ class PageTable {
     return true;
   }
 
-  std::shared_ptr<Page<S>> fresh_page() {
+  std::shared_ptr<Page> fresh_page() {
     if (spares_.empty()) {
       spares_.reserve(2);
-      return std::make_shared<Page<S>>(options_);
+      return std::make_shared<Page>(layout_);
     }
     auto page = std::move(spares_.back());
     spares_.pop_back();
@@ -189,17 +185,16 @@ class PageTable {
   /// Joins neighbours that fill at most half a page, so that memory follows the keys that are left.
   bool absorb(Run& run, const Run& next) const {
     const Index count = run.used.size();
-    if (2 * (count + next.used.size()) > options_.page_tokens || !is_unshared(run)) return false;
+    if (2 * (count + next.used.size()) > layout_.tokens || !is_unshared(run)) return false;
     run.page->copy(0, *run.page, run.used);
     run.page->copy(count, *next.page, next.used);
     run.used = {0, count + next.used.size()};
     return true;
   }
 
-  CacheOptions options_;
+  PageLayout layout_;
   std::vector<Run> runs_;
-  Centres centres_;
-  std::vector<std::shared_ptr<Page<S>>> spares_;
+  std::vector<std::shared_ptr<Page>> spares_;
 };
 
 }  // namespace nadaraya::detail

@@ -1,0 +1,39 @@
+// Turns a kernel's feature map into a function of some rows.
+#pragma once
+
+#include "nadaraya/concepts/kernel.hpp"
+#include "nadaraya/detail/ops/rows.hpp"
+
+namespace nadaraya::detail {
+
+/// Replaces the first `width` columns of some rows by `size` features.
+template <class T>
+struct FeatureMap {
+  const void* self = nullptr;
+  Index size = 0;
+  void (*apply)(const void* self, const Rows<T>& rows, Index width) = nullptr;
+};
+
+template <class T, class K>
+FeatureMap<T> bind_features(const K& kernel, const Shape& shape) {
+  if constexpr (Elementwise<decltype(K::feature_map)>) {
+    return {&kernel, shape.query_dim, [](const void* self, const Rows<T>& rows, Index /*width*/) {
+              transform(rows, [&map = static_cast<const K*>(self)->feature_map](const auto& x,
+                                                                                Index, Index)
+                                  NADARAYA_INLINE_LAMBDA { return map.of_element(x); });
+            }};
+  } else {
+    const Index size = kernel.map_queries(Matrix<T>::Zero(1, shape.query_dim).eval()).cols();
+    return {&kernel, size, [](const void* self, const Rows<T>& rows, Index width) {
+              Eigen::Map<Matrix<T>, 0, Eigen::OuterStride<>> all(rows.data, rows.rows, rows.columns,
+                                                                 Eigen::OuterStride<>(rows.stride));
+              const Matrix<T> mapped =
+                  static_cast<const K*>(self)->map_queries(Matrix<T>(all.leftCols(width)));
+              require(mapped.rows() == all.rows() && mapped.cols() <= all.cols(), "Features",
+                      "the map must keep the rows, and always give the same number of features");
+              all.leftCols(mapped.cols()) = mapped;
+            }};
+  }
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,154 @@
+// Turns a kernel's reach into a choice of tiles.
+#pragma once
+
+#include "nadaraya/concepts/kernel.hpp"
+#include "nadaraya/detail/engine/schedule.hpp"
+
+namespace nadaraya::detail {
+
+/// For each batch item and key head: a tree of boxes, and the largest |value| in each column.
+class KeyBoxes {
+ public:
+  KeyBoxes(const Shape& shape, Arena& memory)
+      : shape_(shape),
+        tree_size_(2 * BoxTree::leaves_for(shape.keys) * shape.query_dim),
+        boxes_(memory.take<Extent>(shape.batch * shape.kv_heads * tree_size_)),
+        value_sizes_(memory.take<double>(shape.batch * shape.kv_heads * shape.value_dim)) {}
+
+  [[nodiscard]] BoxTree tree(Index batch, Index head) const {
+    return {boxes_ + (batch * shape_.kv_heads + head) * tree_size_, shape_.keys, shape_.query_dim};
+  }
+  [[nodiscard]] double* value_sizes(Index batch, Index head) const {
+    return value_sizes_ + (batch * shape_.kv_heads + head) * shape_.value_dim;
+  }
+
+ private:
+  const Shape& shape_;
+  Index tree_size_;
+  Extent* boxes_;
+  double* value_sizes_;
+};
+
+template <class T>
+void add_to_boxes(const Params<T>& params, const KeyBoxes& boxes, Index batch, Index head,
+                  Span keys, const Packed<T>& rows) {
+  const BoxTree tree = boxes.tree(batch, head);
+  params.copy_keys(batch, head, keys, rows);
+  for (Index i = 0; i < keys.size(); ++i) {
+    for (Index c = 0; c < params.shape.query_dim; ++c)
+      tree.add(keys.begin + i, c, *rows.address(i, c));
+  }
+  if (params.kernel.reach.is_compact) return;
+  double* const sizes = boxes.value_sizes(batch, head);
+  params.copy_values(batch, head, keys, rows);
+  for (Index i = 0; i < keys.size(); ++i) {
+    for (Index c = 0; c < params.shape.value_dim; ++c) {
+      const double value = *rows.address(i, c);
+      if (is_finite(value)) sizes[c] = std::max(sizes[c], std::abs(value));
+      // A weight below rounding still passes on a value that is not finite.
+      if (!is_finite(value)) tree.add(keys.begin + i, 0, value);
+    }
+  }
+}
+
+template <class T>
+std::byte* build_key_boxes(const Params<T>& params, WorkspaceLoan& workspace) {
+  const Shape& shape = params.shape;
+  Arena memory = workspace.arena_for(Use::boxes, [&](Arena& sizes) { KeyBoxes(shape, sizes); });
+  const KeyBoxes boxes(shape, memory);
+  constexpr Index chunk = most_tile_keys<T>;
+  const Index stride = round_up(std::max(shape.query_dim, shape.value_dim), line<T>);
+  const Packed<T> rows{workspace.reserve<T>(Use::workers, chunk * stride), stride};
+  const Index heads = shape.batch * shape.kv_heads;
+  std::fill_n(boxes.value_sizes(0, 0), heads * shape.value_dim, 0.0);
+  for (Index i = 0; i < heads; ++i) boxes.tree(0, i).clear();
+  for (const Sequence& s : params.sequences) {
+    for (Index head = 0; head < shape.kv_heads; ++head) {
+      for (Index first = s.keys.begin; first < s.keys.end; first += chunk)
+        add_to_boxes(params, boxes, s.batch, head, intersect(s.keys, {first, first + chunk}), rows);
+    }
+  }
+  for (Index i = 0; i < heads; ++i) boxes.tree(0, i).join_leaves();
+  return memory.block;
+}
+
+template <class T>
+QueryBox box_of_queries(const Params<T>& params, const Block& block, const Rows<T>& queries) {
+  const Bandwidth* const bandwidth = params.kernel.reach.bandwidth;
+  const Index units = bandwidth != nullptr && bandwidth->is_per_query() ? block.queries.size() : 1;
+  QueryBox box;
+  for (Index c = 0; c < params.shape.query_dim; ++c) {
+    for (Index row = 0; row < queries.rows; ++row)
+      widen(box.extents.data(), params.shape.query_dim, c, queries.row(row)[c]);
+    double& unit = box.units[static_cast<std::size_t>(c)];
+    for (Index i = 0; i < units; ++i) {
+      const Index row = block.sequence->row_of_query(params.shape, block.queries.begin + i);
+      unit = std::max(unit, unit_at(bandwidth, row, c));
+    }
+  }
+  return box;
+}
+
+/// The log of a weight w such that, in each sum of each row, a key of weight w adds no more than
+/// the sum already holds. It stops at the weight that counts as 0.
+template <class T>
+double log_weight_held(const RunningSums<T>& sums, Index rows, const double* largest_terms) {
+  double least = std::numeric_limits<double>::max();
+  for (Index row = 0; row < rows; ++row) {
+    double held = sums.total[row];
+    for (Index c = 0; c < sums.width; ++c) {
+      const double sum = std::abs(sums.values[row * sums.stride + c]);
+      if (sum < held * largest_terms[c]) held = sum / largest_terms[c];
+    }
+    // Its exponent is near enough, and takes no `log`.
+    const auto exponent = static_cast<int>((bits_of(held) & exponent_bits<double>) >> 52U) - 1023;
+    least = std::min(least, sums.running_max[row] +
+                                std::numbers::ln2 * std::max(exponent, least_weight_exponent<T>));
+  }
+  return least;
+}
+
+/// The keys that it leaves out add, all together, less than the rounding of any sum.
+template <class T>
+void for_each_tile_in_reach(const Schedule<T>& schedule, const Block& block, const Rows<T>& queries,
+                            Index most_keys, const SumsSoFar<T>* so_far, Callback<Span> visit) {
+  if (block.keys.empty()) return;
+  const Params<T>& params = schedule.params;
+  const Sequence& sequence = *block.sequence;
+  Arena memory{schedule.key_boxes};
+  const KeyBoxes boxes(params.shape, memory);
+  const double margin =
+      std::log(std::numeric_limits<T>::epsilon() / 4 / static_cast<double>(sequence.keys.size()));
+  const auto find_least = [&](double& least) {
+    const double* const terms = so_far->largest_terms != nullptr
+                                    ? so_far->largest_terms
+                                    : boxes.value_sizes(sequence.batch, block.kv_head);
+    const double held = log_weight_held(so_far->sums, queries.rows, terms);
+    if (held > std::numeric_limits<T>::lowest()) least = held + margin - so_far->log_largest_factor;
+  };
+  for_each_run_in_reach(params.kernel.reach, boxes.tree(sequence.batch, block.kv_head),
+                        box_of_queries(params, block, queries), block.keys, most_keys, find_least,
+                        visit);
+}
+
+template <class T>
+inline constexpr Skipping<T> skipping{build_key_boxes<T>, for_each_tile_in_reach<T>};
+
+/// Gives a bound kernel the reach that K declares, if any.
+template <class T, class K>
+void bind_reach(const K& kernel, TileKernel<T>& bound) {
+  constexpr bool is_compact = requires { kernel.reach(); };
+  bound.reach = {&kernel, nullptr, bandwidth_of(kernel), is_compact};
+  if constexpr (is_compact || (GivesLogWeight<K, T> && requires { kernel.reach_at(0.0); })) {
+    bound.skipping = &skipping<T>;
+    bound.reach.radius = [](const void* self, [[maybe_unused]] double log_weight) -> double {
+      if constexpr (is_compact) {
+        return static_cast<const K*>(self)->reach();
+      } else {
+        return static_cast<const K*>(self)->reach_at(log_weight);
+      }
+    };
+  }
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,96 @@
+// out = x w^T + bias on the tile primitives, so that a plain -O2 build has the widest vectors here
+// too, and 16-bit weights are converted as they are read.
+#pragma once
+
+#include "nadaraya/detail/engine/params.hpp"
+
+namespace nadaraya::detail {
+
+template <class T>
+struct Affine {
+  StoredRows weight;  // outputs x inputs
+  Index outputs = 0;
+  Index inputs = 0;
+  const Decoder<T>* decoder = nullptr;
+  const NumberList<double>* bias = nullptr;
+
+  /// `x` and `out` are row-major, and the rows of `x` are contiguous.
+  void apply(const T* x, Index x_stride, Index rows, T* out, Index out_stride,
+             const AnyExecutor& executor) const {
+    const Index row_blocks = divide_up(rows, block_rows);
+    const Index tasks = row_blocks * divide_up(outputs, tile_outputs(rows));
+    // Few rows wait for memory, where a second thread helps sooner.
+    const Index workers =
+        executor.workers_for(tasks, static_cast<double>(std::max<Index>(rows, 4)) *
+                                        static_cast<double>(outputs * inputs));
+    const Index sum_size = std::min(rows, block_rows) * (tile_outputs(rows) + line<T>);
+    const Index size = sum_size + Packed<T>::size_of_tall(tile_inputs, packed_outputs);
+    Buffer buffer;
+    T* const memory = buffer.reserve<T>(workers * size);
+    executor.run(tasks, workers, [&](Index task, Index worker) {
+      const Span own_rows = intersect(
+          {task % row_blocks * block_rows, (task % row_blocks + 1) * block_rows}, {0, rows});
+      const Index first = task / row_blocks * tile_outputs(rows);
+      const Span columns{first, std::min(outputs, first + tile_outputs(rows))};
+      T* const sums = memory + worker * size;
+      const Index stride = tile_outputs(rows) + line<T>;
+      multiply_tile(
+          {.out = {sums, stride, own_rows.size()}, .a = {x + own_rows.begin * x_stride, x_stride}},
+          columns, sums + sum_size);
+      T* const biases = sums + sum_size;
+      for (Index c = 0; c < columns.size(); ++c)
+        biases[c] = bias != nullptr ? static_cast<T>((*bias)[first + c]) : 0;
+      using Numbers = Eigen::Map<Eigen::RowVectorX<T>>;
+      for (Index row = 0; row < own_rows.size(); ++row) {
+        Numbers(out + (own_rows.begin + row) * out_stride + first, columns.size()) =
+            Numbers(sums + row * stride, columns.size()) + Numbers(biases, columns.size());
+      }
+    });
+  }
+
+ private:
+  // A packed tile of weights is 128 KiB of float, and a block's sums are 96: half of a
+  // second-level cache of 512 KiB.
+  static constexpr Index block_rows = 192;
+  static constexpr Index tile_inputs = 256;
+  static constexpr Index packed_outputs = 128;
+  static constexpr Index most_rows_in_place = 8;
+
+  /// Weights of inputs x outputs that are read in place are read in long rows.
+  [[nodiscard]] Index tile_outputs(Index rows) const {
+    return rows <= most_rows_in_place && weight.row_stride == 1 ? 3 * packed_outputs
+                                                                : packed_outputs;
+  }
+
+  /// inputs x outputs, from a corner on
+  [[nodiscard]] StoredRows block(Index output, Index input) const {
+    return weight.from_row(output).transposed().from_row(input);
+  }
+
+  void multiply_tile(Product<T> product, Span columns, T* scratch) const {
+    const Index lanes = active_lanes<T>();
+    const bool is_thin = product.out.rows <= most_rows_in_place;
+    product.out.columns = columns.size();
+    product.depth = inputs;
+    if (is_thin && weight.column_stride == 1 && inputs % lanes == 0)
+      return decoder->dot(product, weight.from_row(columns.begin));
+    if (is_thin && weight.row_stride == 1)
+      return decoder->multiply(product, block(columns.begin, 0));
+    for (Index first = 0; first < columns.size(); first += packed_outputs) {
+      const Index count = std::min(packed_outputs, columns.size() - first);
+      for (Index input = 0; input == 0 || input < inputs; input += tile_inputs) {
+        Product<T> part = product;
+        part.a.data += input;
+        part.out.data += first;
+        part.out.columns = round_up(count, lanes);
+        part.depth = std::min(tile_inputs, inputs - input);
+        if (input > 0) part.rescale = adding<T>;
+        const auto packed = Packed<T>::tall(scratch, part.depth);
+        decoder->pack(block(columns.begin + first, input), part.depth, count, packed, {});
+        multiply(part, packed);
+      }
+    }
+  }
+};
+
+}  // namespace nadaraya::detail

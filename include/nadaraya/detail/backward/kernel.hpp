@@ -1,0 +1,233 @@
+// Takes a gradient back through a kernel: through its profile by dual numbers, and then through its
+// geometry. Its parameters are its scale, bandwidth or factor, and then a user's own.
+#pragma once
+
+#include "nadaraya/detail/adapters/mapped_kernel.hpp"
+#include "nadaraya/detail/backward/chain_rule.hpp"
+
+namespace nadaraya::detail {
+
+template <class K>
+concept HasBackwardMaps = requires(const K& kernel, const Matrix<DoubleFor<K>>& rows) {
+  kernel.backward_queries(rows, rows);
+  kernel.backward_keys(rows, rows);
+};
+
+template <class K>
+inline constexpr bool is_differentiable = !HasGeometry<K, Pairwise>;
+template <HasGeometry<Mapped> K>
+inline constexpr bool is_differentiable<K> = HasBackwardMaps<K>&& is_differentiable<InnerKernel<K>>;
+template <HasGeometry<Combination> K>
+inline constexpr bool is_differentiable<K> =
+    is_differentiable<decltype(K::left)>&& is_differentiable<decltype(K::right)>;
+
+template <class K>
+Index geometry_parameter_count([[maybe_unused]] const K& kernel) {
+  if constexpr (HasBandwidth<K>) {
+    return kernel.bandwidth.size();
+  } else {
+    return HasGeometry<K, NoMeasure> || requires { kernel.scale_for(0); }
+    ? 1 : 0;
+  }
+}
+
+template <class K>
+Index parameter_count(const K& kernel) {
+  if constexpr (WrapsKernel<K>) {
+    return parameter_count(kernel.inner());
+  } else if constexpr (HasGeometry<K, Combination>) {
+    return parameter_count(kernel.left) + parameter_count(kernel.right);
+  } else {
+    return geometry_parameter_count(kernel) + user_parameter_count(kernel);
+  }
+}
+
+template <class T>
+void backward_dot(const Tile<T>& tile, const RowGradients<T>& sums) {
+  const Scores<T>& g = tile.scores;
+  const Index first = tile.columns.begin;
+  const Index width = tile.columns.size();
+  const Index keys = tile.keys.size();
+  const LeftFactor<T> by_query{g.data, g.stride};
+  multiply({.out = sums.of_queries.from(0, first).block(g.rows, width),
+            .a = by_query,
+            .depth = keys,
+            .rescale = adding<T>},
+           sums.keys.from(0, first));
+  multiply({.out = sums.of_keys.from(0, first).block(keys, width),
+            .a = by_query.transposed(),
+            .depth = g.rows,
+            .rescale = adding<T>},
+           sums.queries.from(0, first));
+}
+
+template <class P>
+struct TermSlopes {
+  P in_query;
+  P in_key;
+  P in_parameter;
+};
+
+/// For a measure that is a sum of terms, with the `slopes(q, k, row, column)` of one term.
+/// `add(row, column, sum)` gets the gradient of its parameter.
+template <class T, class Slopes, class Add>
+void backward_terms(const Tile<T>& tile, const RowGradients<T>& sums, const Slopes& slopes,
+                    const Add& add) {
+  *sums.used_key_columns = true;
+  vectorized<T>([=, g = tile.scores, in = operands_of(tile),
+                 first = tile.columns.begin]<class P>() NADARAYA_INLINE_LAMBDA {
+    for (Index c = 0; c < in.width; ++c) {
+      for (Index row = 0; row < g.rows; ++row) {
+        const P query = in.queries[row * in.query_stride + c];
+        P of_query(0);
+        P of_parameter(0);
+        for (Index key = 0; key < g.columns; key += P::lanes) {
+          const P weight = P::load(g.row(row) + key);
+          const TermSlopes<P> slope = slopes(query, in.keys.template load<P>(c, key), row, c);
+          T* const of_key = sums.of_key_columns.address(first + c, key);
+          (P::load(of_key) + times_unless_zero(weight, slope.in_key)).store(of_key);
+          of_query += times_unless_zero(weight, slope.in_query);
+          of_parameter += times_unless_zero(weight, slope.in_parameter);
+        }
+        *sums.of_queries.address(row, first + c) += lane_sum(of_query);
+        add(row, c, lane_sum(of_parameter));
+      }
+    }
+  });
+}
+
+template <class T>
+void backward_distance(const Tile<T>& tile, const RowGradients<T>& sums, const Bandwidth* bandwidth,
+                       double* parameters) {
+  const Scales<T> scales = scales_of(tile, bandwidth);
+  backward_terms(
+      tile, sums,
+      [=]<class P>(const P& query, const P& key, Index row, Index c) NADARAYA_INLINE_LAMBDA {
+        const T scale = scales.data[row * scales.row_step + c * scales.column_step];
+        const P gap = (query - key) * scale;
+        const P slope = gap * (2 * scale);
+        return TermSlopes<P>{slope, -slope, -slope * gap};
+      },
+      [&](Index row, Index c, T sum) {
+        if (parameters == nullptr || bandwidth == nullptr) return;
+        parameters[scales.row_step *
+                       tile.sequence->row_of_query(*tile.shape, tile.rows[row].query) +
+                   scales.column_step * c] += sum;
+      });
+}
+
+/// From the gradient of the scores to that of the measure, which is made anew.
+template <class T, class K>
+void backward_profile(const K& kernel, const Tile<T>& tile, double* parameters) {
+  const bool wants_scale =
+      HasGeometry<K, Dot> && parameters != nullptr && geometry_parameter_count(kernel) > 0;
+  const auto scale =
+      static_cast<T>(HasGeometry<K, Dot> ? dot_scale(kernel, tile.columns.size()) : 1);
+  SpareScores<T> spare;
+  const Tile<T> measured = spare.for_tile(tile);
+  if (!has_identity_profile<K> || wants_scale) measure(kernel, measured);
+  const auto raw = [x = measured.scores]<class P>(const P&, Index row, Index column)
+                       NADARAYA_INLINE_LAMBDA { return P::load(x.row(row) + column); };
+  if constexpr (HasParameters<K>) {
+    for (Index i = 0; parameters != nullptr && i < user_parameter_count(kernel); ++i) {
+      parameters[geometry_parameter_count(kernel) + i] += weighted_sum(
+          tile.scores,
+          [=, &kernel]<class P>(const P& g, Index row, Index column) NADARAYA_INLINE_LAMBDA {
+            return parameter_slope(kernel, i, raw(g, row, column) * scale);
+          });
+    }
+  }
+  if constexpr (!has_identity_profile<K>) {
+    chain(tile.scores,
+          [=, &kernel]<class P>(const P& g, Index row, Index column) NADARAYA_INLINE_LAMBDA {
+            return Dual<P>(profile<T>(kernel, Dual<P>(raw(g, row, column) * scale, P(1)))).slope;
+          });
+  }
+  if (wants_scale) parameters[0] += weighted_sum(tile.scores, raw);
+  if (scale != 1) multiply_scores(tile.scores, scale);
+}
+
+template <class T, class K>
+void backward_tile(const K& kernel, const Tile<T>& tile, const RowGradients<T>& sums,
+                   double* parameters) {
+  if constexpr (HasGeometry<K, SomeColumns>) {
+    backward_tile(kernel.inner(), on_columns(tile, kernel.columns), sums, parameters);
+  } else if constexpr (HasGeometry<K, Combination>) {
+    std::array<SpareScores<T>, 2> spare;
+    const Tile<T> left = spare[0].for_tile(tile);
+    const Tile<T> right = spare[1].for_tile(tile);
+    score_tile<true>(kernel.left, left);
+    score_tile<true>(kernel.right, right);
+    transform(tile.scores, [&kernel, a = left.scores, b = right.scores]<class P>(
+                               const P& g, Index row, Index column) NADARAYA_INLINE_LAMBDA {
+      const P x = P::load(a.row(row) + column);
+      const P y = P::load(b.row(row) + column);
+      times_unless_zero(g, combined<T>(kernel, Dual<P>(x), Dual<P>(y, P(1))).slope)
+          .store(b.row(row) + column);
+      return times_unless_zero(g, combined<T>(kernel, Dual<P>(x, P(1)), Dual<P>(y)).slope);
+    });
+    backward_tile(kernel.left, tile, sums, parameters);
+    backward_tile(kernel.right, right, sums,
+                  parameters != nullptr ? parameters + parameter_count(kernel.left) : nullptr);
+  } else if constexpr (HasGeometry<K, NoMeasure>) {
+    const double slope = gives_logs<K, T> ? 1 / kernel.value : 1;
+    if (parameters != nullptr)
+      parameters[0] += weighted_sum(
+          tile.scores, [=](const auto&, Index, Index) NADARAYA_INLINE_LAMBDA { return slope; });
+  } else {
+    backward_profile(kernel, tile, parameters);
+    if constexpr (HasGeometry<K, Dot>) {
+      backward_dot(tile, sums);
+    } else if constexpr (HasGeometry<K, SquaredDistance>) {
+      backward_distance(tile, sums, bandwidth_of(kernel), parameters);
+    } else {
+      backward_terms(
+          tile, sums,
+          [&kernel]<class P>(const P& query, const P& key, Index, Index c) NADARAYA_INLINE_LAMBDA {
+            return TermSlopes<P>{Dual<P>(kernel.term(Dual<P>(query, P(1)), Dual<P>(key), c)).slope,
+                                 Dual<P>(kernel.term(Dual<P>(query), Dual<P>(key, P(1)), c)).slope,
+                                 P(0)};
+          },
+          [](Index, Index, T) {});
+    }
+  }
+}
+
+template <class T, class K>
+KernelBackward<T> bind_kernel_backward(const K& kernel) {
+  return {
+      &kernel, parameter_count(kernel),
+      [](const void* self, const Tile<T>& tile, const RowGradients<T>& sums, double* parameters) {
+        backward_tile(*static_cast<const K*>(self), tile, sums, parameters);
+      }};
+}
+
+/// Replaces the gradients of the rows that `without_maps` gave, with `rest`, by those of the rows
+/// it took.
+template <class K, class Rest, class T>
+void backward_maps(const K& kernel, const Rest& rest, const Matrix<T>& queries,
+                   const Matrix<T>& keys, Matrix<T>& of_queries, Matrix<T>& of_keys) {
+  if constexpr (HasGeometry<K, Mapped>) {
+    backward_maps<InnerKernel<K>, Rest, T>(kernel.inner(), rest, kernel.map_queries(queries),
+                                           kernel.map_keys(keys), of_queries, of_keys);
+    of_queries = kernel.backward_queries(of_queries, queries).eval();
+    of_keys = kernel.backward_keys(of_keys, keys).eval();
+  } else if constexpr (maps_inputs<K>) {
+    const auto backward_part = [&](const auto& part, const auto& on) {
+      std::pair<Matrix<T>, Matrix<T>> own{
+          of_queries.middleCols(on.columns.begin, on.columns.size()),
+          of_keys.middleCols(on.columns.begin, on.columns.size())};
+      backward_maps(part, on.inner(), queries, keys, own.first, own.second);
+      return own;
+    };
+    const auto left = backward_part(kernel.left, rest.left);
+    const auto right = backward_part(kernel.right, rest.right);
+    of_queries = left.first + right.first;
+    of_keys = left.second + right.second;
+  } else if constexpr (HasGeometry<K, NoMeasure>) {
+    of_queries.setZero(queries.rows(), queries.cols());
+    of_keys.setZero(keys.rows(), keys.cols());
+  }
+}
+
+}  // namespace nadaraya::detail

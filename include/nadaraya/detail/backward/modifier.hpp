@@ -1,0 +1,65 @@
+// Takes a gradient back through a modifier.
+#pragma once
+
+#include "nadaraya/concepts/modifier.hpp"
+#include "nadaraya/detail/backward/chain_rule.hpp"
+
+namespace nadaraya::detail {
+
+template <class T, class M>
+void backward_formula(const M& modifier, const Tile<T>& tile, const Scores<T>& input,
+                      double* parameters) {
+  for (Index row = 0; row < input.rows; ++row) {
+    const Scores<T> gradient{tile.scores.row(row), 0, 1, input.columns};
+    const auto& formula = for_head(modifier, tile.rows[row].head, tile.shape->heads);
+    const auto at = [&tile, row]<class P>(const P&, Index column) NADARAYA_INLINE_LAMBDA {
+      return ScoreAt<Position<P>>{tile.sequence->batch,
+                                  tile.rows[row].head,
+                                  {tile.rows[row].position, P(0)},
+                                  {tile.anchor, P::load(tile.key_offsets + column)}};
+    };
+    const T* const scores = input.row(row);
+    if constexpr (HasParameters<M>) {
+      for (Index i = 0; parameters != nullptr && i < user_parameter_count(modifier); ++i) {
+        parameters[i] += weighted_sum(
+            gradient,
+            [=, &modifier]<class P>(const P& g, Index, Index column) NADARAYA_INLINE_LAMBDA {
+              return parameter_slope(modifier, i, P::load(scores + column), at(g, column));
+            });
+      }
+    }
+    chain(gradient, [=, &formula]<class P>(const P& g, Index, Index column) NADARAYA_INLINE_LAMBDA {
+      return Dual<P>(formula.modify(Dual<P>(P::load(scores + column), P(1)), at(g, column))).slope;
+    });
+  }
+}
+
+/// A table is added, so it passes the gradient on as it is.
+template <class T, class M>
+void backward_table(const M& table, const Tile<T>& tile, double* parameters) {
+  for (Index row = 0; parameters != nullptr && row < tile.scores.rows; ++row) {
+    for (Index key = 0; key < tile.keys.size(); ++key)
+      parameters[table.entry_at(tile.pair(row, key))] += tile.scores.row(row)[key];
+  }
+}
+
+template <class T, class M>
+ModifierBackward<T> bind_modifier_backward(const M& modifier) {
+  if constexpr (BiasTable<M> && !requires { modifier.table_size(); }) {
+    return {&modifier, 0, 1, [](const void*, const Tile<T>&, const Scores<T>&, double*) {}};
+  } else if constexpr (BiasTable<M>) {
+    const auto [rows, columns] = modifier.table_size();
+    return {
+        &modifier, rows, columns,
+        [](const void* self, const Tile<T>& tile, const Scores<T>& /*input*/, double* parameters) {
+          backward_table(*static_cast<const M*>(self), tile, parameters);
+        }};
+  } else {
+    return {&modifier, user_parameter_count(modifier), 1,
+            [](const void* self, const Tile<T>& tile, const Scores<T>& input, double* parameters) {
+              backward_formula(*static_cast<const M*>(self), tile, input, parameters);
+            }};
+  }
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,53 @@
+// Which route a call takes, and why. No other code decides that.
+#pragma once
+
+#include "nadaraya/detail/call/settings.hpp"
+#include "nadaraya/detail/routes/linear_time.hpp"
+#include "nadaraya/detail/spatial/order.hpp"
+
+namespace nadaraya::detail {
+
+enum class Route {
+  linear_time,     ///< routes/linear_time.hpp
+  spatial_order,   ///< routes/spatial_order.hpp
+  tiles_in_reach,  ///< routes/tiles.hpp, less the tiles that adapters/reach.hpp rules out
+  all_tiles,       ///< routes/tiles.hpp
+};
+
+/// Sorting a point costs as much as scoring a few hundred pairs.
+inline bool is_worth_sorting(const Sequence& s) {
+  return std::min(s.queries.size(), s.keys.size()) >= 1024 &&
+         s.queries.size() + s.keys.size() >= 4096;
+}
+
+/// The first row that holds wins. `HasFeatures` says that the weight is phi(q) . phi(k).
+template <bool HasFeatures, class T>
+Route choose_route(Function function, const Params<T>& params, const Settings& settings) {
+  const Shape& shape = params.shape;
+  const Reach& reach = params.kernel.reach;
+  // All but these look at single pairs, and need them in their order.
+  const bool wants_only_sums = (function == Function::smooth || function == Function::attention ||
+                                function == Function::partial) &&
+                               settings.key_totals == nullptr;
+  const bool is_modified = !params.modifiers.empty() || settings.over_queries != nullptr;
+  // A modifier can raise a weight that is merely small, but not one of 0.
+  const bool has_reach =
+      reach.radius != nullptr && (reach.is_compact || !is_modified) && shape.query_dim > 0;
+  const bool order_is_free =
+      params.masks.empty() && !is_modified && params.normalization.sinks == nullptr;
+
+  if constexpr (HasFeatures) {
+    if (wants_only_sums && !is_modified && shows_growing_prefixes(params))
+      return Route::linear_time;
+  }
+  if (has_reach && wants_only_sums && order_is_free && shape.query_dim <= most_ordered_columns &&
+      std::any_of(params.sequences.begin(), params.sequences.end(), is_worth_sorting))
+    return Route::spatial_order;
+  // Building the boxes costs as much as scoring a few queries, and needs a few tiles to choose
+  // from.
+  if (has_reach && shape.query_dim <= most_box_columns && shape.keys >= 512 && shape.queries >= 16)
+    return Route::tiles_in_reach;
+  return Route::all_tiles;
+}
+
+}  // namespace nadaraya::detail

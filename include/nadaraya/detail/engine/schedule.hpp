@@ -1,0 +1,53 @@
+// The tasks of a call, and the scratch memory of the workers that run them.
+#pragma once
+
+#include "nadaraya/detail/engine/params.hpp"
+#include "nadaraya/detail/engine/running_sums.hpp"
+#include "nadaraya/detail/engine/tiling.hpp"
+
+namespace nadaraya::detail {
+
+/// Calls `body(task, memory)` for each task, with an arena of its worker's own. To find its size,
+/// `lay_out` first takes from an empty arena what a body will. `work` is in multiply-adds.
+NADARAYA_ONCE inline void run_tasks(const AnyExecutor& executor, WorkspaceLoan& workspace,
+                                    Index tasks, double work, Callback<Arena&> lay_out,
+                                    Callback<Index, Arena&> body) {
+  Arena sizes;
+  lay_out(sizes);
+  const Index workers = executor.workers_for(tasks, work);
+  auto* const memory = workspace.reserve<std::byte>(Use::workers, workers * sizes.used);
+  executor.run(tasks, workers, [&](Index task, Index worker) {
+    Arena own{memory + worker * sizes.used};
+    body(task, own);
+  });
+}
+
+/// What all the tasks of a pass over the tiles share.
+template <class T>
+struct Schedule {
+  const Params<T>& params;
+  WorkspaceLoan& workspace;
+  Tiling tiling;
+  std::byte* key_boxes;  // for skipping by reach
+
+  NADARAYA_ONCE Schedule(const Params<T>& of, WorkspaceLoan& memory,
+                         BlockSize size = BlockSize::balanced)
+      : params(of),
+        workspace(memory),
+        tiling(of.shape, of.sequences, sizeof(T), of.skips_by_reach ? BlockSize::compact : size),
+        key_boxes(of.skips_by_reach ? of.kernel.skipping->build_boxes(of, memory) : nullptr) {}
+
+  void run(Index tasks, Callback<Arena&> lay_out, Callback<Index, Arena&> body) const {
+    run_tasks(params.executor, workspace, tasks, tiling.work, lay_out, body);
+  }
+};
+
+/// adapters/reach.hpp has these two.
+template <class T>
+struct Skipping {
+  std::byte* (*build_boxes)(const Params<T>&, WorkspaceLoan&);
+  void (*for_each_tile)(const Schedule<T>&, const Block&, const Rows<T>& queries, Index most_keys,
+                        const SumsSoFar<T>*, Callback<Span> visit);
+};
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,96 @@
+// What the quantised rows of a cache are measured from.
+//
+// Real keys have channels that are large and nearly constant. Under a shared scale, one of them
+// would round all its neighbours to 0. So a row may be stored as its difference from a centre. The
+// centres are the rows at the positions 0, 1, 2, 4, 8 and so on. They follow a slow drift, and do
+// not depend on how the sequence was cut into appends, or on what was truncated.
+#pragma once
+
+#include "nadaraya/detail/formats/format.hpp"
+
+namespace nadaraya::detail {
+
+/// Each head has this many centres: all zeros, and then those up to position 2^18.
+inline constexpr Index centre_count = 21;
+
+/// max |row[c] - centre[c]|, over whole packs.
+template <class P>
+NADARAYA_INLINE float largest_gap(const float* row, const float* centre, Index columns) {
+  P largest(0);
+  for (Index c = 0; c < columns; c += P::lanes)
+    largest = larger(abs(P::load(row + c) - P::load(centre + c)), largest);
+  return fold(largest, [](const P& a, const P& b) NADARAYA_INLINE_LAMBDA { return larger(a, b); })
+      .value[0];
+}
+
+/// Subtracts a centre from a new row of whole blocks, and returns where in `centres` that
+/// starts. It is one of the last two if that at least halves the row, and else the zeros.
+template <class P>
+NADARAYA_INLINE Index subtract_centre(float* row, Index columns, Index position, float* centres) {
+  const auto bits = static_cast<std::uint64_t>(position);
+  const Index latest = static_cast<Index>(std::bit_width(bits)) + 1;
+  if ((bits & (bits - 1)) == 0 && latest < centre_count)
+    std::copy_n(row, columns, centres + latest * columns);
+  Index best = 0;
+  float limit = largest_gap<P>(row, centres, columns) / 2;
+  for (Index age = 0; age < 2; ++age) {
+    const Index start = (std::min(latest, centre_count - 1) - age) * columns;
+    const float gap = largest_gap<P>(row, centres + start, columns);
+    if (gap >= limit) continue;
+    limit = gap;
+    best = start;
+  }
+  for (Index c = 0; best > 0 && c < columns; c += P::lanes)
+    (P::load(row + c) - P::load(centres + best + c)).store(row + c);
+  return best;
+}
+
+/// A format whose row is a 32-bit place in `centres`, and then blocks. A `Block` has a float
+/// `scale`, `encode<P>(numbers)`, and `decode<P>(column)`, which leaves the scale out.
+template <class Block>
+struct CentredFormat {
+  static constexpr bool is_plain = false;
+  static constexpr bool is_centred = true;
+  using Range = float;
+
+  const Block* blocks;
+  const float* centre;
+
+  static constexpr Index bytes_for(Index columns) {
+    return 4 + divide_up(columns, block_columns) * Index{sizeof(Block)};
+  }
+
+  NADARAYA_INLINE static CentredFormat open(const std::byte* row, const float* centres) {
+    std::int32_t start = 0;
+    std::memcpy(&start, row, 4);
+    return {reinterpret_cast<const Block*>(row + 4), centres + start};
+  }
+
+  template <class P>
+  NADARAYA_INLINE P load(Index column) const {
+    const auto c = static_cast<std::size_t>(column);
+    const Block& block = blocks[c / block_columns];
+    return fma(block.template decode<P>(c % block_columns), P(block.scale), P::load(centre + c));
+  }
+
+  /// A block that is not finite becomes NaN.
+  template <class P>
+  NADARAYA_INLINE static void store(float* from, Index columns, std::byte* row, Index position,
+                                    float* centres, bool is_finite_row) {
+    const Index padded = round_up(columns, block_columns);
+    // The zeros stand in for a row that is not finite, in case it is to become a centre.
+    const auto start = static_cast<std::int32_t>(
+        subtract_centre<P>(is_finite_row ? from : centres, padded, position, centres));
+    std::memcpy(row, &start, 4);
+    for (auto* block = reinterpret_cast<Block*>(row + 4); columns > 0;
+         ++block, from += block_columns, columns -= block_columns) {
+      if (is_finite_row || std::all_of(from, from + block_columns, is_finite<float>)) {
+        block->template encode<P>(from);
+      } else {
+        *block = {not_a_number<float>(), {}};
+      }
+    }
+  }
+};
+
+}  // namespace nadaraya::detail

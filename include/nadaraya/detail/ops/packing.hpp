@@ -1,0 +1,247 @@
+// Packing: the copy from rows of any format, where they lie, into the layout that a product reads.
+// F is always a `Format` of detail/formats, which decodes one row.
+#pragma once
+
+#include <cstddef>
+
+#include "nadaraya/detail/ops/rows.hpp"
+
+namespace nadaraya::detail {
+
+/// A matrix where it lies. Its rows are evenly spaced, or else listed one by one.
+struct StoredRows {
+  /// How many rows past the last `addresses` repeats it, for the sake of prefetching.
+  static constexpr Index spare_addresses = 6;
+
+  std::byte* data = nullptr;
+  Index row_stride = 0;  // the strides are in elements
+  Index column_stride = 0;
+  Index element_bytes = 0;
+  const float* centres = nullptr;  // for the formats that measure their rows from one
+  const std::byte* const* addresses = nullptr;
+
+  /// Of rows in the library's own memory.
+  template <class T>
+  static StoredRows of(const T* rows, Index stride) {
+    return {reinterpret_cast<std::byte*>(const_cast<T*>(rows)), stride, 1, sizeof(T)};
+  }
+
+  [[nodiscard]] StoredRows from_row(Index row) const {
+    StoredRows rest = *this;
+    if (data != nullptr) rest.data += row * row_stride * element_bytes;
+    if (addresses != nullptr) rest.addresses += row;
+    return rest;
+  }
+
+  /// Only for plain numbers in evenly spaced rows.
+  [[nodiscard]] StoredRows transposed() const {
+    return {data, column_stride, row_stride, element_bytes};
+  }
+};
+
+/// Reads stored rows into packs. Only a call whose keys lie in several runs compiles the form for
+/// listed rows.
+template <class F, bool IsListed>
+struct RowReader {
+  const std::byte* data;
+  const std::byte* const* addresses;
+  Index step;  // from one row to the next, in bytes or in the list
+  const float* centres;
+  Index ahead = 0;  // from a row to the one that is prefetched, likewise
+
+  explicit RowReader(const StoredRows& from)
+      : data(from.data),
+        addresses(from.addresses),
+        step(IsListed ? 1 : from.row_stride * from.element_bytes),
+        centres(from.centres) {}
+
+  [[nodiscard]] NADARAYA_INLINE F open(Index row) const {
+    return F{F::open(IsListed ? addresses[row * step] : data + row * step, centres)};
+  }
+
+  template <class P>
+  NADARAYA_INLINE P load(Index row, Index column) const {
+    return open(row).template load<P>(column);
+  }
+
+  /// `count` numbers, and zeros after them. Only a row of plain numbers may end within a pack.
+  template <class P>
+  NADARAYA_INLINE P load_up_to(Index row, Index column, Index count) const {
+    if (count >= P::lanes) return load<P>(row, column);
+    if constexpr (F::is_plain) {
+      return P::load_first(open(row).numbers + column, count);
+    } else {
+      return select(P::iota() < count, load<P>(row, column), P(0));
+    }
+  }
+
+  /// The later row may lie outside the data, so its address is formed as an integer.
+  NADARAYA_INLINE void prefetch(Index row, Index column, Index count) const {
+    const auto base =
+        reinterpret_cast<std::uintptr_t>(IsListed ? addresses[row * step + ahead] : data);
+    const Index offset = (IsListed ? 0 : row * step + ahead) + F::bytes_for(column);
+    const Index bytes = F::bytes_for(count);
+    NADARAYA_UNROLL
+    for (Index i = 0; i < bytes; i += 64)
+      prefetch_line(base + static_cast<std::uintptr_t>(offset + i));
+  }
+};
+
+/// A matrix in panels that are one cache line wide, padded with zeros to a whole panel. With a
+/// `panel_stride` of one line it is simply row-major.
+template <class T>
+struct Packed {
+  T* data = nullptr;
+  Index row_stride = line<T>;
+  Index panel_stride = line<T>;
+
+  /// Each panel in one piece, so that a product reads it in order.
+  static Packed tall(T* data, Index rows) { return {data, line<T>, (rows | 1) * line<T>}; }
+  static Index size_of_tall(Index rows, Index columns) {
+    return (rows | 1) * round_up(columns, line<T>);
+  }
+
+  [[nodiscard]] NADARAYA_INLINE T* address(Index row, Index column) const {
+    const auto across = static_cast<std::size_t>(column);
+    return data + static_cast<Index>(across / line<T>) * panel_stride +
+           static_cast<Index>(across % line<T>) + row * row_stride;
+  }
+
+  /// Of a row-major one: its first rows, with their columns rounded up to whole packs.
+  [[nodiscard]] Rows<T> block(Index rows, Index columns) const {
+    return {data, row_stride, rows, round_up(columns, active_lanes<T>())};
+  }
+
+  /// The column has to start a panel.
+  [[nodiscard]] Packed from(Index row, Index column) const {
+    return {address(row, column), row_stride, panel_stride};
+  }
+
+  template <class P>
+  NADARAYA_INLINE P load(Index row, Index column) const {
+    return P::load(address(row, column));
+  }
+};
+
+/// What a copy does on its way.
+template <class T>
+struct PackOptions {
+  T factor = 1;
+  bool transposes = false;
+};
+
+template <class P, class Reader, class T>
+NADARAYA_INLINE void copy_rows(const Reader& from, Index rows, Index columns, T factor,
+                               const Packed<T>& to) {
+  const Index whole = columns / P::lanes * P::lanes;
+  for (Index i = 0; i < rows; ++i) {
+    Index column = 0;
+    for (; column < whole; column += P::lanes)
+      (from.template load<P>(i, column) * factor).store(to.address(i, column));
+    for (; column < round_up(columns, line<T>); column += P::lanes) {
+      const P rest =
+          column < columns ? from.template load_up_to<P>(i, column, columns - column) : P(0);
+      (rest * factor).store(to.address(i, column));
+    }
+  }
+}
+
+/// Row i of `from` becomes column i of `to`. Both sizes are whole numbers of packs.
+template <class P, class Reader, class T>
+NADARAYA_INLINE void transpose_squares(const Reader& from, Index rows, Index columns, T factor,
+                                       const Packed<T>& to) {
+  for (Index first = 0; first < rows; first += P::lanes) {
+    for (Index column = 0; column < columns; column += P::lanes) {
+      P square[static_cast<std::size_t>(P::lanes)];
+      NADARAYA_UNROLL
+      for (int i = 0; i < P::lanes; ++i)
+        square[i] = from.template load<P>(first + i, column) * factor;
+      transpose(square);
+      T* const corner = to.address(column, first);
+      NADARAYA_UNROLL
+      for (int i = 0; i < P::lanes; ++i) square[i].store(corner + i * to.row_stride);
+    }
+  }
+}
+
+/// The copy of some rows and columns of `from`, number by number.
+template <class T, class F, bool IsListed>
+NADARAYA_ONCE void copy_elements(const StoredRows& from, Span rows, Span columns, Packed<T> to,
+                                 PackOptions<T> options) {
+  using P = Pack<T, Baseline>;
+  for (Index i = rows.begin; i < rows.end && !columns.empty(); ++i) {
+    const F row = RowReader<F, IsListed>(from).open(i);
+    for (Index c = columns.begin; c < columns.end; ++c) {
+      T& target = options.transposes ? *to.address(c, i) : *to.address(i, c);
+      if constexpr (F::is_plain) {
+        target = convert<T>(row.numbers[c * from.column_stride]) * options.factor;
+      } else {
+        target = row.template load<P>(c & -P::lanes).value[c % P::lanes] * options.factor;
+      }
+    }
+  }
+}
+
+/// Copies `rows` x `columns` numbers of `from`, or their transpose, and pads the result's rows.
+template <class T, class F, bool IsListed = false>
+void pack(StoredRows from, Index rows, Index columns, const Packed<T>& to,
+          PackOptions<T> options = {}) {
+  // A column-major matrix is the transpose of one with contiguous rows.
+  if (!IsListed && from.column_stride != 1 && from.row_stride == 1) {
+    from = from.transposed();
+    std::swap(rows, columns);
+    options.transposes = !options.transposes;
+  }
+  const T factor = options.factor;
+  const RowReader<F, IsListed> reader(from);
+  if (from.column_stride == 1 && !options.transposes) {
+    return vectorized<T>(
+        [=]<class P>() NADARAYA_INLINE_LAMBDA { copy_rows<P>(reader, rows, columns, factor, to); });
+  }
+  const Index lanes = active_lanes<T>();
+  const Index square_columns = from.column_stride == 1 ? columns & -lanes : 0;
+  const Index square_rows = square_columns > 0 ? rows & -lanes : 0;
+  if (square_rows > 0) {
+    vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
+      transpose_squares<P>(reader, square_rows, square_columns, factor, to);
+    });
+  }
+  const auto [height, width] =
+      options.transposes ? std::pair(columns, rows) : std::pair(rows, columns);
+  for (Index row = 0; row < height && width % line<T> != 0; ++row)
+    std::fill_n(to.address(row, width), round_up(width, line<T>) - width, T{0});
+  copy_elements<T, F, IsListed>(from, {0, square_rows}, {square_columns, columns}, to, options);
+  copy_elements<T, F, IsListed>(from, {square_rows, rows}, {0, columns}, to, options);
+}
+
+template <class T>
+using PackFunction = void (*)(StoredRows, Index rows, Index columns, const Packed<T>&,
+                              PackOptions<T>);
+
+/// Rows of sums, each with a number to divide it by.
+template <class T>
+struct Quotients {
+  const T* sums;
+  Index stride;
+  const T* divisors;
+  Index divisor_stride;
+};
+
+/// Stores `rows` x `columns` quotients as S.
+template <class T, class S>
+void unpack(const Quotients<T>& from, Index rows, Index columns, const StoredRows& to) {
+  vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
+    const Index whole = to.column_stride == 1 ? columns / P::lanes * P::lanes : 0;
+    for (Index row = 0; row < rows; ++row) {
+      const T* const sums = from.sums + row * from.stride;
+      const T divisor = from.divisors[row * from.divisor_stride];
+      S* const out = reinterpret_cast<S*>(to.data) + row * to.row_stride;
+      for (Index column = 0; column < whole; column += P::lanes)
+        (P::load(sums + column) / divisor).store(out + column);
+      for (Index column = whole; column < columns; ++column)
+        out[column * to.column_stride] = convert<S>(sums[column] / divisor);
+    }
+  });
+}
+
+}  // namespace nadaraya::detail

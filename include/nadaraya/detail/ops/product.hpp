@@ -1,0 +1,121 @@
+// The matrix product in register tiles, as for queries times keys and for weights times values:
+//
+//   out = a b,   or   out = rescale * out + a b
+#pragma once
+
+#include "nadaraya/detail/ops/packing.hpp"
+
+namespace nadaraya::detail {
+
+/// The left factor. It is read one number at a time, so it may be transposed.
+template <class T>
+struct LeftFactor {
+  const T* data = nullptr;
+  Index row_stride = 0;
+  Index column_stride = 1;
+
+  [[nodiscard]] LeftFactor transposed() const { return {data, column_stride, row_stride}; }
+};
+
+/// A factor for each row of `out`. Without any, `out` is overwritten.
+template <class T>
+struct Rescale {
+  const T* factors = nullptr;
+  Index step = 1;
+};
+
+template <class T>
+inline constexpr T one = 1;
+
+/// out += a b
+template <class T>
+inline constexpr Rescale<T> adding{&one<T>, 0};
+
+/// All of a product but b, which has `depth` rows and the columns of `out`.
+template <class T>
+struct Product {
+  Rows<T> out;
+  LeftFactor<T> a;
+  Index depth = 0;
+  Rescale<T> rescale = {};
+};
+
+/// `Height` rows by `Packs` packs of the product, summed in registers. A tile that `MayOverhang`
+/// the last row reads that row again, and stores only those that exist.
+template <class P, int Height, int Packs, bool MayOverhang = false, class T, class B>
+NADARAYA_INLINE void product_tile(const Product<T>& p, const B& b, Index row, Index column) {
+  const Index last = MayOverhang ? p.out.rows - row - 1 : Height - 1;
+  P sums[Height][Packs];
+  NADARAYA_UNROLL
+  for (int i = 0; i < Height * Packs; ++i) sums[i / Packs][i % Packs] = P(0);
+
+  const T* a = p.a.data + row * p.a.row_stride;
+  for (Index k = 0; k < p.depth; ++k, a += p.a.column_stride) {
+    if constexpr (requires { b.prefetch(k, column, 0); }) b.prefetch(k, column, Packs * P::lanes);
+    P right[Packs];
+    NADARAYA_UNROLL
+    for (int j = 0; j < Packs; ++j) right[j] = b.template load<P>(k, column + j * P::lanes);
+    NADARAYA_UNROLL
+    for (int i = 0; i < Height; ++i) {
+      const P left = a[(i < last ? i : last) * p.a.row_stride];
+      NADARAYA_UNROLL
+      for (int j = 0; j < Packs; ++j) sums[i][j] = fma(left, right[j], sums[i][j]);
+    }
+  }
+
+  NADARAYA_UNROLL
+  for (int i = 0; i < Height; ++i) {
+    if (i > last) break;
+    T* const out = p.out.row(row + i) + column;
+    if (p.rescale.factors != nullptr) {
+      const P rescale = p.rescale.factors[(row + i) * p.rescale.step];
+      NADARAYA_UNROLL
+      for (int j = 0; j < Packs; ++j)
+        sums[i][j] = fma(rescale, P::load(out + j * P::lanes), sums[i][j]);
+    }
+    NADARAYA_UNROLL
+    for (int j = 0; j < Packs; ++j) sums[i][j].store(out + j * P::lanes);
+  }
+}
+
+/// Six rows fill the registers; see `product_packs`. Each shape of tile costs every user compile
+/// time, so only the widest has a second height for its last rows. With fewer than four rows the
+/// multiply-adds would only wait for each other.
+template <class P, int Packs, class T, class B>
+NADARAYA_INLINE void product_columns(const Product<T>& p, const B& b, Index column) {
+  constexpr bool is_widest = P::Target::has_all_tiles && Packs == P::Target::product_packs;
+  constexpr int last_height = is_widest ? 4 : 6;
+  for (; column + Packs * P::lanes <= p.out.columns; column += Packs * P::lanes) {
+    Index row = 0;
+    if constexpr (is_widest) {
+      for (; row + 6 <= p.out.rows; row += 6) product_tile<P, 6, Packs>(p, b, row, column);
+    }
+    for (; row < p.out.rows; row += last_height)
+      product_tile<P, last_height, Packs, true>(p, b, row, column);
+  }
+  if constexpr (Packs > 1) product_columns<P, Packs / 2>(p, b, column);
+}
+
+/// The product with a packed b.
+template <class T>
+void multiply(const Product<T>& p, const Packed<T>& b) {
+  vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
+    product_columns<P, P::Target::product_packs>(p, b, 0);
+  });
+}
+
+/// Adds a b^T, for too few columns to fill a pack. The depth is padded with zeros to a whole pack.
+template <class T>
+void multiply_narrow(const Product<T>& p, const Packed<T>& b) {
+  vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
+    for (Index column = 0; column < p.out.columns; ++column) {
+      add_over_rows<P>(
+          p.out.rows, p.depth, p.rescale.step != 0 ? p.rescale.factors : nullptr,
+          p.out.data + column, p.out.stride, [&](Index row, Index k) NADARAYA_INLINE_LAMBDA {
+            return P::load(p.a.data + row * p.a.row_stride + k) * b.template load<P>(column, k);
+          });
+    }
+  });
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,274 @@
+// The linear-time route. With w = phi(q) . phi(k), the keys that all later queries see fold into a
+// state, sum_j phi(k_j)^T v_j and sum_j phi(k_j). Only the few in between are scored pair by pair.
+#pragma once
+
+#include "nadaraya/detail/adapters/features.hpp"
+#include "nadaraya/detail/engine/output.hpp"
+#include "nadaraya/detail/engine/schedule.hpp"
+#include "nadaraya/detail/ops/linear_chunk.hpp"
+
+namespace nadaraya::detail {
+
+/// What the route assumes of the masks: all heads of a query see the same first keys with no hole,
+/// and the next query sees those and at most one more. `is_prefix` only says that it pays to look.
+template <class T>
+bool shows_growing_prefixes(const Params<T>& params) {
+  for (const TileMask& mask : params.masks) {
+    if (!mask.is_prefix || mask.narrow == nullptr || mask.fill_row != nullptr ||
+        mask.find_gaps != nullptr)
+      return false;
+  }
+  if (params.masks.empty()) return true;
+  for (const Sequence& sequence : params.sequences) {
+    Index before = 0;
+    for (Index i = 0; i < sequence.queries.size(); ++i) {
+      for (Index head = 0; head < params.shape.heads; ++head) {
+        const QueryRow row{head, sequence.queries.begin + i,
+                           sequence.position_of_query(sequence.queries.begin + i)};
+        Span positions = everywhere;
+        for (const TileMask& mask : params.masks)
+          mask.narrow(mask.self, sequence.batch, {&row, 1}, &positions);
+        const Span keys = sequence.keys_at(positions);
+        const Index growth = keys.size() - std::exchange(before, keys.size());
+        if (!keys.empty() && keys.begin != sequence.keys.begin) return false;
+        if (growth != 0 && (head > 0 || (i > 0 && growth != 1))) return false;
+      }
+    }
+  }
+  return true;
+}
+
+/// The state, in two parts, so that a large sum does not round new keys away.
+template <class T>
+class LinearState {
+ public:
+  LinearState(Index features, Index value_dim, Arena& memory)
+      : features_(features),
+        value_columns_(round_up(value_dim, line<T>)),
+        stride_(value_columns_ + line<T>),
+        size_(features * stride_ + round_up(features, line<T>)),
+        recent_(memory.take<T>(size_)),
+        settled_(memory.take<T>(size_)),
+        whole_(memory.take<T>(size_)) {}
+
+  void clear() const { std::fill_n(recent_, size_, T{0}); }
+
+  /// Adds the first `count` of a chunk's values, with their keys.
+  void write(const LinearChunk<T>& chunk, const Packed<T>& keys, Index count) {
+    chunk.write({recent_, stride_, features_, value_columns_},
+                LeftFactor<T>{keys.data, keys.row_stride}.transposed(), count);
+    multiply({.out = Rows<T>{key_sum(recent_), 0, 1, round_up(features_, line<T>)},
+              .a = {&one<T>, 0, 0},
+              .depth = count,
+              .rescale = adding<T>},
+             keys);
+    if (++writes_ % writes_to_settle != 0) return;
+    if (writes_ == writes_to_settle) std::fill_n(settled_, size_, T{0});
+    transform(Rows<T>{recent_, 0, 1, size_},
+              [settled = settled_]<class P>(const P& recent, Index, Index i)
+                  NADARAYA_INLINE_LAMBDA {
+                    P sum = P::load(settled + i);
+                    P rest = recent;
+                    carry(sum, rest);
+                    sum.store(settled + i);
+                    return rest;
+                  });
+  }
+
+  /// Sets the sums of some queries over all keys written.
+  void read(const RunningSums<T>& sums, LeftFactor<T> queries, Index rows) {
+    T* const state = writes_ < writes_to_settle ? recent_ : whole_;
+    if (state == whole_ && std::exchange(writes_in_whole_, writes_) != writes_) {
+      transform(Rows<T>{whole_, 0, 1, size_},
+                [recent = recent_, settled = settled_]<class P>(const P&, Index, Index i)
+                    NADARAYA_INLINE_LAMBDA { return P::load(settled + i) + P::load(recent + i); });
+    }
+    std::fill_n(sums.running_max, rows, T{0});
+    std::fill_n(sums.total, rows, T{0});
+    LinearChunk<T>::read({sums.values, sums.stride, rows, value_columns_}, queries,
+                         {state, stride_}, features_);
+    add_row_products(queries.data, queries.row_stride, rows, key_sum(state), features_, sums.total);
+  }
+
+ private:
+  static constexpr Index writes_to_settle = 64;
+
+  /// It follows the matrix, as one more row.
+  [[nodiscard]] T* key_sum(T* state) const { return state + features_ * stride_; }
+
+  Index features_;
+  Index value_columns_;
+  Index stride_;
+  Index size_;
+  T* recent_;
+  T* settled_;
+  T* whole_;
+  Index writes_ = 0;
+  Index writes_in_whole_ = 0;
+};
+
+/// A task: one key head of one sequence.
+template <class T>
+class LinearTask {
+ public:
+  LinearTask(const Params<T>& params, const FeatureMap<T>& features, Arena& memory)
+      : params_(params),
+        features_(features),
+        group_(params.shape.group()),
+        feature_columns_(round_up(std::max(features.size, params.shape.query_dim), line<T>)),
+        stride_(odd_stride<T>(feature_columns_)),
+        sums_(long_chunk * group_, params.shape.value_dim, memory),
+        state_(features.size, params.shape.value_dim, memory),
+        queries_(memory.take<T>(long_chunk * group_ * stride_)),
+        keys_{memory.take<T>(long_chunk * stride_), stride_},
+        chunk_{features.size,
+               Packed<T>::tall(memory.take<T>(Packed<T>::size_of_tall(features.size, short_chunk)),
+                               features.size),
+               {memory.take<T>(long_chunk * sums_.stride), sums_.stride}},
+        scores_(memory.take<T>(scored_rows * score_stride)),
+        rows_(memory.take<QueryRow>(long_chunk)),
+        ends_(memory.take<Span>(long_chunk)) {}
+
+  void run(const Sequence& sequence, Index kv_head, const Output<T>& output) {
+    block_ = {&sequence, kv_head, {}, sequence.keys};
+    written_ = sequence.keys.begin;
+    state_.clear();
+    const Index step = params_.masks.empty() ? long_chunk : short_chunk;
+    for (Index first = sequence.queries.begin; first < sequence.queries.end; first += step) {
+      const Span queries = intersect({first, first + step}, sequence.queries);
+      if (answer(queries, output)) continue;
+      // A weight of 0 times NaN would let a hidden key through, and a lone query hides none.
+      for (Index query = queries.begin; query < queries.end; ++query)
+        answer({query, query + 1}, output);
+    }
+  }
+
+ private:
+  // Multiples of the 6 rows of a register tile. The pairs of a chunk grow with its square.
+  static constexpr Index short_chunk = 24;  // queries that meet keys pair by pair
+  static constexpr Index long_chunk = 96;   // rows at once where none do
+  static constexpr Index scored_rows = 12;
+  static constexpr Index score_stride = round_up(short_chunk, line<T>);
+
+  /// Returns false, with the keys that it hid not yet in the state, if the sums are not finite.
+  bool answer(Span queries, const Output<T>& output) {
+    block_.queries = queries;
+    const Index rows = queries.size() * group_;
+    find_ends();
+    const Index last_end = ends_[queries.size() - 1].end;
+    const bool hides = ends_[0].end < last_end;
+    // The keys that are scored start at the first query's own, so that each is loaded once.
+    for (const Index end = hides ? last_end - queries.size() : last_end; written_ < end;)
+      write(load_keys({written_, std::min(end, written_ + long_chunk)}));
+
+    params_.queries.copy(block_, group_, queries_, stride_);
+    map(queries_, rows);
+    state_.read(sums_, {queries_, stride_}, rows);
+    if (hides) {
+      const Span scored = load_keys({written_, last_end});
+      add_pairs(scored, rows);
+      if (!all_finite(sums_.values, rows * sums_.stride)) return false;
+      write(scored);
+    }
+    for (Index row = 0; row < rows; ++row) {
+      T* const values = sums_.values + row * sums_.stride;
+      if (ends_[row / group_].end == block_.keys.begin) {
+        sums_.from(row).clear_sums(1);
+      } else if (!params_.normalization.divides && sums_.total[row] == 0) {
+        // Signed weights may cancel in the total alone.
+        sums_.total[row] =
+            std::any_of(values, values + sums_.width, [](T x) { return x != 0; }) ? 1 : 0;
+      }
+    }
+    output.finish(block_, sums_);
+    return true;
+  }
+
+  /// Finds where the keys that each query sees end.
+  void find_ends() {
+    const Sequence& sequence = *block_.sequence;
+    const Index count = block_.queries.size();
+    for (Index i = 0, query = block_.queries.begin; i < count; ++i, ++query) {
+      rows_[i] = {block_.kv_head * group_, query, sequence.position_of_query(query)};
+      ends_[i] = everywhere;
+    }
+    for (const TileMask& mask : params_.masks)
+      mask.narrow(mask.self, sequence.batch, {rows_, static_cast<std::size_t>(count)}, ends_);
+    for (Index i = 0; i < count; ++i)
+      ends_[i].end = sequence.keys.begin + sequence.keys_at(ends_[i]).size();
+  }
+
+  void map(T* data, Index count) const {
+    const Rows<T> rows{data, stride_, count, feature_columns_};
+    features_.apply(features_.self, rows, params_.shape.query_dim);
+    for (Index row = 0; row < count && features_.size < rows.columns; ++row)
+      std::fill(rows.row(row) + features_.size, rows.row(row) + rows.columns, T{0});
+  }
+
+  Span load_keys(Span keys) {
+    params_.copy_keys(block_.sequence->batch, block_.kv_head, keys, keys_);
+    params_.copy_values(block_.sequence->batch, block_.kv_head, keys, chunk_.values);
+    map(keys_.data, keys.size());
+    return keys;
+  }
+
+  void write(Span keys) {
+    state_.write(chunk_, keys_, keys.size());
+    written_ = keys.end;
+  }
+
+  /// A few rows at a time, since the first queries see only the first keys.
+  void add_pairs(Span keys, Index all_rows) {
+    pack<T, Format<T>>(StoredRows::of(keys_.data, stride_), keys.size(), features_.size,
+                       chunk_.key_columns, {.transposes = true});
+    for (Index first = 0; first < all_rows; first += scored_rows) {
+      const Index rows = std::min(scored_rows, all_rows - first);
+      std::array<Span, scored_rows> shown;
+      for (Index row = 0; row < rows; ++row)
+        shown[static_cast<std::size_t>(row)] = {keys.begin, ends_[(first + row) / group_].end};
+      const Span seen = shown[static_cast<std::size_t>(rows - 1)];
+      const Scores<T> scores{scores_, score_stride, rows, round_up(seen.size(), active_lanes<T>())};
+      const RunningSums<T> sums = sums_.from(first);
+      chunk_.score(scores, {queries_ + first * stride_, stride_});
+      hide_outside(scores, shown.data(), seen, T{0});
+      add_row_sums(scores, false, sums.total);
+      chunk_.attend({sums.values, sums.stride, rows, sums.stride}, {scores_, score_stride},
+                    seen.size());
+    }
+  }
+
+  const Params<T>& params_;
+  const FeatureMap<T>& features_;
+  Index group_;
+  Index feature_columns_;
+  Index stride_;  // of the queries and the keys
+  RunningSums<T> sums_;
+  LinearState<T> state_;
+  T* queries_;
+  Packed<T> keys_;
+  LinearChunk<T> chunk_;
+  T* scores_;
+  QueryRow* rows_;
+  Span* ends_;
+  Block block_;
+  Index written_ = 0;  // the end of the keys in the state
+};
+
+template <class T>
+NADARAYA_ONCE void run_in_linear_time(const Params<T>& params, const FeatureMap<T>& features,
+                                      WorkspaceLoan& workspace, const Results<T>& results) {
+  const Shape& shape = params.shape;
+  const double work =
+      static_cast<double>(shape.batch * shape.heads * (shape.queries + shape.keys)) *
+      static_cast<double>(features.size * shape.value_dim);
+  run_tasks(
+      params.executor, workspace, std::ssize(params.sequences) * shape.kv_heads, work,
+      [&](Arena& memory) { LinearTask<T>(params, features, memory); },
+      [&](Index task, Arena& memory) {
+        LinearTask<T>(params, features, memory)
+            .run(params.sequences[static_cast<std::size_t>(task / shape.kv_heads)],
+                 task % shape.kv_heads, {params, results});
+      });
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,130 @@
+// The route for large samples in few dimensions: the tiles, on copies that are sorted in space.
+// Neighbouring rows then lie close together, so most tiles are out of the kernel's reach.
+#pragma once
+
+#include "nadaraya/detail/adapters/keys.hpp"
+#include "nadaraya/detail/routes/tiles.hpp"
+#include "nadaraya/detail/spatial/order.hpp"
+
+namespace nadaraya::detail {
+
+/// The sorted copies of one head of one sequence.
+template <class T>
+class SortedSequence {
+ public:
+  SortedSequence(const Params<T>& params, const Sequence& sequence, Arena& memory)
+      : params_(params),
+        sequence_(sequence),
+        shape_{params.shape.call,
+               1,
+               1,
+               1,
+               sequence.queries.size(),
+               sequence.keys.size(),
+               params.shape.query_dim,
+               params.shape.value_dim},
+        widest_(std::max(shape_.query_dim, shape_.value_dim)),
+        points_(memory.take<OrderedPoint>(std::max(shape_.queries, shape_.keys))),
+        query_rows_(memory.take<Index>(shape_.queries)),
+        staging_(memory.take<T>(chunk * round_up(widest_, line<T>))),
+        unsorted_(
+            memory.take<T>(std::max(shape_.queries * shape_.query_dim, shape_.keys * widest_))),
+        queries_(memory.take<T>(shape_.queries * shape_.query_dim)),
+        keys_(memory.take<T>(shape_.keys * shape_.query_dim)),
+        values_(memory.take<T>(shape_.keys * shape_.value_dim)),
+        out_(memory.take<T>(shape_.queries * (shape_.value_dim + 1))) {}
+
+  void run(Index head, WorkspaceLoan& workspace, const Results<T>& results) {
+    sort(head);
+    const auto view = [](T* data, Index rows, Index columns) {
+      return Heads<T>(data, {1, 1, rows, columns});
+    };
+    const ViewKeys<T, T> source{view(keys_, shape_.keys, shape_.query_dim),
+                                view(values_, shape_.keys, shape_.value_dim)};
+    Sequence whole{0, {0, shape_.queries}, {0, shape_.keys}};
+    whole.query_rows = query_rows_;
+    Params<T> own = params_;
+    own.shape = shape_;
+    own.sequences = {&whole, 1};
+    own.queries = view(queries_, shape_.queries, shape_.query_dim);
+    own.keys = bind_keys<T>(source);
+    T* const logs = out_ + shape_.queries * shape_.value_dim;
+    Results<T> sorted;
+    sorted.write_to(view(out_, shape_.queries, shape_.value_dim));
+    if (!results.log_weights.empty()) sorted.log_weights = view(logs, shape_.queries, 1);
+    run_tiles(Schedule<T>(own, workspace), sorted);
+
+    for (Index i = 0; i < shape_.queries; ++i) {
+      const Index query = sequence_.queries.begin + points_[i].index;
+      for (Index c = 0; c < shape_.value_dim; ++c)
+        results.out.set(sequence_.batch, head, query, c, out_[i * shape_.value_dim + c]);
+      if (!results.log_weights.empty())
+        results.log_weights.set(sequence_.batch, head, query, 0, logs[i]);
+    }
+  }
+
+ private:
+  static constexpr Index chunk = most_tile_keys<T>;
+
+  /// Fills `unsorted_` with the rows that `read(tokens, to)` packs, less their padding.
+  void read_rows(Span tokens, Index columns, Callback<Span, const Packed<T>&> read) const {
+    const Packed<T> staging{staging_, round_up(columns, line<T>)};
+    T* to = unsorted_;
+    for (Index first = tokens.begin; first < tokens.end; first += chunk) {
+      const Span some = intersect(tokens, {first, first + chunk});
+      read(some, staging);
+      for (Index i = 0; i < some.size(); ++i) to = std::copy_n(staging.address(i, 0), columns, to);
+    }
+  }
+
+  std::span<OrderedPoint> sort_rows(Index count, T* to) const {
+    const std::span points(points_, static_cast<std::size_t>(count));
+    for (Index i = 0; OrderedPoint & point : points) point = {{}, i++};
+    sort_in_space(unsorted_, shape_.query_dim, params_.kernel.reach.bandwidth, points, to);
+    return points;
+  }
+
+  void sort(Index head) {
+    const Index batch = sequence_.batch;
+    const Index kv_head = head / params_.shape.group();
+    read_rows(sequence_.keys, shape_.query_dim,
+              [&](Span keys, const Packed<T>& to) { params_.copy_keys(batch, kv_head, keys, to); });
+    const auto key_order = sort_rows(shape_.keys, keys_);
+    read_rows(sequence_.keys, shape_.value_dim, [&](Span keys, const Packed<T>& to) {
+      params_.copy_values(batch, kv_head, keys, to);
+    });
+    gather_rows<T>(unsorted_, shape_.value_dim, key_order, values_);
+    read_rows(sequence_.queries, shape_.query_dim, [&](Span queries, const Packed<T>& to) {
+      params_.queries.copy({&sequence_, head, queries, {}}, 1, to.data, to.row_stride);
+    });
+    for (Index i = 0; const OrderedPoint& point : sort_rows(shape_.queries, queries_))
+      query_rows_[i++] =
+          sequence_.row_of_query(params_.shape, sequence_.queries.begin + point.index);
+  }
+
+  const Params<T>& params_;
+  const Sequence& sequence_;
+  Shape shape_;
+  Index widest_;
+  OrderedPoint* points_;
+  Index* query_rows_;
+  T* staging_;
+  T* unsorted_;
+  T* queries_;
+  T* keys_;
+  T* values_;
+  T* out_;
+};
+
+template <class T>
+NADARAYA_ONCE void run_in_spatial_order(const Params<T>& params, WorkspaceLoan& workspace,
+                                        const Results<T>& results) {
+  for (const Sequence& sequence : params.sequences) {
+    const auto lay_out = [&](Arena& from) { return SortedSequence<T>(params, sequence, from); };
+    Arena memory = workspace.arena_for(Use::ordered, lay_out);
+    SortedSequence<T> sorted = lay_out(memory);
+    for (Index head = 0; head < params.shape.heads; ++head) sorted.run(head, workspace, results);
+  }
+}
+
+}  // namespace nadaraya::detail

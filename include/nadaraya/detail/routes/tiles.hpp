@@ -1,0 +1,141 @@
+// The route of the tiles, which serves any call:  out_i = sum_j w_ij v_j / sum_j w_ij, with a
+// running softmax over the tile loop.
+#pragma once
+
+#include "nadaraya/detail/engine/output.hpp"
+#include "nadaraya/detail/engine/tile_loop.hpp"
+
+namespace nadaraya::detail {
+
+/// In a product, a weight of 0 times a NaN would let a hidden key through. This takes the values
+/// that are not finite out of the product, and adds them to just the rows that attend to them.
+template <class T>
+NADARAYA_COLD void add_non_finite_values(const Tile<T>& tile, const RunningSums<T>& sums,
+                                         bool logarithmic) {
+  const Packed<T> values = tile.key_tile->values(/*afresh=*/true);
+  const bool narrow = tile.key_tile->has_narrow_values();
+  const Index count = tile.keys.size();
+  for (Index key = 0; key < (narrow ? tile.scores.columns : count); ++key) {
+    for (Index column = 0; column < sums.width; ++column) {
+      const Index index = tile.in_key_tile.begin + key;
+      T& value = narrow ? *values.address(column, index) : *values.address(index, column);
+      if (is_finite(value)) continue;
+      for (Index row = 0; row < tile.scores.rows; ++row) {
+        const T score = tile.scores.row(row)[key];
+        if (logarithmic ? is_minus_infinity(score) : score == 0) continue;
+        sums.values[row * sums.stride + column] += logarithmic ? value : score * value;
+      }
+      value = 0;
+    }
+  }
+}
+
+/// One worker's sums over a block.
+template <class T>
+class BlockSums {
+ public:
+  BlockSums(const Schedule<T>& schedule, Arena& memory)
+      : params_(schedule.params),
+        loop_(schedule, memory),
+        own_(schedule.tiling.block_rows, params_.shape.value_dim, memory),
+        settled_(schedule.tiling.block_rows, params_.shape.value_dim, memory),
+        rescale_(memory.take<T>(strip_rows + line<T>)) {}
+
+  /// For a block whose sums need not outlive its task.
+  [[nodiscard]] const RunningSums<T>& own() const { return own_; }
+
+  void add_up(const Block& block, const RunningSums<T>& sums) {
+    const Index rows = block.queries.size() * params_.shape.group();
+    add_up(block, sums, rows, /*carefully=*/false);
+    if (!all_finite(sums.values, rows * sums.stride)) add_up(block, sums, rows, /*carefully=*/true);
+  }
+
+ private:
+  /// Beside one dominant key, each small addition to a float is rounded away, and a long tail with
+  /// them. So every few tiles the sums settle into doubles, and start again from 0.
+  void add_up(const Block& block, const RunningSums<T>& sums, Index rows, bool carefully) {
+    const bool logarithmic = params_.is_logarithmic();
+    // A tile makes 32 additions to a sum where its values are read in place, and else 2.
+    const Index tiles_to_settle = rows <= KeyTile<T>::most_rows_in_place ? 4 : 16;
+    Index tiles = 0;
+    Index first_key = -1;
+    const auto visit = [&](const Tile<T>& tile, Index first_row) {
+      const bool has_new_keys = first_key != tile.key_tile->keys().begin;
+      first_key = tile.key_tile->keys().begin;
+      if (has_new_keys && tiles++ > 0 && (tiles - 1) % tiles_to_settle == 0) {
+        if (tiles - 1 == tiles_to_settle) settled_.clear(rows, logarithmic);
+        settled_.merge(sums, rows);
+        sums.clear_sums(rows);
+      }
+      add_tile(tile, sums.from(first_row), carefully);
+    };
+    sums.clear(rows, logarithmic);
+    const SumsSoFar<T> so_far{sums};
+    loop_.run(block, visit, logarithmic ? &so_far : nullptr);
+    if (tiles > tiles_to_settle) sums.merge(settled_, rows);
+  }
+
+  void add_tile(const Tile<T>& tile, const RunningSums<T>& sums, bool carefully) const {
+    const bool logarithmic = params_.is_logarithmic();
+    const Scores<T>& scores = tile.scores;
+    if (carefully) add_non_finite_values(tile, sums, logarithmic);
+    if (logarithmic) {
+      exponentiate(scores, sums.running_max, sums.total, rescale_);
+      // An infinite sum times 0 would be NaN.
+      for (Index row = 0; carefully && row < scores.rows; ++row)
+        rescale_[row] = std::max(rescale_[row], std::numeric_limits<T>::min());
+    } else {
+      // Where nothing is divided, the total only tells whether there was a weight, so none may
+      // cancel.
+      params_.kernel.add_totals(scores, !params_.normalization.divides, sums.total);
+    }
+    tile.key_tile->add_values({sums.values, sums.stride, scores.rows},
+                              logarithmic ? Rescale<T>{rescale_} : adding<T>,
+                              {scores.data, scores.stride}, tile.in_key_tile);
+  }
+
+  const Params<T>& params_;
+  TileLoop<T> loop_;
+  RunningSums<T> own_;
+  RunningSums<T, double> settled_;
+  T* rescale_;
+};
+
+/// The one entry to the forward pass. It depends on nothing but the precision.
+template <class T>
+NADARAYA_ONCE void run_tiles(const Schedule<T>& schedule, const Results<T>& results) {
+  const Tiling& tiling = schedule.tiling;
+  const Shape& shape = schedule.params.shape;
+  const Output<T> output(schedule.params, results);
+  // The sums of split keys wait here, and merge in a fixed order once all are done.
+  const auto lay_out = [&](Arena& memory) {
+    return RunningSums<T>(tiling.split_rows, shape.value_dim, memory);
+  };
+  Arena for_splits = schedule.workspace.arena_for(Use::splits, lay_out);
+  const RunningSums<T> splits = lay_out(for_splits);
+  const auto sums_of_split = [&](const Block& block, Index split) {
+    return splits.from(block.first_split_row + split * tiling.rows_in_split(*block.sequence));
+  };
+
+  schedule.run(
+      tiling.tasks, [&](Arena& memory) { BlockSums<T>(schedule, memory); },
+      [&](Index task, Arena& memory) {
+        BlockSums<T> worker(schedule, memory);
+        const Block block = tiling.block(task);
+        const bool is_split = block.sequence->splits > 1;
+        worker.add_up(block, is_split ? sums_of_split(block, block.split) : worker.own());
+        if (!is_split) output.finish(block, worker.own());
+      });
+
+  for (Index task = 0; task < tiling.tasks && tiling.split_rows > 0; ++task) {
+    const Block block = tiling.block(task);
+    if (block.sequence->splits == 1 || block.split > 0) continue;
+    const FlushDenormals flush;
+    const RunningSums<T> sums = sums_of_split(block, 0);
+    for (Index split = 1; split < block.sequence->splits; ++split)
+      sums.merge(sums_of_split(block, split), block.queries.size() * shape.group());
+    output.finish(block, sums);
+  }
+}
+
+}  // namespace nadaraya::detail

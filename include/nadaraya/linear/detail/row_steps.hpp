@@ -1,0 +1,73 @@
+// The steps of a memory that work on single rows, which are padded with zeros to a cache line.
+#pragma once
+
+#include "nadaraya/detail/ops/packing.hpp"
+
+namespace nadaraya::detail {
+
+/// x -> x / sqrt(|x|^2 + epsilon)
+template <class T>
+void normalize_rows(const Rows<T>& rows, T epsilon) {
+  vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
+    for (Index row = 0; row < rows.rows; ++row) {
+      T* const data = rows.row(row);
+      P sum(0);
+      for (Index c = 0; c < rows.columns; c += P::lanes)
+        sum = fma(P::load(data + c), P::load(data + c), sum);
+      const P factor = 1 / std::sqrt(lane_sum(sum) + epsilon);
+      for (Index c = 0; c < rows.columns; c += P::lanes)
+        (P::load(data + c) * factor).store(data + c);
+    }
+  });
+}
+
+template <class P, int Packs, class T>
+NADARAYA_INLINE void recall_packs(const T* probe, const Packed<T>& matrix, Index depth,
+                                  Index columns, Index column, T* out) {
+  for (; column + Packs * P::lanes <= columns; column += Packs * P::lanes) {
+    P sums[Packs];
+    NADARAYA_UNROLL
+    for (int j = 0; j < Packs; ++j) sums[j] = P(0);
+    for (Index k = 0; k < depth; ++k) {
+      NADARAYA_UNROLL
+      for (int j = 0; j < Packs; ++j)
+        sums[j] =
+            fma(P(probe[k]), P::load(matrix.data + k * matrix.row_stride + column + j * P::lanes),
+                sums[j]);
+    }
+    NADARAYA_UNROLL
+    for (int j = 0; j < Packs; ++j) sums[j].store(out + column + j * P::lanes);
+  }
+  if constexpr (Packs > 1) recall_packs<P, Packs / 2>(probe, matrix, depth, columns, column, out);
+}
+
+/// out = probe matrix, for one row and a row-major matrix.
+template <class T>
+void recall_row(const T* probe, const Packed<T>& matrix, Index depth, Index columns, T* out) {
+  vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
+    recall_packs<P, 8>(probe, matrix, depth, columns, 0, out);
+  });
+}
+
+/// Solves x_t = rate_t (x_t - sum_{j < t} lower_tj x_j) for the rows of x, in place.
+template <class T>
+void substitute_forward(const Rows<T>& x, const T* lower, Index lower_stride, const T* rates) {
+  vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
+    for (Index j = 0; j < x.rows; ++j) {
+      for (Index c = 0; c < x.columns; c += P::lanes) {
+        const P solved = P::load(x.row(j) + c) * rates[j];
+        solved.store(x.row(j) + c);
+        for (Index t = j + 1; t < x.rows; ++t)
+          fma(P(lower[t * lower_stride + j]), -solved, P::load(x.row(t) + c)).store(x.row(t) + c);
+      }
+    }
+  });
+}
+
+/// What has decayed far below rounding becomes 0, before its products with the data underflow.
+template <class P>
+NADARAYA_INLINE P flushed(const P& x) {
+  return select(abs(x) < by_precision<typename P::Scalar>(0x1p-70, 0x1p-700), P(0), x);
+}
+
+}  // namespace nadaraya::detail

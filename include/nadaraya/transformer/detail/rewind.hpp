@@ -1,0 +1,69 @@
+// Refuses a call whose masks need a key that a cache evicted before it was truncated.
+#pragma once
+
+#include "nadaraya/detail/call/rules.hpp"
+#include "nadaraya/transformer/eviction.hpp"
+
+namespace nadaraya::detail {
+
+/// What a cache remembers in order to refuse a call that it can no longer answer rightly.
+struct CacheHistory {
+  Index last_eviction = 0;  // the length of the sequence then
+  Index rewound_until = 0;  // queries before this position lack keys that were evicted after them
+  Index rope_length = 0;    // whose frequencies a layer turned the keys by; 0 if no layer did
+};
+
+/// Whether a mask lets a query see a key that is not in the cache. One that reads the data's
+/// indices cannot be asked about such a key.
+template <Mask M>
+bool may_show(const M& mask, At at) {
+  if constexpr (ReadsIndices<M>) {
+    return key_span_of(mask, at).contains(at.key);
+  } else {
+    return mask.visible(at);
+  }
+}
+
+/// A mask that picks keys by their position, as a window does. With `Causal` alone a query attends
+/// to whatever the cache holds.
+template <class M>
+inline constexpr bool picks_positions = Mask<M>&& uses_positions<M> && !requires {
+  requires M::is_prefix;
+};
+
+/// After `truncate`, a query may come again from before an eviction. It is refused if its masks
+/// then pick a key that is gone.
+template <class... Options>
+void check_rewind(const CacheSlots& cache, const CacheHistory& history, const Shape& shape,
+                  const Sequence& sequence, const Options&... options) {
+  const Index until = history.rewound_until;
+  const Index last = std::min(until, sequence.query_position + sequence.queries.size());
+  if (until == 0 || sequence.keys.empty() || sequence.query_position >= last) return;
+  bool picks = false;
+  for_each_option([&]<class X>(const X&) { picks = picks || picks_positions<X>; }, options...);
+  const auto ask_masks = [&](const auto& ask) {
+    for_each_option(
+        [&]<class X>(const X& option) {
+          if constexpr (Mask<X>) ask(option);
+        },
+        options...);
+  };
+  const std::span<const Index> held = cache.positions;
+  for (Index i = 0; picks && i < (last - sequence.query_position) * shape.heads; ++i) {
+    At at{sequence.batch, i % shape.heads, sequence.query_position + i / shape.heads, 0};
+    Span wanted{0, cache.next_position};
+    ask_masks([&](const auto& mask) { wanted = intersect(wanted, key_span_of(mask, at)); });
+    auto next_held = std::lower_bound(held.begin(), held.end(), wanted.begin);
+    for (at.key = wanted.begin; at.key < wanted.end; ++at.key) {
+      bool is_missed = next_held == held.end() || *next_held != at.key;
+      if (!is_missed) ++next_held;
+      ask_masks([&](const auto& mask) { is_missed = is_missed && may_show(mask, at); });
+      require(!is_missed, shape.call, "the query at position ", at.query, " needs the key at ",
+              at.key,
+              ", which was evicted before truncate went back: evict only once the tokens "
+              "are accepted, or keep more");
+    }
+  }
+}
+
+}  // namespace nadaraya::detail
