@@ -1,9 +1,9 @@
-add_executable(nadaraya_bench attention_bench.cpp)
+add_executable(nadaraya_bench micro/attention_bench.cpp)
 nadaraya_own_target(nadaraya_bench benchmark::benchmark_main)
 
-add_library(nadaraya_shim MODULE shim.cpp linear_shim.cpp smoothing_shim.cpp
-  transformer_shim.cpp variants_shim.cpp)
-add_library(nadaraya_shim_native MODULE EXCLUDE_FROM_ALL shim.cpp)
+add_library(nadaraya_shim MODULE races/shim.cpp races/linear_shim.cpp races/smoothing_shim.cpp
+  races/transformer_shim.cpp races/variants_shim.cpp)
+add_library(nadaraya_shim_native MODULE EXCLUDE_FROM_ALL races/shim.cpp)
 target_compile_options(nadaraya_shim_native PRIVATE -march=native)
 add_dependencies(nadaraya_shim nadaraya_shim_native)
 foreach(shim nadaraya_shim nadaraya_shim_native)

@@ -1,5 +1,5 @@
 // Linear attention behind the C interface of shim.cpp.
-#include "bench/shim.hpp"
+#include "bench/races/shim.hpp"
 
 using bench::Workload;
 

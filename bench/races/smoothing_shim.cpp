@@ -1,5 +1,5 @@
 // Smoothing behind the C interface of shim.cpp.
-#include "bench/shim.hpp"
+#include "bench/races/shim.hpp"
 
 namespace {
 

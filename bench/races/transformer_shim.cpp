@@ -1,5 +1,5 @@
 // Caches and gradients behind the C interface of shim.cpp.
-#include "bench/shim.hpp"
+#include "bench/races/shim.hpp"
 
 using namespace bench;
 

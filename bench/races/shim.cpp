@@ -1,5 +1,5 @@
 // The library behind a C interface, so that Python can race it against its peers in one process.
-#include "bench/shim.hpp"
+#include "bench/races/shim.hpp"
 
 using namespace bench;
 

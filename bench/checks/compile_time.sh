@@ -2,7 +2,7 @@
 # The least time to compile one call of attention, beside one product of two MatrixXf. The three
 # files take turns.
 set -euo pipefail
-root=$(cd "$(dirname "$0")/.." && pwd)
+root=$(cd "$(dirname "$0")/../.." && pwd)
 TIMEFORMAT=%R
 read -ra eigen <<<"$(pkg-config --cflags eigen3)"
 

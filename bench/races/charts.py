@@ -9,7 +9,7 @@ BLUE, ORANGE = "#0072b2", "#d55e00"
 
 
 def _save(name: str) -> None:
-    folder = Path(__file__).parent.parent / "build/pictures"
+    folder = Path(__file__).parents[2] / "build/pictures"
     folder.mkdir(parents=True, exist_ok=True)
     pyplot.savefig(folder / name, metadata={"Date": None, "Creator": None})
     pyplot.close()
