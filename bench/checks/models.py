@@ -21,7 +21,7 @@ REAL = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 
 def folder_of(name: str) -> Path:
     root = Path(__file__).parents[2]
-    command = [root / "examples/generate/find_model.sh", name, root / "build/models"]
+    command = [root / "examples/apps/generate/find_model.sh", name, root / "build/models"]
     return Path(subprocess.check_output(list(map(str, command)), text=True).strip())
 
 

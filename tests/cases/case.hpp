@@ -5,7 +5,7 @@
 #include <optional>
 #include <set>
 
-#include "examples/support/safetensors.hpp"
+#include "examples/apps/support/safetensors.hpp"
 
 namespace cases {
 

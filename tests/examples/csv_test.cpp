@@ -1,5 +1,5 @@
-#include "examples/smooth/bandwidth.hpp"
-#include "examples/smooth/values.hpp"
+#include "examples/apps/smooth/bandwidth.hpp"
+#include "examples/apps/smooth/values.hpp"
 #include "tests/examples/files.hpp"
 
 namespace tests {

@@ -23,7 +23,7 @@ chmod +x bin/curl
 PATH=$work/bin:$PATH
 files=({config,generation_config,tokenizer,tokenizer_config}.json model.safetensors)
 for file in "${files[@]}"; do echo "$file" >"hub/$file"; done
-find_model() { "$root/examples/generate/find_model.sh" owner/model models; }
+find_model() { "$root/examples/apps/generate/find_model.sh" owner/model models; }
 
 # A failure of the server does not mean that the model has no such settings.
 if BROKEN=generation_config.json find_model 2>log; then exit 1; fi

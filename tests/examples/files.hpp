@@ -1,7 +1,7 @@
 // Files for the tests of the examples.
 #pragma once
 
-#include "examples/support/safetensors.hpp"
+#include "examples/apps/support/safetensors.hpp"
 #include "tests/support/testing.hpp"
 
 namespace tests {

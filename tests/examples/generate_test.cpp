@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "examples/generate/model.hpp"
+#include "examples/apps/generate/model.hpp"
 #include "tests/examples/files.hpp"
 
 namespace tests {

@@ -1,4 +1,4 @@
-#include "examples/generate/tokenizer.hpp"
+#include "examples/apps/generate/tokenizer.hpp"
 
 #include "tests/examples/files.hpp"
 

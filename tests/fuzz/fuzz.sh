@@ -21,7 +21,7 @@ END
 
 read -ra libraries <<<"$(pkg-config --cflags --libs eigen3 libpcre2-8 libutf8proc)"
 clang++ -std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all "-I$root" "-I$root/include" \
-  "$root/tests/fuzz/parsers.cpp" "$root/examples/generate/tokenizer.cpp" "${libraries[@]}" -o fuzzer
+  "$root/tests/fuzz/parsers.cpp" "$root/examples/apps/generate/tokenizer.cpp" "${libraries[@]}" -o fuzzer
 for parser in safetensors csv tokenizer; do
   NADARAYA_PARSER=$parser ./fuzzer "$parser" "-max_total_time=$2" -max_len=1000 -timeout=10 -malloc_limit_mb=256 2>&1 | tail -n 30 | grep -v '^#\|^"'
 done

@@ -1,7 +1,7 @@
 // A libFuzzer target for the examples' parsers. NADARAYA_PARSER is safetensors, csv or tokenizer.
-#include "examples/generate/tokenizer.hpp"
-#include "examples/smooth/values.hpp"
-#include "examples/support/safetensors.hpp"
+#include "examples/apps/generate/tokenizer.hpp"
+#include "examples/apps/smooth/values.hpp"
+#include "examples/apps/support/safetensors.hpp"
 
 namespace {
 

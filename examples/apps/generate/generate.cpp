@@ -1,6 +1,6 @@
 // Continues a prompt greedily. The text goes to standard output, and all else to standard error.
-#include "examples/generate/model.hpp"
-#include "examples/generate/tokenizer.hpp"
+#include "examples/apps/generate/model.hpp"
+#include "examples/apps/generate/tokenizer.hpp"
 #include "examples/support/plot.hpp"
 #include "examples/support/program.hpp"
 

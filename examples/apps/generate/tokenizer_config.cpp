@@ -1,7 +1,7 @@
 // What the other files of a folder change in its tokenizer.json, as AutoTokenizer reads them in
 // transformers 5.
-#include "examples/generate/settings.hpp"
-#include "examples/generate/tokenizer.hpp"
+#include "examples/apps/generate/settings.hpp"
+#include "examples/apps/generate/tokenizer.hpp"
 
 namespace generate {
 namespace {

@@ -1,6 +1,6 @@
 // What each cache storage and eviction policy costs a model in perplexity.
-#include "examples/generate/model.hpp"
-#include "examples/generate/tokenizer.hpp"
+#include "examples/apps/generate/model.hpp"
+#include "examples/apps/generate/tokenizer.hpp"
 #include "examples/support/program.hpp"
 #include "examples/support/svg.hpp"
 

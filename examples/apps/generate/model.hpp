@@ -4,8 +4,8 @@
 #include <functional>
 #include <nadaraya/nadaraya.hpp>
 
-#include "examples/generate/checkpoint.hpp"
-#include "examples/generate/decoding.hpp"
+#include "examples/apps/generate/checkpoint.hpp"
+#include "examples/apps/generate/decoding.hpp"
 
 namespace generate {
 

@@ -3,7 +3,7 @@
 
 #include <nadaraya/transformer/rope.hpp>
 
-#include "examples/generate/settings.hpp"
+#include "examples/apps/generate/settings.hpp"
 
 namespace generate {
 

@@ -1,7 +1,7 @@
-#include "examples/generate/tokenizer.hpp"
+#include "examples/apps/generate/tokenizer.hpp"
 
-#include "examples/generate/settings.hpp"
-#include "examples/generate/unicode.hpp"
+#include "examples/apps/generate/settings.hpp"
+#include "examples/apps/generate/unicode.hpp"
 #include "examples/support/utf8.hpp"
 
 namespace generate {

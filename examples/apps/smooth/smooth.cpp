@@ -2,8 +2,8 @@
 // else to standard error.
 #include <nadaraya/nadaraya.hpp>
 
-#include "examples/smooth/bandwidth.hpp"
-#include "examples/smooth/values.hpp"
+#include "examples/apps/smooth/bandwidth.hpp"
+#include "examples/apps/smooth/values.hpp"
 #include "examples/support/plot.hpp"
 #include "examples/support/program.hpp"
 

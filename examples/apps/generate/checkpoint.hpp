@@ -4,8 +4,8 @@
 #include <nadaraya/transformer/projection.hpp>
 #include <set>
 
-#include "examples/generate/settings.hpp"
-#include "examples/support/safetensors.hpp"
+#include "examples/apps/generate/settings.hpp"
+#include "examples/apps/support/safetensors.hpp"
 
 namespace generate {
 

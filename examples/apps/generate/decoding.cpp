@@ -1,8 +1,8 @@
-#include "examples/generate/decoding.hpp"
+#include "examples/apps/generate/decoding.hpp"
 
 #include <set>
 
-#include "examples/generate/settings.hpp"
+#include "examples/apps/generate/settings.hpp"
 
 namespace generate {
 namespace {

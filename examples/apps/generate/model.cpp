@@ -1,6 +1,6 @@
-#include "examples/generate/model.hpp"
+#include "examples/apps/generate/model.hpp"
 
-#include "examples/generate/rope_config.hpp"
+#include "examples/apps/generate/rope_config.hpp"
 
 namespace generate {
 

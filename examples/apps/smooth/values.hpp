@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <optional>
 
-#include "examples/smooth/table.hpp"
+#include "examples/apps/smooth/table.hpp"
 
 namespace csv {
 
