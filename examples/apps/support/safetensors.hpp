@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
-#include "examples/support/file.hpp"
+#include "examples/apps/support/mapped_file.hpp"
 
 namespace support {
 
@@ -58,17 +58,22 @@ struct Tensor {
   }
 
   /// Returns what `use` makes of a tensor of rank 2: a map of its bytes if they are aligned floats
-  /// of 16 or 32 bits, and else a copy in float.
+  /// of 16 or 32 bits, a copy of those if they are not aligned, and else a copy in float.
   template <class Use>
   auto with_matrix(const Use& use) const {
-    const auto as = [&]<class S>(const S* data) {
-      return use(nadaraya::Matrix<S>::Map(data, shape.at(0), shape.at(1)));
+    const auto as = [&]<class S>(S /*element*/) {
+      if (reinterpret_cast<std::uintptr_t>(bytes.data()) % alignof(S) == 0) {
+        return use(nadaraya::Matrix<S>::Map(reinterpret_cast<const S*>(bytes.data()), shape.at(0),
+                                            shape.at(1)));
+      }
+      // Older writers did not pad the header, as in GPT-2's file.
+      nadaraya::Matrix<S> copy(shape.at(0), shape.at(1));
+      std::copy(bytes.begin(), bytes.end(), reinterpret_cast<char*>(copy.data()));
+      return use(std::move(copy));
     };
-    if (reinterpret_cast<std::uintptr_t>(bytes.data()) % 4 == 0) {
-      if (dtype == "F32") return as(reinterpret_cast<const float*>(bytes.data()));
-      if (dtype == "F16") return as(reinterpret_cast<const Eigen::half*>(bytes.data()));
-      if (dtype == "BF16") return as(reinterpret_cast<const Eigen::bfloat16*>(bytes.data()));
-    }
+    if (dtype == "F32") return as(float{});
+    if (dtype == "F16") return as(Eigen::half{});
+    if (dtype == "BF16") return as(Eigen::bfloat16{});
     return use(matrix<float>());
   }
 
@@ -90,24 +95,25 @@ class Safetensors {
  public:
   std::map<std::string, std::string> metadata;
 
-  explicit Safetensors(const std::filesystem::path& path) : Safetensors(path, read_file(path)) {}
+  explicit Safetensors(const std::filesystem::path& path) : Safetensors(path, map_file(path)) {}
 
   Safetensors(std::filesystem::path path, std::string bytes)
-      : path_(std::move(path)), bytes_(std::make_unique<std::string>(std::move(bytes))) {
+      : Safetensors(std::move(path), shared_bytes(std::move(bytes))) {}
+
+  Safetensors(std::filesystem::path path, SharedBytes bytes)
+      : path_(std::move(path)), bytes_(std::move(bytes)) {
     std::uint64_t length = 0;
-    if (bytes_->size() < sizeof length) fail(path_, "it is too short for a safetensors file");
-    std::memcpy(&length, bytes_->data(), sizeof length);
-    if (length > bytes_->size() - sizeof length)
+    if (bytes_.view.size() < sizeof length) fail(path_, "it is too short for a safetensors file");
+    std::memcpy(&length, bytes_.view.data(), sizeof length);
+    if (length > bytes_.view.size() - sizeof length)
       fail(path_, "it is truncated, or is no safetensors file");
     try {
-      const auto header =
-          nlohmann::json::parse(std::string_view(*bytes_).substr(sizeof length, length));
-      // The data moves to the front, where it is aligned whatever the header's length.
-      bytes_->erase(0, sizeof length + length);
+      const auto header = nlohmann::json::parse(bytes_.view.substr(sizeof length, length));
+      const std::string_view data = bytes_.view.substr(sizeof length + length);
       if (!header.is_object()) fail(path_, "its header is no JSON object");
       for (const auto& [name, entry] : header.items()) {
         if (name != "__metadata__") {
-          tensors_.emplace(name, describe(name, entry, *bytes_));
+          tensors_.emplace(name, describe(name, entry, data));
         } else if (!entry.is_null()) {
           entry.get_to(metadata);
         }
@@ -132,7 +138,7 @@ class Safetensors {
     for (const auto& [name, tensor] : tensors_) {
       if (tensor.size > 0) by_start.emplace(tensor.bytes.data(), name);
     }
-    const char* free_from = bytes_->data();
+    const char* free_from = bytes_.view.data();
     for (const auto& [start, name] : by_start) {
       if (start < free_from) fail(path_, name + " overlaps another tensor");
       free_from = start + tensors_.at(name).bytes.size();
@@ -167,7 +173,7 @@ class Safetensors {
   }
 
   std::filesystem::path path_;
-  std::unique_ptr<std::string> bytes_;  // so that the tensors' views survive a move
+  SharedBytes bytes_;
   std::map<std::string, Tensor> tensors_;
 };
 
