@@ -2,28 +2,19 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <string>
+#include <utf8proc.h>
 #include <vector>
 
 namespace support {
 
 /// The length of the UTF-8 character that starts the text, or 0 if none does.
 inline std::size_t utf8_length(std::string_view text) {
-  const auto byte = [&](std::size_t i) {
-    return i < text.size() ? static_cast<unsigned char>(text[i]) : 0U;
-  };
-  const unsigned lead = byte(0);
-  if (lead < 0x80) return text.empty() ? 0 : 1;
-  if (lead < 0xC2 || lead > 0xF4) return 0;
-  // These would be a longer form than needed, a surrogate, or beyond Unicode.
-  if ((lead == 0xE0 && byte(1) < 0xA0) || (lead == 0xED && byte(1) > 0x9F) ||
-      (lead == 0xF0 && byte(1) < 0x90) || (lead == 0xF4 && byte(1) > 0x8F))
-    return 0;
-  const std::size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  for (std::size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xC0U) != 0x80) return 0;
-  }
-  return length;
+  utf8proc_int32_t code = 0;
+  const auto length = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                       std::ssize(text), &code);
+  return length > 0 ? static_cast<std::size_t>(length) : 0;
 }
 
 /// A byte that starts no character stands alone.
@@ -35,15 +26,13 @@ inline std::vector<std::string_view> characters(std::string_view text) {
 }
 
 inline bool is_utf8(std::string_view text) {
-  while (utf8_length(text) > 0) text.remove_prefix(utf8_length(text));
+  while (const std::size_t length = utf8_length(text)) text.remove_prefix(length);
   return text.empty();
 }
 
 inline std::string utf8_of(int code) {
-  const int tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  std::string bytes{static_cast<char>((tail > 0 ? 0xFF80 >> tail : 0) | code >> (6 * tail))};
-  for (int i = tail - 1; i >= 0; --i) bytes += static_cast<char>(0x80 | (code >> (6 * i) & 0x3F));
-  return bytes;
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  return {bytes.data(), bytes.data() + utf8proc_encode_char(code, bytes.data())};
 }
 
 }  // namespace support

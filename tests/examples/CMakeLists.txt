@@ -1,5 +1,6 @@
 add_executable(nadaraya_example_tests csv_test.cpp files_test.cpp)
-nadaraya_own_target(nadaraya_example_tests GTest::gtest_main nlohmann_json::nlohmann_json)
+nadaraya_own_target(nadaraya_example_tests GTest::gtest_main nlohmann_json::nlohmann_json
+  nadaraya_example_support)
 if(TARGET nadaraya_generate)
   target_sources(nadaraya_example_tests PRIVATE generate_test.cpp tokenizer_test.cpp)
   target_link_libraries(nadaraya_example_tests PRIVATE nadaraya_language_model)
