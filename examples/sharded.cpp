@@ -54,8 +54,10 @@ nw::Heads<const double> tokens(Index first, Index count, double rate) {
       heads);
 }
 
-void run(support::Arguments arguments) {
-  const Index keys = support::take_count(arguments, "--keys", 4096);
+void run(const support::Arguments& arguments) {
+  if (!arguments.empty() && (arguments.size() != 2 || arguments[0] != "--keys"))
+    throw std::runtime_error("usage: nadaraya_sharded [--keys N]");
+  const Index keys = arguments.empty() ? 4096 : support::to_count("--keys", arguments[1]);
   int rank = 0;
   int ranks = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);

@@ -1,19 +1,11 @@
 // Continues a prompt greedily. The text goes to standard output, and all else to standard error.
 #include "examples/apps/generate/model.hpp"
 #include "examples/apps/generate/tokenizer.hpp"
+#include "examples/apps/support/command_line.hpp"
 #include "examples/support/plot.hpp"
-#include "examples/support/program.hpp"
 
 namespace generate {
 namespace {
-
-constexpr const char* usage = R"(usage: generate MODEL "PROMPT" [OPTIONS]
-  --tokens N       the most tokens to add (64, or fewer if the folder says so)
-  --threads N      the threads to use (all)
-  --ids            list the token ids on standard error
-  --draw FILE.svg  draw the weights of a head over the prompt,
-  --layer N        of this layer (0)
-  --head N         and with this number (0))";
 
 struct Picture {
   std::optional<std::string> path;
@@ -46,16 +38,21 @@ void draw(const Picture& picture, const Model& model, const Tokenizer& tokenizer
   (void)model.forward(tokens, 0, attend, threads);
 }
 
-void run(support::Arguments arguments) {
-  const bool has_count = std::count(arguments.begin(), arguments.end(), "--tokens") > 0;
-  const Index most_tokens = support::take_count(arguments, "--tokens", 64);
-  const nw::Threads threads(support::take_count(arguments, "--threads",
-                                                std::max(1U, std::thread::hardware_concurrency())));
-  const bool lists_ids = support::take_flag(arguments, "--ids");
-  const Picture picture{support::take_option(arguments, "--draw"),
-                        support::take_count(arguments, "--layer", 0),
-                        support::take_count(arguments, "--head", 0)};
-  if (arguments.size() != 2) throw std::runtime_error(usage);
+void run(const support::Arguments& command_line) {
+  support::Count most_tokens, thread_count, layer, head;
+  support::Text svg;
+  bool lists_ids = false;
+  const support::Arguments arguments = support::parse_options(
+      command_line, "generate MODEL \"PROMPT\"", 2,
+      {{"--tokens", &most_tokens, "the most tokens to add (64, or fewer if the folder says so)"},
+       {"--threads", &thread_count, "the threads to use (all)"},
+       {"--ids", &lists_ids, "list the token ids on standard error"},
+       {"--draw", &svg, "draw the weights of a head over the prompt,", "FILE.svg"},
+       {"--layer", &layer, "of this layer (0)"},
+       {"--head", &head, "and with this number (0)"}});
+  const nw::Threads threads(
+      thread_count.value_or(std::max(1U, std::thread::hardware_concurrency())));
+  const Picture picture{svg, layer.value_or(0), head.value_or(0)};
 
   const std::filesystem::path folder = arguments[0];
   const Model model(folder);
@@ -68,7 +65,7 @@ void run(support::Arguments arguments) {
   const Clock::time_point start = Clock::now();
   std::vector<double> times;
   const std::vector<int> added = model.continuation(
-      prompt, has_count ? most_tokens : model.decoding.shortened(most_tokens, std::ssize(prompt)),
+      prompt, most_tokens ? *most_tokens : model.decoding.shortened(64, std::ssize(prompt)),
       threads, [&](int token) {
         times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
         if (times.size() == 1) std::cout << arguments[1];

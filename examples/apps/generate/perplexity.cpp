@@ -1,7 +1,7 @@
 // What each cache storage and eviction policy costs a model in perplexity.
 #include "examples/apps/generate/model.hpp"
 #include "examples/apps/generate/tokenizer.hpp"
-#include "examples/support/program.hpp"
+#include "examples/apps/support/command_line.hpp"
 #include "examples/support/svg.hpp"
 
 namespace generate {
@@ -58,10 +58,12 @@ class Trial {
   nw::Threads threads_{std::max(1U, std::thread::hardware_concurrency())};
 };
 
-void run(support::Arguments arguments) {
-  const Index count = support::take_count(arguments, "--tokens", 1024);
-  if (arguments.size() != 2)
-    throw std::runtime_error("usage: perplexity MODEL TEXT_FILE [--tokens N]");
+void run(const support::Arguments& command_line) {
+  support::Count tokens;
+  const support::Arguments arguments =
+      support::parse_options(command_line, "perplexity MODEL TEXT_FILE", 2,
+                             {{"--tokens", &tokens, "how many tokens of the text to read (1024)"}});
+  const Index count = tokens.value_or(1024);
   const Trial trial(arguments[0], support::read_file(arguments[1]), count);
 
   std::cout << "| Cache | Most keys kept | Perplexity |\n|---|---|---|\n";

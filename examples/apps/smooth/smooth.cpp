@@ -4,8 +4,8 @@
 
 #include "examples/apps/smooth/bandwidth.hpp"
 #include "examples/apps/smooth/values.hpp"
+#include "examples/apps/support/command_line.hpp"
 #include "examples/support/plot.hpp"
-#include "examples/support/program.hpp"
 
 namespace {
 
@@ -13,11 +13,6 @@ namespace nw = nadaraya;
 using Eigen::VectorXd;
 using nw::Index;
 using support::number;
-
-constexpr const char* usage = R"(usage: smooth FILE.csv --x COLUMN --y COLUMN [OPTIONS]
-  --svg FILE     where to draw the points, the curve and its 95% band (smooth.svg)
-  --bandwidth H  of the Gaussian, in units of x or in days (by cross-validation)
-  --points N     print the fit at N evenly spaced points (at each x of the data))";
 
 double choose_bandwidth(const VectorXd& x, const VectorXd& y, const nw::Threads& threads) {
   std::cerr << "Choosing a bandwidth";
@@ -53,13 +48,19 @@ support::Axis axis_for(const std::string& name, const csv::Points& points, Vecto
   return {name};
 }
 
-void run(support::Arguments arguments) {
-  const auto x_name = support::take_option(arguments, "--x");
-  const auto y_name = support::take_option(arguments, "--y");
-  const std::string picture = support::take_option(arguments, "--svg").value_or("smooth.svg");
-  const auto given = support::take_option(arguments, "--bandwidth");
-  const Index even_points = support::take_count(arguments, "--points", 0);
-  if (!x_name || !y_name || arguments.size() != 1) throw std::runtime_error(usage);
+void run(const support::Arguments& command_line) {
+  support::Text x_name, y_name, svg, given;
+  support::Count even_points;
+  const support::Arguments arguments = support::parse_options(
+      command_line, "smooth FILE.csv", 1,
+      {{"--x", &x_name, "numbers or ISO dates", "COLUMN", true},
+       {"--y", &y_name, "the numbers to smooth", "COLUMN", true},
+       {"--svg", &svg, "where to draw the points, the curve and its 95% band (smooth.svg)", "FILE"},
+       {"--bandwidth", &given, "of the Gaussian, in units of x or in days (by cross-validation)",
+        "H"},
+       {"--points", &even_points,
+        "print the fit at N evenly spaced points (at each x of the data)"}});
+  const std::string picture = svg.value_or("smooth.svg");
   if (given && !(csv::to_number(*given, '.') > 0))
     throw std::runtime_error("--bandwidth needs a positive number, not " + *given);
   if (std::filesystem::exists(picture) && std::filesystem::exists(arguments[0]) &&
@@ -81,7 +82,7 @@ void run(support::Arguments arguments) {
     return VectorXd::LinSpaced(count, distinct.front(), distinct.back());
   };
   const VectorXd each_x = VectorXd::Map(distinct.data(), std::ssize(distinct));
-  const VectorXd printed = even_points > 0 ? evenly(even_points) : each_x;
+  const VectorXd printed = even_points > 0 ? evenly(*even_points) : each_x;
   VectorXd grid = evenly(1200);
   // Steps far wider than the kernel would draw a false curve, so it then passes through each x too.
   if (grid[1] - grid[0] > 2 * h) {
