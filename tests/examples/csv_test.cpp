@@ -23,6 +23,21 @@ TEST(Csv, FilesAsPeopleSaveThem) {
             std::vector{2.0});
 }
 
+TEST(Csv, AStrayQuoteSwallowsNoRow) {
+  for (const std::string text : {"n,x,y é\n\"Big\" storm,1,2\n5\" pipe,3,4\n\"a\",5,6\n",
+                                 "\"A title\nx,y é\n1,2\n3,4\n5,6\n"})
+    EXPECT_EQ(read(text).y, (std::vector{2.0, 4.0, 6.0})) << text;
+  EXPECT_FAILS(read("n,x,y é\n\"a,1,2\n\"b\",3,4\n"), "line 2: a quote is not closed");
+  EXPECT_FAILS(read("n,x,y é\r\n\"a\r\nb\",1,2\r\n\r\nc,3,z\r\n"), "line 5");
+}
+
+TEST(Csv, EncodingsWithNoByteOrderMark) {
+  using namespace std::string_literals;
+  EXPECT_EQ(csv::to_utf8("x\0\xE9\0\x3D\xD8\x00\xDE\n"s), "xé\U0001F600");
+  EXPECT_EQ(csv::to_utf8("\0x\0\xE9"s), "xé");
+  EXPECT_EQ(csv::to_utf8("\xB0\x43 \x80\x81"), "°C €\u0081");
+}
+
 TEST(Csv, AnAmbiguousMarkFollowsTheOtherCells) {
   EXPECT_EQ(read("x;y é\n0.5;1.234\n").y, std::vector{1.234});
   EXPECT_EQ(read("x;y é\n1;1,234\n").y, std::vector{1.234});

@@ -19,9 +19,12 @@ a b
 {"normalizer":{"normalizers":[{"type":"Prepend","prepend":"a"},{"type":"Replace","pattern":{"String":" "},"content":"b"}]},"post_processor":{"type":"TemplateProcessing","single":[{"SpecialToken":{"id":"s"}},{"Sequence":0}],"special_tokens":{"s":{"ids":[3]}}},"model":{"byte_fallback":true,"unk_token":"a","vocab":{"a":0,"<0x62>":1,"aa":2},"merges":[["a","a"]]}}
 END
 
-read -ra libraries <<<"$(pkg-config --cflags --libs eigen3 libpcre2-8 libutf8proc)"
+read -ra libraries <<<"$(pkg-config --cflags --libs eigen3 libpcre2-8 libutf8proc icu-uc) -lcsv"
+# libcsv has no file for pkg-config.
+if prefix=$(brew --prefix libcsv 2>/dev/null); then libraries+=("-I$prefix/include" "-L$prefix/lib"); fi
 clang++ -std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all "-I$root" "-I$root/include" \
-  "$root/tests/fuzz/parsers.cpp" "$root/examples/apps/generate/tokenizer.cpp" "${libraries[@]}" -o fuzzer
+  "$root/tests/fuzz/parsers.cpp" "$root"/examples/apps/{generate/tokenizer,smooth/table,smooth/text}.cpp \
+  "${libraries[@]}" -o fuzzer
 for parser in safetensors csv tokenizer; do
   NADARAYA_PARSER=$parser ./fuzzer "$parser" "-max_total_time=$2" -max_len=1000 -timeout=10 -malloc_limit_mb=256 2>&1 | tail -n 30 | grep -v '^#\|^"'
 done

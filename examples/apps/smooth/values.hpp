@@ -1,6 +1,7 @@
 // Cells as numbers or as dates. A whole column is read in one way.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cmath>
