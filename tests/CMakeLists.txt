@@ -8,6 +8,7 @@ set(unit_tests
   detail/spatial/reach_test.cpp
   detail/simd/simd_test.cpp
   differential_test.cpp
+  detail/engine/batch_test.cpp
   detail/engine/digits_test.cpp
   detail/backward/backward_test.cpp
   detail/backward/kernels_test.cpp
@@ -18,12 +19,16 @@ set(unit_tests
   linear/features_test.cpp
   linear/memory_test.cpp
   masks/masks_test.cpp
+  masks/selected_test.cpp
   modifiers/modifiers_test.cpp
   pitfalls_test.cpp
   stats/estimators_test.cpp
   stats/laws_test.cpp
+  transformer/arrays_test.cpp
   transformer/cache_test.cpp
+  transformer/drafts_test.cpp
   transformer/layers_test.cpp
+  transformer/paged_test.cpp
   transformer/rope_test.cpp)
 list(FILTER unit_tests INCLUDE REGEX ${NADARAYA_TEST_FILES})
 add_executable(nadaraya_tests ${unit_tests} support/missing_isa.cpp)

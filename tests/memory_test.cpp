@@ -150,5 +150,61 @@ TEST(Memory, ReservingOneMoreEachTimeAllocatesRarely) {
             0);
 }
 
+TEST(Memory, PagedAndSelectedKeysAllocateNothing) {
+  const Matrix<float> pool = Random().matrix(4000, 32);
+  const nw::Heads<const float> pages(pool.data(), {250, 1, 16, 32});
+  const Matrix<int> table = Eigen::RowVectorXi::LinSpaced(250, 0, 249).replicate(12, 1);
+  const std::vector<int> lengths(12, 3999);
+  Matrix<float> out(12, 32);
+  nw::Workspace workspace;
+  const auto calls = [&] {
+    const nw::PagedKeys paged(pages, pages, table, lengths);
+    nw::attention_into(out, pool.topRows(12), paged, nw::Causal{}, workspace);
+    nw::attention_into(out, pool.topRows(12), paged, nw::SelectedKeys{table}, workspace);
+  };
+  calls();
+  EXPECT_EQ(heap_use_of(calls).allocations, 0);
+}
+
+TEST(Memory, TheIntoFormsOfLayersAllocateNothing) {
+  const Matrix<float> w = Random().matrix(32, 32);
+  const Eigen::MatrixXf x = w.topRows(3);
+  const nw::Rope rope({.head_dim = 8});
+  const nw::RmsNorm norm{w.row(0).head(8)};
+  const nw::MultiHeadAttention<> layer({.heads = 4,
+                                        .query = {w, w.row(1)},
+                                        .key = w,
+                                        .value = w,
+                                        .output = w,
+                                        .query_norm = norm,
+                                        .rope = rope});
+  const nw::LatentAttention<> latent({.heads = 2,
+                                      .query_down = w,
+                                      .query = w,
+                                      .latent = w.topRows(16),
+                                      .latent_norm = norm,
+                                      .key_value = w.leftCols(8),
+                                      .output = w.leftCols(16),
+                                      .rope = rope});
+  auto cache = layer.make_cache();
+  auto latents = latent.make_cache();
+  cache.reserve(100);
+  latents.reserve(100);
+  Eigen::MatrixXf out(3, 32);
+  nw::Workspace workspace;
+  const auto calls = [&] {
+    cache.clear();
+    layer.forward_into(out, x, cache, nw::TreeMask{-1, 0, 0}, workspace);
+    cache.keep_branch(3, {0, 2});
+    layer.cross_into(out, x, w, workspace);
+    layer.merged_into(out, x, w, cache, workspace);
+    latent.forward_into(out, x, workspace);
+    latent.forward_into(out, x, latents, workspace);
+    layer.parts().query.forward_into(out, x, workspace);
+  };
+  calls();
+  EXPECT_EQ(heap_use_of(calls).allocations, 0);
+}
+
 }  // namespace
 }  // namespace tests

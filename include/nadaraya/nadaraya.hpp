@@ -27,6 +27,8 @@
 #include "nadaraya/masks/lambda.hpp"
 #include "nadaraya/masks/lengths.hpp"
 #include "nadaraya/masks/position.hpp"
+#include "nadaraya/masks/selected.hpp"
+#include "nadaraya/masks/tree.hpp"
 #include "nadaraya/modifiers/bias.hpp"
 #include "nadaraya/modifiers/formulas.hpp"
 #include "nadaraya/reference.hpp"
@@ -35,10 +37,13 @@
 #include "nadaraya/stats/density.hpp"
 #include "nadaraya/stats/gaussian_process.hpp"
 #include "nadaraya/stats/regression.hpp"
+#include "nadaraya/transformer/cache_arrays.hpp"
 #include "nadaraya/transformer/cache_attention.hpp"
+#include "nadaraya/transformer/ggml.hpp"
 #include "nadaraya/transformer/latent_attention.hpp"
 #include "nadaraya/transformer/multi_head_attention.hpp"
 #include "nadaraya/transformer/multi_head_gradients.hpp"
+#include "nadaraya/transformer/paged_keys.hpp"
 #include "nadaraya/transformer/rope.hpp"
 
 #if defined(__GNUC__) && !defined(__clang__)

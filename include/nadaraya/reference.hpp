@@ -107,13 +107,36 @@ PlainRow<T> plain_row(const AnyView& view, Index batch, Index head, Index token)
   return row;
 }
 
-/// Queries and keys that meet. The keys' positions count from 0.
+/// Queries and keys that meet.
 struct PlainSequence {
   Index batch;
   Span queries;
   Span keys;
-  Index query_position;  // of the first query
+  Span used_queries;
+  Span used_keys;
+  std::vector<Index> query_positions = {};
+  std::vector<Index> key_positions = {};
 };
+
+/// The entry of a list that belongs to a query.
+inline Index entry_for(const NumberList<Index>& list, const Shape& shape, Index batch,
+                       Index query) {
+  return list[(list.size() == shape.queries ? 0 : batch * shape.queries) + query];
+}
+
+/// Puts each node of a tree as far after the first as it has ancestors.
+NADARAYA_LAZY
+void place_plainly(const TreeMask& tree, const Shape& shape, PlainSequence& sequence) {
+  const Index root = sequence.used_keys.size() - sequence.used_queries.size();
+  const auto parent = [&](Index node) {
+    return entry_for(tree, shape, sequence.batch, sequence.queries.begin + node);
+  };
+  for (Index node = 0; node < sequence.used_queries.size() && root >= 0; ++node) {
+    Index position = root;
+    for (Index above = parent(node); above >= 0; above = parent(above)) ++position;
+    sequence.query_positions.begin()[node] = sequence.key_positions.begin()[root + node] = position;
+  }
+}
 
 /// The sequences of a call, worked out from the manual's rules and with none of the engine's code.
 /// Padding stays in them, and its masks hide it.
@@ -123,6 +146,8 @@ std::vector<PlainSequence> plain_sequences(const Shape& shape, const Options&...
   std::optional<KeyLengths> key_lengths;
   std::optional<QueryLengths> query_lengths;
   std::optional<QueryOffset> offset;
+  std::optional<QueryPositions> positions;
+  std::optional<TreeMask> tree;
   const auto first_of = [&]<class Wanted>(std::optional<Wanted>& found) {
     for_each_option(
         [&]<class X>(const X& option) {
@@ -134,6 +159,8 @@ std::vector<PlainSequence> plain_sequences(const Shape& shape, const Options&...
   first_of(key_lengths);
   first_of(query_lengths);
   first_of(offset);
+  first_of(positions);
+  first_of(tree);
   const Segments cuts =
       segments.value_or(Segments{{Index{0}, shape.queries}, {Index{0}, shape.keys}});
   const NumberList<Index>& key_cuts = cuts.keys.size() > 0 ? cuts.keys : cuts.queries;
@@ -143,14 +170,23 @@ std::vector<PlainSequence> plain_sequences(const Shape& shape, const Options&...
     for (Index i = 0; i + 1 < cuts.queries.size(); ++i) {
       const Span queries{cuts.queries[i], cuts.queries[i + 1]};
       const Span keys{key_cuts[i], key_cuts[i + 1]};
-      // The last query meets the last key. With both kinds of lengths, those are the last in use.
-      const auto count = [&](Span tokens, const auto& lengths) {
-        const Index end = key_lengths && query_lengths ? (*lengths)[batch] : tokens.end;
-        return std::clamp(end, tokens.begin, tokens.end) - tokens.begin;
+      const auto in_use = [&](Span tokens, const auto& lengths) {
+        return lengths ? intersect(tokens, {0, (*lengths)[batch]}) : tokens;
       };
-      const Index aligned = count(keys, key_lengths) - count(queries, query_lengths);
-      sequences.push_back(
-          {batch, queries, keys, offset ? (*offset)[offset->size() == 1 ? 0 : batch] : aligned});
+      PlainSequence sequence{batch, queries, keys, in_use(queries, query_lengths),
+                             in_use(keys, key_lengths)};
+      // The last query meets the last key. With both kinds of lengths, those are the last in use.
+      Index first = key_lengths && query_lengths
+                        ? sequence.used_keys.size() - sequence.used_queries.size()
+                        : keys.size() - queries.size();
+      if (offset) first = (*offset)[offset->size() == 1 ? 0 : batch];
+      for (Index j = 0; j < queries.size(); ++j) sequence.query_positions.push_back(first + j);
+      for (Index j = 0; j < keys.size(); ++j) sequence.key_positions.push_back(j);
+      if (tree) place_plainly(*tree, shape, sequence);
+      for (Index j = 0; positions && j < queries.size(); ++j)
+        sequence.query_positions.begin()[j] =
+            entry_for(*positions, shape, batch, queries.begin + j);
+      sequences.push_back(std::move(sequence));
     }
   }
   return sequences;
@@ -213,10 +249,14 @@ Matrix<Query> sum_plainly(
         const PlainRow<T> query = plain_row<T>(queries, batch, head, i);
         std::vector<PlainWeight> weights;
         for (Index j = sequence.keys.begin; j < sequence.keys.end; ++j) {
-          const IndexedAt at{{batch, head, sequence.query_position + i - sequence.queries.begin,
-                              j - sequence.keys.begin},
-                             i,
-                             j};
+          const IndexedAt at{
+              {batch, head, sequence.query_positions.begin()[i - sequence.queries.begin],
+               sequence.key_positions.begin()[j - sequence.keys.begin]},
+              i,
+              j,
+              batch * shape.queries + i,
+              sequence.used_queries,
+              sequence.used_keys};
           weigh(at, query, plain_row<T>(data.keys, batch, kv_head, j), weights.emplace_back());
         }
         return weights;
@@ -256,8 +296,8 @@ Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries
   const Shape shape = shape_of_call(name, queries.shape(), data);
   // The errors are the engine's, and so is the check that finds them.
   const Settings settings(shape, options...);
-  std::vector<Sequence> checked(static_cast<std::size_t>(settings.most_sequences()));
-  settings.sequences(data, checked.data());
+  WorkspaceLoan memory(name, nullptr);
+  settings.sequences(data, memory);
 
   return sum_plainly<T>(
       shape, settings, settings.normalization(function), plain_sequences(shape, options...),
@@ -271,6 +311,8 @@ template <Function function, class Query, class Keys, class... Options>
 Matrix<Query> plain_result(const char* name, const Heads<const Query>& queries, const Keys& keys,
                            Options&&... options) {
   if constexpr (Rules<function, Query, Keys, Options...>::hold) {
+    static_assert(Real<KeyStorageOf<Keys>> && Real<ValueStorageOf<Keys>>,
+                  "nadaraya: the reference takes plain numbers, not quantised blocks");
     return smooth_plainly<function>(name, queries, keys, prepared(options)...);
   } else {
     Rules<function, Query, Keys, Options...>::explain();

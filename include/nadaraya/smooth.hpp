@@ -61,7 +61,7 @@ auto partial(const Q& queries, const K& keys, const V& values, Options&&... kern
                            kernel_and_options...);
 }
 
-/// `partial` into one that has the right shapes, or that is still empty and then gets them.
+/// `partial` into one that exists. It allocates only if its shapes have to change.
 template <class T, detail::Data Q, KeySource Source, class... Options>
 void partial_into(Partial<T>& part, const Q& queries, const Source& source,
                   Options&&... kernel_and_options) {

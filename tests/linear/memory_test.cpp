@@ -199,5 +199,26 @@ TEST(NeuralMemory, ItsUpdatesAreThoseOfAutograd) {
                      row({-0.358922662687, 0.467082071586})));
 }
 
+// The numbers are those of transformers; see bench/checks/model_values.py.
+TEST(MatrixMemory, PackedSequencesWithMoreValueHeadsEqualQwen3Next) {
+  const Matrix<float> q = wave(0.7, 25, 8), k = wave(1.3, 25, 8), v = wave(2.1, 25, 8);
+  const auto rule = nw::gated_delta_net(-wave(0.3, 25, 4).cwiseAbs(), wave(0.9, 25, 4).cwiseAbs());
+  const nw::MemoryState empty({.batch = 3, .heads = 4, .key_dim = 4, .value_dim = 2});
+  nw::MemoryState state = empty, stepped = empty;
+  const nw::Segments packed{{0, 20, 20, 25}};
+  const Matrix<float> out =
+      nw::scan(q, k, v, state, rule, packed, nw::UnitLength{}, nw::QueryScale{0.5});
+  EXPECT_TRUE(near(out.row(19), row({0.08170286, -0.0751069, -0.01016676, 0.0654991, 0.1395651,
+                                     -0.2141855, 0.003283302, 0.1075552})));
+  EXPECT_TRUE(near(out.row(24), row({-0.0845094, 0.2337165, -0.05759783, -0.04719829, -0.2981685,
+                                     0.3298242, -0.04543243, -0.2893755})));
+  EXPECT_TRUE(
+      near(nw::step(q, k, v, stepped, rule, packed, nw::UnitLength{}, nw::QueryScale{0.5}), out));
+  EXPECT_TRUE(near(state.matrix(2, 3), stepped.matrix(2, 3)));
+  EXPECT_TRUE(state.matrix(1, 0).isZero());
+  EXPECT_REFUSED(nw::scan(q, k, v, state, rule, nw::Segments{{0, 25}}), "there are 1 Segments");
+  EXPECT_REFUSED(nw::scan(q, wave(1, 25, 12), v, state, rule, packed), "they have 4 and 3");
+}
+
 }  // namespace
 }  // namespace tests

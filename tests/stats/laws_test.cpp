@@ -19,8 +19,10 @@ class EstimatorLaws : public testing::TestWithParam<int> {
  protected:
   EstimatorLaws() {
     const Matrix<double> plain = random.matrix<double>(count, width);
-    sample = {plain, random.matrix<double>(count, 2, -0.3, 0.3),
-              power(-100, 100) * random.matrix<double>(count, 1, 0.2, 3)};
+    sample = {plain, random.matrix<double>(count, 2, -0.3, 0.3), {}};
+    // One draw in each statement, so that all compilers make the same sample.
+    const double weight_unit = power(-100, 100);
+    sample.weights = weight_unit * random.matrix<double>(count, 1, 0.2, 3);
     sample.y.colwise() += (3 * plain.array()).sin().rowwise().sum().matrix();
     sample.y = (sample.y.array() + power(-1, 2)) * y_unit;
     for (Index c = 0; c < width; ++c) {

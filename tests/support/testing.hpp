@@ -61,6 +61,18 @@ inline Matrix<double> row(std::initializer_list<double> numbers) {
   return column(numbers).transpose();
 }
 
+/// sin(rate), sin(2 rate) and so on, which the scripts of bench/checks make too.
+inline Matrix<float> wave(double rate, Index rows, Index columns) {
+  Matrix<float> out(rows, columns);
+  for (Index i = 0; i < out.size(); ++i)
+    out.data()[i] = static_cast<float>(std::sin(rate * static_cast<double>(i + 1)));
+  return out;
+}
+
+std::vector<Index> positions_of(const auto& cache) {
+  return {cache.slots().positions.begin(), cache.slots().positions.end()};
+}
+
 template <class M>
 Matrix<double> wide(const M& matrix) {
   return matrix.template cast<double>();

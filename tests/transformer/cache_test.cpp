@@ -3,10 +3,6 @@
 namespace tests {
 namespace {
 
-std::vector<Index> positions_of(const auto& cache) {
-  return {cache.slots().positions.begin(), cache.slots().positions.end()};
-}
-
 struct Chosen {
   std::vector<Index> slots;
   void choose(const nw::CacheSlots& /*all*/, std::vector<Index>& evicted) const { evicted = slots; }
@@ -45,6 +41,43 @@ TEST(Cache, DecodingInChunksEqualsOneCausalPass) {
   check_chunks<Eigen::half>(0x1p-11);
   check_chunks<Eigen::bfloat16>(0x1p-8);
   check_chunks<std::int8_t>(0.5 / 127);
+  check_chunks<nw::Int4>(0.25);
+}
+
+TEST(Cache, FourBitsKeepSmallChannelsBesideLargeOnes) {
+  Random random;
+  const Matrix<float> noise = random.matrix(600, 64);
+  const auto error = [](const Matrix<float>& rows) {
+    nw::KvCache<std::int8_t, nw::Int4> cache({.key_dim = 64, .value_dim = 64, .page_tokens = 600});
+    cache.append(rows, rows);
+    EXPECT_EQ(cache.bytes(), 600 * (76 + 40));
+    return std::sqrt((cache.values() - rows).squaredNorm() / static_cast<float>(rows.size()));
+  };
+  EXPECT_LT(error(noise), 0.052);  // 9% of the noise
+  Matrix<float> rows = noise;
+  rows.col(5).array() += 1000;  // the centre takes this off
+  EXPECT_LT(error(rows), 0.075);
+  rows = noise;
+  rows.col(5) *= 30;  // without the rotation, the rest of its block would be lost: 0.41
+  EXPECT_LT(error(rows), 0.16);
+  EXPECT_EQ(error(Matrix<float>::Zero(600, 64)), 0);
+  EXPECT_REFUSED(nw::KvCache<nw::Int4>({.key_dim = 1025, .value_dim = 1}), "up to a width of 1024");
+  EXPECT_REFUSED(
+      (nw::KvCache<std::int8_t, nw::Int4>({.key_dim = 8, .value_dim = 8, .values_in_keys = true})),
+      "a storage of their own");
+}
+
+TEST(Cache, ANaNInFourBitsReachesOnlyTheQueriesThatSeeIt) {
+  Matrix<float> x = Random().matrix(40, 40);
+  const Matrix<float> q = x;
+  x(39, 3) = NAN;
+  nw::KvCache<nw::Int4> cache({.key_dim = 40, .value_dim = 40});
+  cache.append(x, x);
+  for (const Index count : {2, 40}) {
+    const Matrix<float> out = nw::attention(q.bottomRows(count), cache, nw::Causal{});
+    EXPECT_TRUE(out.topRows(count - 1).allFinite());
+    EXPECT_TRUE(out.bottomRows(1).hasNaN());
+  }
 }
 
 TEST(Cache, AnyKernelAndAnyResult) {

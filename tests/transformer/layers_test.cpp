@@ -202,5 +202,20 @@ TEST_P(StretchedRope, ACacheNeverMixesFrequencies) {
   EXPECT_REFUSED(layer(x.topRows(8), cache, nw::Segments{{0, 4, 8}}), "cannot hold Segments");
 }
 
+TEST_F(Layers, TheIntoFormsMayWriteOverTheirInput) {
+  Matrix<float> rows = x;
+  layer.forward_into(rows, rows, nw::Causal{});
+  EXPECT_TRUE(same(rows, layer(x, nw::Causal{})));
+  const nw::Projection<> square(wq.topRows(20));
+  rows = x;
+  square.forward_into(rows, rows);
+  EXPECT_TRUE(same(rows, square(x)));
+
+  auto cache = layer.make_cache();
+  EXPECT_REFUSED(layer.forward_into(rows.topRows(3), x, cache, nw::Causal{}), "must be 30 x 20");
+  EXPECT_EQ(cache.size(), 0);
+  EXPECT_EQ(layer(nw::heads(x.topRows(0), 1, 0), nw::Causal{}).rows(), 0);
+}
+
 }  // namespace
 }  // namespace tests

@@ -132,5 +132,31 @@ TEST(Rope, BadInputIsRefused) {
                  "each of the 2 pairs");
 }
 
+// The numbers are those of transformers; see bench/checks/model_values.py.
+TEST(Rope, SectionsEqualThoseOfQwenVl) {
+  const nw::RopePositions at{Eigen::RowVector3i(3, 7, 12)};
+  const auto turned = [&](bool interleaves) {
+    const nw::Rope rope(
+        {.head_dim = 16, .base = 100, .sections = {4, 2, 2}, .interleaves_sections = interleaves});
+    Matrix<float> x = wave(0.7, 1, 16);
+    rope.apply(x, at);
+    Matrix<float> back = x;
+    rope.undo(back, at);
+    EXPECT_TRUE(near(back, wave(0.7, 1, 16)));
+    return x;
+  };
+  EXPECT_TRUE(
+      near(turned(false), row({-0.6401435, -0.7668328, -0.2999954, -0.146156, -0.4738626,
+                               -0.6643536, -0.5866939, -0.4095802, 0.07426637, 0.9026129, 1.277345,
+                               0.9061979, 0.01807913, -0.6727449, -1.181045, -1.090656})));
+  EXPECT_TRUE(
+      near(turned(true), row({-0.6401435, -0.2213331, -0.08504957, -0.146156, -0.4738626,
+                              -0.4515916, -0.8947048, -0.5781558, 0.07426637, -1.163509, -1.309341,
+                              0.9061979, 0.01807913, -0.8306721, -0.968804, -1.011446})));
+  Matrix<float> x = wave(0.7, 1, 16);
+  EXPECT_REFUSED(nw::Rope({.head_dim = 16}).apply(x, at), "0 sections, but has 3");
+  EXPECT_REFUSED(nw::Rope({.head_dim = 16, .sections = {4, 2}}), "add up to the 8 pairs");
+}
+
 }  // namespace
 }  // namespace tests

@@ -37,7 +37,7 @@ struct KeyRun {
 
 /// Where the keys of a batch item are in its sequence.
 struct KeyPositions {
-  std::span<const Index> keys;  ///< they never fall; empty if they count from 0
+  std::span<const Index> keys;  ///< one for each key, or none if they count from 0
   Index next = 0;               ///< one past the last query's position, by default
 };
 

@@ -29,6 +29,9 @@ enum class Coverage { empty, partial, full };
 struct IndexedAt : At {
   Index row = 0;
   Index column = 0;
+  Index result_row = 0;  ///< `row`, counted through the whole batch
+  Span rows = {};        ///< of the pair's sequence, padding left out
+  Span columns = {};
 };
 
 /// The pairs that a mask which was worked out beforehand has an answer for.
@@ -50,8 +53,7 @@ struct MaskDomain {
 ///     from the query. With `sees_whole_span`, feature maps then take linear time;
 ///   - `bool has_holes() const`, where only the object knows whether it sees its whole span;
 ///   - `void visible_row(IndexedAt first, Index count, bool* flags) const`, which answers at once
-///   for
-///     one query and a run of keys whose indices and positions both count up;
+///     for one query and a run of keys whose indices and positions both count up;
 ///   - `MaskDomain domain() const`, outside of which calls throw;
 ///   - `static constexpr bool uses_positions = false`, if it reads neither `at.query` nor `at.key`.
 template <class M>

@@ -64,14 +64,23 @@ struct AnyView {
   }
 };
 
-NADARAYA_ONCE inline Footprint footprint_of(const AnyView& view) {
-  if (view.empty()) return {};
-  Footprint footprint =
-      footprint_of(view.data, view.shape.dim, view.strides.dim, view.element_bytes);
-  footprint.extend(view.shape.tokens, view.strides.tokens * view.element_bytes);
-  footprint.extend(view.shape.heads, view.strides.heads * view.element_bytes);
-  footprint.extend(view.shape.batch, view.strides.batch * view.element_bytes);
+NADARAYA_ONCE inline Footprint footprint_of(const void* data, const Axes& shape,
+                                            const Axes& strides, Index element_bytes) {
+  if (shape.batch == 0 || shape.heads == 0 || shape.tokens == 0 || shape.dim == 0) return {};
+  Footprint footprint = footprint_of(data, shape.dim, strides.dim, element_bytes);
+  footprint.extend(shape.tokens, strides.tokens * element_bytes);
+  footprint.extend(shape.heads, strides.heads * element_bytes);
+  footprint.extend(shape.batch, strides.batch * element_bytes);
   return footprint;
+}
+
+inline Footprint footprint_of(const AnyView& view) {
+  return footprint_of(view.data, view.shape, view.strides, view.element_bytes);
+}
+
+template <class S>
+Footprint footprint_of(const Heads<S>& view) {
+  return footprint_of(view.data(), view.shape(), view.strides(), sizeof(S));
 }
 
 inline bool may_overlap(const AnyView& a, const AnyView& b) {

@@ -129,7 +129,7 @@ concept Borrowable = InMemory<M> &&
 
 template <class M>
 auto split_into_heads(M& matrix, Index count, Index batch, std::shared_ptr<const void> owner) {
-  const Index tokens = matrix.rows() / batch;
+  const Index tokens = batch > 0 ? matrix.rows() / batch : 0;
   const Index dim = matrix.cols() / count;
   const Index row = matrix.rowStride();
   const Index column = matrix.colStride();
@@ -148,8 +148,8 @@ NADARAYA_ONCE auto heads(M&& matrix, Index count, Index batch = 1) {
   detail::require(count > 0 && matrix.cols() % count == 0, "heads",
                   "the heads must be positive and divide the columns, but there are ", count,
                   " heads and ", matrix.cols(), " columns");
-  detail::require(batch > 0 && matrix.rows() % batch == 0, "heads",
-                  "the batch must be positive and divide the rows, but it is ", batch,
+  detail::require(batch > 0 ? matrix.rows() % batch == 0 : batch == 0 && matrix.rows() == 0,
+                  "heads", "the batch must be positive and divide the rows, but it is ", batch,
                   " and there are ", matrix.rows(), " rows");
   if constexpr (detail::Borrowable<M>) {
     return detail::split_into_heads(matrix, count, batch, {});

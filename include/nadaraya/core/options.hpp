@@ -22,6 +22,22 @@ struct QueryOffset : NumberList<Index> {
   }
 };
 
+/// The position of each query, in any order: a number for each query, or for each row of the
+/// result. Calls throw on another count, on a position of 2^60 or more in size, and beside a
+/// `QueryOffset`.
+struct QueryPositions : NumberList<Index> {
+  using NumberList::NumberList;
+
+  void check(const Shape& shape) const {
+    detail::require_one_for_each_query(shape, "QueryPositions", size());
+    for (Index i = 0; i < size(); ++i) {
+      const Index position = (*this)[i];
+      detail::require(-detail::far_position < position && position < detail::far_position,
+                      shape.call, "a position must lie within 2^60 of zero, but is ", position);
+    }
+  }
+};
+
 /// out_i = sum_j w_ij v_j, with no division by the total weight.
 struct Unnormalized {};
 

@@ -27,6 +27,31 @@ inline double log_add(double a, double b) {
   return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
 }
 
+/// Each is a `Partial`, or two maps with the names of its members. They have one shape.
+template <class T, class Part>
+void merge_into(Part& both, const Part& b) {
+  const Index heads = both.log_weight.cols();
+  const Index width = heads > 0 ? both.out.cols() / heads : 0;
+  for (Index row = 0; row < both.out.rows(); ++row) {
+    for (Index head = 0; head < heads; ++head) {
+      const double left = both.log_weight(row, head);
+      const double right = b.log_weight(row, head);
+      if (detail::is_minus_infinity(right)) continue;
+      auto out = both.out.row(row).segment(head * width, width);
+      const auto other = b.out.row(row).segment(head * width, width);
+      if (detail::is_minus_infinity(left)) {
+        out = other;
+      } else {
+        // The shares come from the difference, which keeps its digits where the logs are large.
+        const double lesser = std::exp(-std::abs(left - right));
+        out = static_cast<T>((left < right ? lesser : 1) / (1 + lesser)) * out +
+              static_cast<T>((left < right ? 1 : lesser) / (1 + lesser)) * other;
+      }
+      both.log_weight(row, head) = static_cast<T>(detail::log_add(left, right));
+    }
+  }
+}
+
 }  // namespace detail
 
 /// The result over the keys of both parts: the mean of their outputs, weighted by their total
@@ -47,24 +72,7 @@ Partial<T> merge(const Partial<T>& a, const Partial<T>& b) {
                   " x ", a.out.cols(), " and log_weight is ", a.log_weight.rows(), " x ", heads);
 
   Partial<T> both = a;
-  for (Index row = 0; row < rows; ++row) {
-    for (Index head = 0; head < heads; ++head) {
-      const double left = a.log_weight(row, head);
-      const double right = b.log_weight(row, head);
-      if (detail::is_minus_infinity(right)) continue;
-      auto out = both.out.row(row).segment(head * width, width);
-      const auto other = b.out.row(row).segment(head * width, width);
-      if (detail::is_minus_infinity(left)) {
-        out = other;
-      } else {
-        // The shares come from the difference, which keeps its digits where the logs are large.
-        const double lesser = std::exp(-std::abs(left - right));
-        out = static_cast<T>((left < right ? lesser : 1) / (1 + lesser)) * out +
-              static_cast<T>((left < right ? 1 : lesser) / (1 + lesser)) * other;
-      }
-      both.log_weight(row, head) = static_cast<T>(detail::log_add(left, right));
-    }
-  }
+  detail::merge_into<T>(both, b);
   return both;
 }
 

@@ -33,6 +33,12 @@ void check_option(const Option& option, const Shape& shape) {
   if constexpr (requires { option.check(shape); }) option.check(shape);
 }
 
+/// For a list that serves each batch item alike, or else has an entry for each row of the result.
+inline void require_one_for_each_query(const Shape& shape, const char* name, Index entries) {
+  require(entries == shape.queries || entries == shape.rows, shape.call, name,
+          " needs an entry for each of the ", shape.rows, " queries, but has ", entries);
+}
+
 /// Masks and modifiers are taken to read positions unless they say that they do not.
 template <class Option>
 inline constexpr bool uses_positions = !requires {

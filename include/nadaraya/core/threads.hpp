@@ -5,8 +5,13 @@
 #include <memory>
 #include <mutex>
 #include <thread>
-#include <unsupported/Eigen/CXX11/ThreadPool>
 #include <vector>
+
+// Eigen has a variable of this name, which Qt defines as a macro.
+#pragma push_macro("signals")
+#undef signals
+#include <unsupported/Eigen/CXX11/ThreadPool>
+#pragma pop_macro("signals")
 
 #include "nadaraya/core/open_loop.hpp"
 

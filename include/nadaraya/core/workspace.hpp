@@ -68,6 +68,9 @@ struct Arena {
 /// A workspace has a buffer for each of these.
 enum class Use {
   sequences,
+  positions,
+  selection,
+  task_order,
   boxes,
   workers,
   splits,
@@ -77,6 +80,17 @@ enum class Use {
   column_totals,
   ordered,
   staged_output,
+  // A layer keeps these while it calls the engine, which uses those above.
+  projection,
+  layer_input,
+  layer_queries,
+  layer_keys,
+  layer_values,
+  layer_mixed,
+  layer_other,
+  layer_logs,
+  layer_other_logs,
+  layer_positions,
   count
 };
 
@@ -107,6 +121,7 @@ class Workspace {
 
   std::array<detail::Buffer, static_cast<std::size_t>(detail::Use::count)> buffers_;
   Flag in_use_;
+  Flag in_layer_;
 };
 
 namespace detail {
@@ -114,14 +129,15 @@ namespace detail {
 /// The caller's workspace for the length of a call, or else one of the call's own.
 class WorkspaceLoan {
  public:
-  NADARAYA_ONCE WorkspaceLoan(const char* call, Workspace* given)
-      : workspace_(given != nullptr ? given : &own_) {
-    require(given == nullptr || !given->in_use_.exchange(true, std::memory_order_acquire), call,
+  NADARAYA_ONCE WorkspaceLoan(const char* call, Workspace* given, bool is_for_layer = false)
+      : workspace_(given != nullptr ? given : &own_),
+        flag_(is_for_layer ? workspace_->in_layer_ : workspace_->in_use_) {
+    require(given == nullptr || !flag_.exchange(true, std::memory_order_acquire), call,
             "the Workspace is in use by another call");
   }
   WorkspaceLoan(const WorkspaceLoan&) = delete;
   WorkspaceLoan& operator=(const WorkspaceLoan&) = delete;
-  NADARAYA_ONCE ~WorkspaceLoan() { workspace_->in_use_.store(false, std::memory_order_release); }
+  NADARAYA_ONCE ~WorkspaceLoan() { flag_.store(false, std::memory_order_release); }
 
   [[nodiscard]] bool is_kept() const { return workspace_ != &own_; }
 
@@ -141,6 +157,7 @@ class WorkspaceLoan {
  private:
   Workspace own_;
   Workspace* workspace_;
+  std::atomic<bool>& flag_;
 };
 
 }  // namespace detail

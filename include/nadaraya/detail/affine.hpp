@@ -16,7 +16,7 @@ struct Affine {
 
   /// `x` and `out` are row-major, and the rows of `x` are contiguous.
   void apply(const T* x, Index x_stride, Index rows, T* out, Index out_stride,
-             const AnyExecutor& executor) const {
+             const AnyExecutor& executor, WorkspaceLoan& workspace) const {
     const Index row_blocks = divide_up(rows, block_rows);
     const Index tasks = row_blocks * divide_up(outputs, tile_outputs(rows));
     // Few rows wait for memory, where a second thread helps sooner.
@@ -25,8 +25,7 @@ struct Affine {
                                         static_cast<double>(outputs * inputs));
     const Index sum_size = std::min(rows, block_rows) * (tile_outputs(rows) + line<T>);
     const Index size = sum_size + Packed<T>::size_of_tall(tile_inputs, packed_outputs);
-    Buffer buffer;
-    T* const memory = buffer.reserve<T>(workers * size);
+    T* const memory = workspace.reserve<T>(Use::projection, workers * size);
     executor.run(tasks, workers, [&](Index task, Index worker) {
       const Span own_rows = intersect(
           {task % row_blocks * block_rows, (task % row_blocks + 1) * block_rows}, {0, rows});

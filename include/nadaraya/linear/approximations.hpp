@@ -51,7 +51,8 @@ class Directions {
             x.cols());
     Matrix<T> out = Matrix<T>::Zero(x.rows(), round_up(w.rows(), line<T>));
     const Affine<T> map{rows_of(const_view_of(w), 0, 0, 0), w.rows(), w.cols(), &decoder_of<T, T>};
-    map.apply(x.data(), x.cols(), x.rows(), out.data(), out.cols(), {});
+    WorkspaceLoan memory(name_, nullptr);
+    map.apply(x.data(), x.cols(), x.rows(), out.data(), out.cols(), {}, memory);
     transform(Scores<T>{out.data(), out.cols(), out.rows(), out.cols()}, f);
     out.conservativeResize(Eigen::NoChange, w.rows());
     return out;

@@ -1,10 +1,14 @@
 // The calls of a matrix memory; memory_rule.hpp has the recurrence.
 //
 // Queries, keys and values are `Heads` views with the same tokens, or matrices of (batch * tokens)
-// x (heads * dim) for the state's batch and widths. Query heads may be a multiple of the state's. A
-// wrong shape, or a gate outside its range, throws. Any exception, one from a feature map too,
-// leaves the state as it was. Any split of a
-// sequence over calls of either form gives the same result, up to rounding.
+// x (heads * dim) for the state's batch and widths. The state has the heads of the values. There
+// may be fewer key heads, as in Qwen3-Next, and fewer or more query heads; neighbours then share
+// one. With `Segments`, the tokens are one packed run, and segment i belongs to item i of the
+// state.
+//
+// A wrong shape, or a gate outside its range, throws. Any exception, one from a feature map too,
+// leaves the state as it was. Any split of a sequence over calls of either form gives the same
+// result, up to rounding.
 #pragma once
 
 #include "nadaraya/linear/detail/memory_call.hpp"
@@ -15,7 +19,7 @@ namespace nadaraya {
 
 /// The chunked form, for long input: each token updates the state and then reads it. Returns
 /// (batch * tokens) x (heads * value_dim). The options are `QueryScale`, `UnitLength`, `Features`
-/// of an elementwise map, an executor and a `Workspace`.
+/// of an elementwise map, `Segments`, an executor and a `Workspace`.
 template <detail::Data Q, detail::Data K, detail::Data V, class T, class Forget, class Write,
           class... Options>
 Matrix<detail::ScalarOf<Q>> scan(const Q& queries, const K& keys, const V& values,
@@ -79,7 +83,8 @@ Matrix<detail::ScalarOf<Q>> recall(const Q& queries, const MemoryState<T>& state
   };
   call.for_each_head(state, scratch, [&](const detail::MemoryHead<T>& head, detail::Arena& memory) {
     T* const own = scratch(memory);
-    for (Index token = 0; token < call.params.rule.size.tokens; ++token) head.read(token, own);
+    for (Index token = head.sequence.begin; token < head.sequence.end; ++token)
+      head.read(token, own);
   });
   return out;
 }

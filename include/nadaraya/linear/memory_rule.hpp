@@ -4,9 +4,9 @@
 //   S = G S + U            G is what is not forgotten
 //   out = scale q S
 //
-// A gate has a number for each token and key head: one for all, a matrix of (batch * tokens) x
-// heads, or a view of [batch, heads, tokens, 1] with 1 on any axis. It borrows as `heads` does.
-// Calls throw on another shape, and on a number outside its range.
+// A gate has a number for each token and head of the state: one for all, a matrix of (batch *
+// tokens) x heads, or a view of [batch, heads, tokens, 1] with 1 on any axis. It borrows as `heads`
+// does. Calls throw on another shape, and on a number outside its range.
 #pragma once
 
 #include <optional>
@@ -19,7 +19,7 @@ namespace nadaraya {
 /// G = 1
 struct NoDecay {};
 
-/// G is one number from 0 to 1, or one for each key head.
+/// G is one number from 0 to 1, or one for each head of the state.
 struct FixedDecay : NumberList<double> {
   using NumberList::NumberList;
 };

@@ -12,7 +12,7 @@ namespace nadaraya {
 /// The sizes and the parts of a `MemoryState`.
 struct MemoryOptions {
   Index batch = 1;
-  Index heads = 1;  ///< of the keys and values
+  Index heads = 1;  ///< of the values
   Index key_dim = 0;
   Index value_dim = 0;
   bool momentum = false;  ///< keeps U as well

@@ -107,7 +107,10 @@ class BlockMask {
       IndexedAt at{{i / options_.queries / options_.heads, i / options_.queries % options_.heads,
                     query + offset_, 0},
                    query,
-                   0};
+                   0,
+                   i / options_.queries / options_.heads * options_.queries + query,
+                   {0, options_.queries},
+                   {0, options_.keys}};
       const Span asked = detail::intersect(key_span(at), {0, options_.keys});
       std::fill(bits.begin(), bits.end(), 0);
       Row row;

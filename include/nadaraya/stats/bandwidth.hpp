@@ -79,8 +79,8 @@ BandwidthSearch cross_validate_bandwidth(const X& x, const Y& y, K kernel, Optio
       "nadaraya: the search takes Degree, SampleWeights, Progress and an executor, each once");
   using T = detail::DoubleFor<X>;
   const char* const call = "cross_validate_bandwidth";
-  const Matrix<T> points = x.template cast<double>();
-  const Matrix<T> responses = y.template cast<double>();
+  Matrix<T> points = x.template cast<double>();
+  Matrix<T> responses = y.template cast<double>();
   detail::require_two_rows(call, points);
   detail::RegressionSettings settings;
   const Progress* progress = nullptr;
@@ -92,6 +92,9 @@ BandwidthSearch cross_validate_bandwidth(const X& x, const Y& y, K kernel, Optio
       options...);
 
   const detail::AnyExecutor executor = detail::executor_among(options...);
+  // Where lines are nearly singular the error has cliffs, and rounding decides which way a search
+  // goes. In one fixed order of the rows, it goes the same way whatever order they came in.
+  detail::sort_rows(call, points, responses, settings.weights);
   const detail::Sample<T> sample(call, points, responses, settings.weights, nullptr);
   detail::require(sample.size() > 1, call, "leaving one out needs two rows with weight");
   const detail::Octaves<T> octaves(sample.points, sample.weights());

@@ -35,6 +35,7 @@ struct CacheBatch {
   }
 
   [[nodiscard]] KeyShape key_shape() const {
+    if (size() == 0) return {.batch = 0};
     KeyShape shape = (*this)[0].key_shape();
     for (Index i = 1; i < size(); ++i) shape.tokens = std::max(shape.tokens, key_count(i));
     shape.batch = size();
@@ -50,12 +51,11 @@ struct CacheBatch {
   }
 
   void check(const char* call) const {
-    require(size() > 0, "batch_of", "there must be at least one cache");
     require(query_counts.size() == 1 || query_counts.size() == size(), call,
             "there must be one count of queries, or one for each of the ", size(),
             " caches, but there are ", query_counts.size());
-    const CacheOptions& first = (*this)[0].options();
     for (Index i = 1; i < size(); ++i) {
+      const CacheOptions& first = (*this)[0].options();
       const CacheOptions& own = (*this)[i].options();
       require(own.heads == first.heads && own.key_dim == first.key_dim &&
                   own.value_dim == first.value_dim,
@@ -76,8 +76,8 @@ struct CacheBatch {
 /// Several sequences for one call, as in continuous batching. `caches` is a random-access range of
 /// caches, or of pointers to them. The queries of cache i are the next `query_counts[i]` rows, and
 /// so are its results; one count serves for all. Options see cache i as batch item i. Calls throw
-/// unless there is a cache, all have the same heads and widths, and the counts add up to the
-/// queries.
+/// unless all have the same heads and widths, and the counts add up to the queries. With no cache,
+/// the result has no rows and the queries' columns.
 template <class Range>
 detail::CacheBatch<Range> batch_of(Range&& caches, NumberList<Index> query_counts = 1) {
   return {std::forward<Range>(caches), std::move(query_counts)};

@@ -36,8 +36,7 @@ struct SlidingWindow {
     detail::require(recent >= 0 && first >= 0, "SlidingWindow",
                     "recent and first must not be negative, but are ", recent, " and ", first);
     for (Index slot = 0; const Index position : held.positions) {
-      if (position >= held.next_position - recent) break;
-      if (position >= first) evicted.push_back(slot);
+      if (first <= position && position < held.next_position - recent) evicted.push_back(slot);
       ++slot;
     }
   }

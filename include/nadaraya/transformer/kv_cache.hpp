@@ -1,39 +1,38 @@
 // The keys and values of one sequence, kept for decoding.
 #pragma once
 
-#include "nadaraya/core/list.hpp"
 #include "nadaraya/core/rollback.hpp"
-#include "nadaraya/transformer/cache_options.hpp"
-#include "nadaraya/transformer/detail/encoder.hpp"
-#include "nadaraya/transformer/detail/page_table.hpp"
+#include "nadaraya/transformer/detail/cache_rows.hpp"
+#include "nadaraya/transformer/detail/cache_slots.hpp"
 #include "nadaraya/transformer/detail/rewind.hpp"
-#include "nadaraya/transformer/eviction.hpp"
 
 namespace nadaraya {
+
+class Rope;
 
 namespace detail {
 
 template <class S>
 concept CacheStorage = Real<S> ||(!Format<S>::is_plain && requires { typename Format<S>::Range; });
 
+struct CacheAccess;
+
 }  // namespace detail
 
-/// `Storage` is float, double, Eigen::half, Eigen::bfloat16, or std::int8_t with a centre for each
-/// row and a scale for each 32 columns. The cache grows by pages, and a copy shares them until it
-/// writes. Each key keeps its position when others are evicted. A call that throws leaves the cache
-/// as it was.
-template <detail::CacheStorage Storage = float>
+/// `Storage` is float, double, Eigen::half, Eigen::bfloat16, std::int8_t or `Int4`, and the values
+/// may have another than the keys. The last two have a centre for each row and a scale for each 32
+/// columns. The cache grows by pages, and a copy shares them until it writes. Each key keeps its
+/// position when others are evicted. A call that throws leaves the cache as it was.
+template <detail::CacheStorage Storage = float, detail::CacheStorage ValueStorage = Storage>
 class KvCache {
  public:
   /// The scalar of the queries, unless those have 16 bits.
   using Scalar = detail::SumType<Storage>;
+  static_assert(std::same_as<Scalar, detail::SumType<ValueStorage>>,
+                "nadaraya: a cache's keys and values are both double, or neither is");
 
-  /// Throws unless the sizes are positive.
-  explicit KvCache(const CacheOptions& options)
-      : options_(detail::checked(options)),
-        keys_(options.heads, options.key_dim),
-        values_(options.heads, options.values_in_keys ? 0 : options.value_dim),
-        pages_({options.heads, options.page_tokens, {keys_.row_bytes(), values_.row_bytes()}}) {}
+  /// Throws unless the sizes are positive. `Int4` takes widths up to 1,024.
+  explicit KvCache(const CacheOptions& options) : rows_(options) {}
 
   KvCache(const KvCache&) = default;
   KvCache(KvCache&&) noexcept = default;
@@ -41,26 +40,26 @@ class KvCache {
   KvCache& operator=(KvCache&&) noexcept = default;
   ~KvCache() = default;
 
-  [[nodiscard]] const CacheOptions& options() const { return options_; }
+  [[nodiscard]] const CacheOptions& options() const { return rows_.options; }
   /// The keys that it holds.
-  [[nodiscard]] Index size() const { return std::ssize(positions_); }
+  [[nodiscard]] Index size() const { return slots_.size(); }
   /// The position that the next key gets: the length of the sequence, with what was evicted.
-  [[nodiscard]] Index next_position() const { return next_position_; }
+  [[nodiscard]] Index next_position() const { return slots_.next_position; }
 
   // Qt defines a macro of this name.
 #pragma push_macro("slots")
 #undef slots
   /// Views that hold until the cache changes.
-  [[nodiscard]] CacheSlots slots() const { return slots_of(*this); }
+  [[nodiscard]] CacheSlots slots() const { return slots_.view(); }
 #pragma pop_macro("slots")
 
   /// The memory of its pages, shared ones too.
-  [[nodiscard]] Index bytes() const { return pages_.bytes(); }
+  [[nodiscard]] Index bytes() const { return rows_.pages.bytes(); }
 
   /// Copies, as they were rounded: size x (heads * dim).
-  [[nodiscard]] Matrix<Scalar> keys() const { return read(/*of_values=*/false, options().key_dim); }
+  [[nodiscard]] Matrix<Scalar> keys() const { return rows_.read({0, size()}, /*of_values=*/false); }
   [[nodiscard]] Matrix<Scalar> values() const {
-    return read(/*of_values=*/true, options().value_dim);
+    return rows_.read({0, size()}, /*of_values=*/true);
   }
 
   /// Makes room, so that appending up to this size allocates nothing. Throws if it is negative or
@@ -69,45 +68,119 @@ class KvCache {
     detail::require(keys >= 0, "KvCache::reserve", "the size must not be negative, but is ", keys);
     detail::checked_product("KvCache::reserve",
                             {keys, options().heads, options().key_dim + options().value_dim});
-    detail::make_room(positions_, keys);
-    detail::make_room(weights_, keys);
-    detail::make_room(lifespans_, keys);
-    keys_.reserve();
-    values_.reserve();
-    pages_.reserve(keys);
+    slots_.reserve(keys);
+    rows_.reserve(keys);
   }
 
   /// Takes matrices of tokens x (heads * dim), or views of [1, heads, tokens, dim]. Throws if a
   /// shape is wrong, or if a finite number is too large for the storage.
   template <detail::Data K, detail::Data V>
   void append(const K& keys, const V& values) {
-    detail::require(!options().values_in_keys, "KvCache::append",
-                    "this cache has its values in its keys, and takes the keys alone");
-    append_views(checked_view("keys", keys, options().key_dim),
-                 checked_view("values", values, options().value_dim));
+    append_rows(nullptr, keys, values);
   }
 
   /// The same for a cache with `values_in_keys`. Each form throws on the other kind of cache.
   template <detail::Data K>
   void append(const K& keys) {
-    detail::require(options().values_in_keys, "KvCache::append", "this cache needs values too");
-    const auto view = checked_view("keys", keys, options().key_dim);
-    append_views(view, view);
+    append_rows(nullptr, keys);
   }
 
-  /// Goes back to when the sequence had this length. What was evicted since stays so, and a call
-  /// whose window needs such a key throws. Throws unless it is from 0 to `next_position()`.
+  /// Both forms of `append`, with a position for each key. They may repeat and come in any order,
+  /// as in a tree of drafts. Throws as `append` does, and if a position is missing or negative.
+  template <detail::Data K, detail::Data... V>
+  void append_at(const NumberList<Index>& positions, const K& keys, const V&... values) {
+    append_rows(&positions, keys, values...);
+  }
+
+  /// Goes back to when the sequence had this length, by dropping the keys from that position on.
+  /// What was evicted since stays so, and a call whose window needs such a key throws. Throws
+  /// unless it is from 0 to `next_position()`.
   void truncate(Index length) {
-    detail::require(0 <= length && length <= next_position_, "KvCache::truncate",
-                    "the length must be from 0 to ", next_position_, ", but is ", length);
-    keep_first(std::lower_bound(positions_.begin(), positions_.end(), length) - positions_.begin());
-    next_position_ = length;
-    if (size() == length) history_.last_eviction = history_.rewound_until = 0;
-    if (length < history_.last_eviction) history_.rewound_until = history_.last_eviction;
+    detail::require(0 <= length && length <= next_position(), "KvCache::truncate",
+                    "the length must be from 0 to ", next_position(), ", but is ", length);
+    Index count = size();
+    while (count > 0 && position_of(count - 1) >= length) --count;
+    gone_.clear();
+    for (Index key = 0; key < count && !slots_.rises; ++key) {
+      if (position_of(key) >= length) gone_.push_back(key);
+    }
+    drop_gone();
+    keep_first(count - std::ssize(gone_));
+    end_at(length);
   }
 
   /// Drops all keys, and starts again at position 0.
   void clear() { truncate(0); }
+
+  /// Of the last `drafts` keys it keeps those on the list, which counts them from 0 and runs from
+  /// the root to the last that was accepted. They are then the next positions of the sequence, as
+  /// if no other had been appended. Throws unless the list rises within the drafts, and, where
+  /// those came with positions, has one for each step from the lowest.
+  void keep_branch(Index drafts, const NumberList<Index>& accepted) {
+    const char* const call = "KvCache::keep_branch";
+    detail::require(0 <= drafts && drafts <= size(), call, "the drafts must be from 0 to the ",
+                    size(), " keys, but are ", drafts);
+    const Index first = size() - drafts;
+    Index root = next_position();
+    bool is_listed = false;
+    for (Index key = first; key < size(); ++key) {
+      root = std::min(root, position_of(key));
+      is_listed = is_listed || position_of(key) != position_of(first) + key - first;
+    }
+    gone_.clear();
+    Index next = first;
+    for (Index i = 0; i < accepted.size(); ++i, ++next) {
+      detail::require(Span{next - first, drafts}.contains(accepted[i]), call,
+                      "the accepted drafts must rise from 0 and stay below ", drafts,
+                      ", but one is ", accepted[i]);
+      for (; next < first + accepted[i]; ++next) gone_.push_back(next);
+      detail::require(!is_listed || position_of(next) == root + i, call, "draft ", accepted[i],
+                      " is at position ", position_of(next), ", but a branch needs it at ",
+                      root + i);
+    }
+    drop_gone();
+    keep_first(first + accepted.size());
+    for (Index i = 0; i < accepted.size(); ++i) slots_.positions.begin()[first + i] = root + i;
+    Index length = root + accepted.size();
+    for (Index key = 0; key < first && !slots_.rises; ++key)
+      length = std::max(length, position_of(key) + 1);
+    end_at(length);
+  }
+
+  /// Gives each key a new position, and goes on after the largest. It is for keys that no `Rope`
+  /// has turned. Throws if a position is missing or negative.
+  void renumber(const NumberList<Index>& positions) {
+    detail::check_key_positions("KvCache::renumber", positions, size());
+    detail::require(history_.rope_length == 0 || size() == 0, "KvCache::renumber",
+                    "a layer has turned these keys, so it needs that layer's Rope");
+    set_positions(positions);
+  }
+
+  /// The same for keys that `rope` has turned, which it turns on to their new positions. They are
+  /// rounded to the storage once more. With `values_in_keys`, the last columns of a head turn. Also
+  /// throws if the Rope has another width.
+  template <std::same_as<Rope> AnyRope>
+  void renumber(const NumberList<Index>& positions, const AnyRope& rope) {
+    const char* const call = "KvCache::renumber";
+    detail::check_key_positions(call, positions, size());
+    const Index width = options().key_dim;
+    const Index turning = rope.options().head_dim;
+    detail::require(options().values_in_keys ? turning <= width : turning == width, call,
+                    "the keys have the width ", width, ", but the Rope is for ", turning);
+    const Index length = history_.rope_length > 0 ? history_.rope_length : next_position();
+    detail::CacheRows<Storage, ValueStorage> turned = rows_;
+    for (Index key = 0; key < size(); ++key) {
+      if (positions[key] == position_of(key)) continue;
+      Matrix<Scalar> row = rows_.read({key, key + 1}, /*of_values=*/false);
+      rope.shift(Heads<Scalar>(row.data() + width - turning, {1, options().heads, 1, turning},
+                               {0, width, 0, 1}),
+                 positions[key] - position_of(key), length);
+      turned.rewrite_key(key, row.data());
+    }
+    set_positions(positions);
+    rows_ = std::move(turned);
+    history_.rope_length = length;
+  }
 
   /// Adds each row's sum to the weight of its key. The rows are those that `KeyTotals` writes.
   /// Throws unless there is one for each key, and all are finite.
@@ -119,7 +192,7 @@ class KvCache {
     detail::require(count == size(), "KvCache::add_weights", "there must be a row for each of the ",
                     size(), " keys, but there are ", count);
     const auto sum = [&](Index key) {
-      double total = weights_[static_cast<std::size_t>(key)];
+      double total = slots_.weights.begin()[key];
       for (Index c = 0; c < (is_row ? 1 : totals.cols()); ++c)
         total += detail::convert<double>(is_row ? view(0, 0, 0, key) : view(0, 0, key, c));
       return total;
@@ -127,7 +200,7 @@ class KvCache {
     for (Index key = 0; key < count; ++key)
       detail::require(detail::is_finite(sum(key)), "KvCache::add_weights", "the weight of key ",
                       key, " is ", sum(key));
-    for (Index key = 0; key < count; ++key) weights_[static_cast<std::size_t>(key)] = sum(key);
+    for (Index key = 0; key < count; ++key) slots_.weights.begin()[key] = sum(key);
   }
 
   /// Sets how many positions each of the newest keys is to live, where the default is forever; see
@@ -139,55 +212,62 @@ class KvCache {
     for (Index i = 0; i < count; ++i)
       detail::require(lifespans[i] >= 0, "KvCache::set_lifespans",
                       "a lifespan must not be negative, but is ", lifespans[i]);
-    for (Index i = 0; i < count; ++i) lifespans_.end()[i - count] = lifespans[i];
+    for (Index i = 0; i < count; ++i) slots_.lifespans.end()[i - count] = lifespans[i];
   }
 
   /// Drops the keys that the policy chooses, and returns how many. Throws if it names no slot.
   template <EvictionPolicy Policy>
   Index evict(Policy&& policy) {
-    evicted_.clear();
-    policy.choose(slots_of(*this), evicted_);
-    if (evicted_.empty()) return 0;
-    std::sort(evicted_.begin(), evicted_.end());
-    evicted_.erase(std::unique(evicted_.begin(), evicted_.end()), evicted_.end());
-    detail::require(evicted_.front() >= 0 && evicted_.back() < size(), "KvCache::evict",
-                    "there are ", size(), " slots, but the policy chose some from ",
-                    evicted_.front(), " to ", evicted_.back());
-    pages_.erase(evicted_);
-    drop_evicted(positions_);
-    drop_evicted(weights_);
-    drop_evicted(lifespans_);
-    history_.last_eviction = std::max(history_.last_eviction, next_position_);
-    return std::ssize(evicted_);
+    gone_.clear();
+    policy.choose(slots_.view(), gone_);
+    if (gone_.empty()) return 0;
+    std::sort(gone_.begin(), gone_.end());
+    gone_.erase(std::unique(gone_.begin(), gone_.end()), gone_.end());
+    detail::require(gone_.front() >= 0 && gone_.back() < size(), "KvCache::evict", "there are ",
+                    size(), " slots, but the policy chose some from ", gone_.front(), " to ",
+                    gone_.back());
+    drop_gone();
+    history_.last_eviction = std::max(history_.last_eviction, next_position());
+    return std::ssize(gone_);
   }
 
   /// These three make it a `KeySource`.
-  [[nodiscard]] KeyShape key_shape() const {
-    return {1, options_.heads, size(), options_.key_dim, options_.value_dim};
-  }
+  [[nodiscard]] KeyShape key_shape() const { return rows_.key_shape(); }
   [[nodiscard]] KeyPositions key_positions(Index /*item*/) const {
-    return {size() < next_position_ ? positions_ : std::span<const Index>(), next_position_};
+    return {counts_from_zero() ? std::span<const Index>() : slots_.positions, next_position()};
   }
-  [[nodiscard]] KeyRun<Storage> run_at(Index /*item*/, Index head, Index key) const {
-    const auto [page, used] = pages_.find(key);
-    const RowRun<Storage> keys = keys_.rows_at(page->row(0, head, used.begin), head);
-    if (options_.values_in_keys) return {keys, keys, used.size()};
-    return {keys, values_.rows_at(page->row(1, head, used.begin), head), used.size()};
+  [[nodiscard]] KeyRun<Storage, ValueStorage> run_at(Index item, Index head, Index key) const {
+    return rows_.run_at(item, head, key);
   }
 
  private:
-  static constexpr Index endless = std::numeric_limits<Index>::max();
+  friend struct detail::CacheAccess;
 
   template <class... Masks>
   friend void check_masks(const KvCache& cache, const Shape& shape,
                           const detail::Sequence& sequence, const Masks&... masks) {
-    detail::check_rewind(slots_of(cache), cache.history_, shape, sequence, masks...);
+    detail::check_rewind(cache.slots_.view(), cache.history_, shape, sequence, masks...);
   }
   friend const detail::CacheHistory& history_of(const KvCache& cache) { return cache.history_; }
   friend detail::CacheHistory& history_of(KvCache& cache) { return cache.history_; }
-  friend CacheSlots slots_of(const KvCache& cache) {
-    return {cache.positions_, cache.weights_, cache.lifespans_, cache.next_position_};
+
+  /// Takes back all that is appended after it was made.
+  struct Undo {
+    KvCache& cache;
+    Index count = cache.size();
+    Index length = cache.next_position();
+
+    void operator()() const {
+      cache.keep_first(count);
+      cache.slots_.next_position = length;
+    }
+  };
+  friend detail::Rollback<Undo> undo_of_appends(KvCache& cache) {
+    return detail::Rollback<Undo>({cache});
   }
+
+  [[nodiscard]] Index position_of(Index key) const { return slots_.positions.begin()[key]; }
+  [[nodiscard]] bool counts_from_zero() const { return slots_.rises && size() == next_position(); }
 
   template <class M>
   auto checked_view(const char* name, const M& data, Index width) const {
@@ -204,67 +284,76 @@ class KvCache {
     return detail::Dense<M> ? detail::split_columns(whole, heads) : whole;
   }
 
+  template <class K>
+  void append_rows(const NumberList<Index>* positions, const K& keys) {
+    detail::require(options().values_in_keys, "KvCache::append", "this cache needs values too");
+    const auto view = checked_view("keys", keys, options().key_dim);
+    append_views(positions, view, view);
+  }
+
   template <class K, class V>
-  void append_views(const Heads<const K>& keys, const Heads<const V>& values) {
+  void append_rows(const NumberList<Index>* positions, const K& keys, const V& values) {
+    detail::require(!options().values_in_keys, "KvCache::append",
+                    "this cache has its values in its keys, and takes the keys alone");
+    append_views(positions, checked_view("keys", keys, options().key_dim),
+                 checked_view("values", values, options().value_dim));
+  }
+
+  template <class K, class V>
+  void append_views(const NumberList<Index>* positions, const Heads<const K>& keys,
+                    const Heads<const V>& values) {
     const Index count = keys.shape().tokens;
     detail::require(values.shape().tokens == count, "KvCache::append",
                     "there must be a value for each key, but there are ", count, " keys and ",
                     values.shape().tokens, " values");
-    detail::Rollback rollback([this, before = size()] { keep_first(before); });
-    for (Index i = 0; i < count; ++i) {
-      positions_.push_back(next_position_ + i);
-      weights_.push_back(0);
-      lifespans_.push_back(endless);
+    if (positions != nullptr) {
+      detail::check_key_positions("KvCache::append", *positions, count);
+      // The list may be a view of this cache's own positions, which are about to move.
+      gone_.clear();
+      for (Index i = 0; i < count; ++i) gone_.push_back((*positions)[i]);
     }
-    pages_.append(count, [&](const detail::Page& page, Index slot, Span tokens) {
-      for (Index head = 0; head < options_.heads; ++head) {
-        keys_.write(keys, head, tokens, next_position_, page.row(0, head, slot));
-        values_.write(values, head, tokens, next_position_, page.row(1, head, slot));
-      }
-    });
-    next_position_ += count;
-    rollback.commit();
+    auto undo = undo_of_appends(*this);
+    slots_.reserve(size() + count);
+    rows_.append(keys, values);
+    for (Index i = 0; i < count; ++i)
+      slots_.add(positions != nullptr ? gone_.begin()[i] : next_position());
+    undo.commit();
   }
 
   void keep_first(Index keys) noexcept {
-    pages_.truncate(keys);
-    positions_.erase(positions_.begin() + keys, positions_.end());
-    weights_.erase(weights_.begin() + keys, weights_.end());
-    lifespans_.erase(lifespans_.begin() + keys, lifespans_.end());
+    rows_.keep_first(keys);
+    slots_.keep_first(keys);
   }
 
-  template <class X>
-  void drop_evicted(std::vector<X>& items) const {
-    auto kept = items.begin() + evicted_.front();
-    for (std::size_t i = 0; i < evicted_.size(); ++i) {
-      kept =
-          std::copy(items.begin() + evicted_[i] + 1,
-                    i + 1 < evicted_.size() ? items.begin() + evicted_[i + 1] : items.end(), kept);
-    }
-    items.erase(kept, items.end());
+  void drop_gone() {
+    if (gone_.empty()) return;
+    rows_.pages.erase(gone_);
+    slots_.erase(gone_);
   }
 
-  [[nodiscard]] Matrix<Scalar> read(bool of_values, Index width) const {
-    Matrix<Scalar> out(size(), options_.heads * width);
-    Matrix<Scalar> padded(size(), detail::round_up(width, detail::line<Scalar>));
-    for (Index head = 0; head < options_.heads && size() > 0; ++head) {
-      detail::bind_keys<Scalar>(*this).copy(0, head, {0, size()}, of_values, width,
-                                            {padded.data(), padded.cols()});
-      out.middleCols(head * width, width) = padded.leftCols(width);
-    }
-    return out;
+  void end_at(Index length) noexcept {
+    slots_.next_position = length;
+    if (!slots_.rises) slots_.note_order();
+    if (counts_from_zero()) history_.last_eviction = history_.rewound_until = 0;
+    if (length < history_.last_eviction) history_.rewound_until = history_.last_eviction;
+    if (length == 0) history_ = {};
   }
 
-  CacheOptions options_;
-  detail::Encoder<Storage> keys_;
-  detail::Encoder<Storage> values_;
-  detail::PageTable<> pages_;
-  std::vector<Index> positions_;
-  std::vector<double> weights_;
-  std::vector<Index> lifespans_;
-  std::vector<Index> evicted_;  // kept for its memory
-  Index next_position_ = 0;
+  void set_positions(const NumberList<Index>& positions) {
+    std::vector<Index> copy;
+    copy.reserve(slots_.positions.capacity());
+    for (Index key = 0; key < size(); ++key) copy.push_back(positions[key]);
+    slots_.next_position = copy.empty() ? 0 : *std::max_element(copy.begin(), copy.end()) + 1;
+    slots_.positions = std::move(copy);
+    slots_.note_order();
+    history_.last_eviction = history_.rewound_until = 0;
+    history_.rope_offset_from = std::min(history_.rope_offset_from, next_position());
+  }
+
+  detail::CacheRows<Storage, ValueStorage> rows_;
+  detail::SlotTable<> slots_;
   detail::CacheHistory history_;
+  std::vector<Index> gone_;  // the keys that are about to go; kept for its memory
 };
 
 }  // namespace nadaraya

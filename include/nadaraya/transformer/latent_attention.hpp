@@ -60,71 +60,86 @@ class LatentAttention {
         {.heads = 1, .key_dim = rank() + rotary(), .value_dim = rank(), .values_in_keys = true});
   }
 
-  /// Self attention with positions from 0, on keys and values that are made from the latents.
-  template <detail::Data X, class... Options>
-  requires(!detail::is_cache<std::remove_cvref_t<Options>> && ...) Matrix<T>
-  operator()(const X& x, Options&&... options) const {
-    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, x), options...);
-    const auto executor = detail::executor_among(options...);
-    const Index count = parts_.heads;
-    const Index batch = detail::batch_size(x);
-    const Matrix<T> latent = latents(x, rope, executor);
-    const Matrix<T> expanded = project(parts_.key_value, latent.leftCols(rank()), executor);
-    Matrix<T> keys(latent.rows(), count * head_dim());
-    for (Index head = 0; head < count; ++head) {
-      detail::columns_of(keys, head * head_dim(), plain()) =
-          detail::columns_of(expanded, head * (plain() + value_dim()), plain());
-      detail::columns_of(keys, head * head_dim() + plain(), rotary()) =
-          detail::columns_of(latent, rank(), rotary());
-    }
-    return project(
-        parts_.output,
-        attention(heads(queries(x, rope, executor), count, batch), heads(keys, count, batch),
-                  columns_from(heads(expanded, count, batch), plain()), options...),
-        executor);
+  /// Self attention with positions from 0. With a cache before the options, it appends the latents
+  /// of x to that, and attends to all of it.
+  template <detail::Data X, class... Rest>
+  Matrix<T> operator()(const X& x, Rest&&... cache_and_options) const {
+    return detail::new_rows<T>(x, parts_.output.outputs(),
+                               [&](auto& out) { forward_into(out, x, cache_and_options...); });
   }
 
-  /// Appends the latents of x, and attends to the cache with key_value absorbed: its key rows go
-  /// into the queries, and its value rows are applied to the result. That holds for any kernel of
-  /// the dot product.
-  template <detail::Data X, class S, class... Options>
-  Matrix<T> operator()(const X& x, KvCache<S>& cache, Options&&... options) const {
+  /// It makes the keys and values from the latents.
+  template <detail::Dense Out, detail::Data X, class... Options>
+  requires(!detail::is_cache<std::remove_cvref_t<Options>> &&
+           ...) void forward_into(Out&& out, const X& x, Options&&... options) const {
+    Memory memory(call, options...);
+    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, x), memory.workspace,
+                                 options...);
+    memory.check_output(out, detail::row_count(x), parts_.output.outputs());
+    const Index count = parts_.heads;
+    const Index batch = detail::batch_size(x);
+    const auto q = queries(x, rope, memory);
+    const auto latent = latents(x, rope, memory);
+    const auto expanded =
+        project(parts_.key_value, latent.leftCols(rank()), Use::layer_values, memory);
+    auto keys = memory.rows(Use::layer_other, latent.rows(), count * head_dim());
+    for (Index head = 0; head < count; ++head) {
+      keys.middleCols(head * head_dim(), plain()) =
+          expanded.middleCols(head * (plain() + value_dim()), plain());
+      keys.middleCols(head * head_dim() + plain(), rotary()) = latent.rightCols(rotary());
+    }
+    auto mixed = memory.rows(Use::layer_mixed, out.rows(), parts_.output.inputs());
+    attention_into(mixed, heads(q, count, batch), heads(keys, count, batch),
+                   columns_from(heads(expanded, count, batch), plain()),
+                   detail::for_attention(options)...);
+    project_into(parts_.output, out, mixed, memory);
+  }
+
+  /// It attends to the cache with key_value absorbed: its key rows go into the queries, and its
+  /// value rows are applied to the result. That holds for any kernel of the dot product.
+  template <detail::Dense Out, detail::Data X, class... S, class... Options>
+  void forward_into(Out&& out, const X& x, KvCache<S...>& cache, Options&&... options) const {
     const CacheOptions& has = cache.options();
     detail::require(has.values_in_keys && has.heads == 1 && has.key_dim == rank() + rotary() &&
                         has.value_dim == rank(),
                     call, "the cache must come from make_cache of a layer of these widths");
-    const auto executor = detail::executor_among(options...);
-    const detail::LayerRope rope(parts_.rope, call, detail::token_count(x), cache, options...);
-    return detail::all_or_nothing(cache, rope, [&] {
-      cache.append(heads(latents(x, rope, executor), 1, detail::batch_size(x)));
-      const Matrix<T> q = queries(x, rope, executor) *
-                          static_cast<T>(rescaling(detail::default_kernel(options...), options...));
-      Matrix<T> absorbed(q.rows(), parts_.heads * has.key_dim);
-      Matrix<T> out(q.rows(), parts_.heads * value_dim());
+    Memory memory(call, options...);
+    const detail::LayerRope rope(parts_.rope, call, detail::token_count(x), cache, memory.workspace,
+                                 options...);
+    memory.check_output(out, detail::row_count(x), parts_.output.outputs());
+    detail::all_or_nothing(cache, rope, [&] {
+      auto q = queries(x, rope, memory);
+      q *= static_cast<T>(rescaling(detail::default_kernel(options...), options...));
+      rope.append_to(cache, heads(latents(x, rope, memory), 1, detail::batch_size(x)));
       const auto rows_of_head = [&](Index head, Index first, Index count) {
         return Span{head * (plain() + value_dim()) + first,
                     head * (plain() + value_dim()) + first + count};
       };
+      auto absorbed = memory.rows(Use::layer_keys, q.rows(), parts_.heads * has.key_dim);
       for (Index head = 0; head < parts_.heads; ++head) {
-        const auto query = detail::columns_of(q, head * head_dim(), head_dim());
-        detail::columns_of(absorbed, head * has.key_dim, rank()) =
-            project(slice(parts_.key_value, rows_of_head(head, 0, plain()), true),
-                    query.leftCols(plain()), executor);
-        detail::columns_of(absorbed, head * has.key_dim + rank(), rotary()) =
-            detail::columns_of(query, plain(), rotary());
+        const auto query = q.middleCols(head * head_dim(), head_dim());
+        project_into(slice(parts_.key_value, rows_of_head(head, 0, plain()), true),
+                     absorbed.middleCols(head * has.key_dim, rank()), query.leftCols(plain()),
+                     memory);
+        absorbed.middleCols(head * has.key_dim + rank(), rotary()) = query.rightCols(rotary());
       }
-      const Matrix<T> mixed = attention(absorbed, cache, options...);
+      auto sums = memory.rows(Use::layer_values, q.rows(), parts_.heads * rank());
+      attention_into(sums, absorbed, cache, detail::for_attention(options)...);
+      auto mixed = memory.rows(Use::layer_mixed, q.rows(), parts_.output.inputs());
       for (Index head = 0; head < parts_.heads; ++head) {
-        detail::columns_of(out, head * value_dim(), value_dim()) =
-            project(slice(parts_.key_value, rows_of_head(head, plain(), value_dim()), false),
-                    detail::columns_of(mixed, head * rank(), rank()), executor);
+        project_into(slice(parts_.key_value, rows_of_head(head, plain(), value_dim()), false),
+                     mixed.middleCols(head * value_dim(), value_dim()),
+                     sums.middleCols(head * rank(), rank()), memory);
       }
-      return project(parts_.output, out, executor);
+      project_into(parts_.output, out, mixed, memory);
     });
   }
 
  private:
   static constexpr const char* call = "LatentAttention";
+
+  using Memory = detail::LayerMemory<T>;
+  using Use = detail::Use;
 
   [[nodiscard]] bool has_query_down() const { return parts_.query_down.outputs() > 0; }
   [[nodiscard]] Index rank() const { return parts_.key_value.inputs(); }
@@ -145,22 +160,26 @@ class LatentAttention {
   }
 
   template <class X>
-  Matrix<T> queries(const X& x, const detail::LayerRope& rope,
-                    const detail::AnyExecutor& executor) const {
-    Matrix<T> q = has_query_down() ? project(parts_.query_down,
-                                             detail::rows_for(call, parts_.query_down, x), executor)
-                                   : Matrix<T>(detail::rows_for(call, parts_.query, x));
-    parts_.query_norm.apply(q);
-    q = project(parts_.query, q, executor);
+  detail::RowsIn<T> queries(const X& x, const detail::LayerRope& rope, Memory& memory) const {
+    const auto input =
+        memory.input(x, (has_query_down() ? parts_.query_down : parts_.query).inputs());
+    auto normed = memory.rows(Use::layer_mixed, input.rows(), parts_.query.inputs());
+    if (has_query_down()) {
+      project_into(parts_.query_down, normed, input, memory);
+    } else {
+      normed = input;
+    }
+    parts_.query_norm.apply(normed);
+    auto q = project(parts_.query, normed, Use::layer_queries, memory);
     rope.turn(columns_from(heads(q, parts_.heads, detail::batch_size(x)), plain()),
               detail::Side::queries);
     return q;
   }
 
   template <class X>
-  Matrix<T> latents(const X& x, const detail::LayerRope& rope,
-                    const detail::AnyExecutor& executor) const {
-    Matrix<T> latent = project(parts_.latent, detail::rows_for(call, parts_.latent, x), executor);
+  detail::RowsIn<T> latents(const X& x, const detail::LayerRope& rope, Memory& memory) const {
+    auto latent =
+        project(parts_.latent, memory.input(x, parts_.latent.inputs()), Use::layer_keys, memory);
     parts_.latent_norm.apply(latent.leftCols(rank()));
     rope.turn(columns_from(heads(latent, 1, detail::batch_size(x)), rank()), detail::Side::keys);
     return latent;

@@ -31,6 +31,11 @@ struct EncoderLengths : NumberList<Index> {
 /// for each of its rows. Each call takes the options of `attention`, a kernel among them, and
 /// throws as that does; a cache then stays as it was. With a Rope, a `QueryOffset` must say what
 /// the Rope does, and a call throws if it would mix frequencies with those of the keys in a cache.
+///
+/// Tokens join a cache at the positions that `QueryPositions` or a `TreeMask` give them. One more
+/// option, `RopePositions`, moves them for the Rope alone. Each `_into` form writes to a matrix,
+/// block or map of the result's shape, which may overlap the input. With a `Workspace` it allocates
+/// nothing.
 template <std::floating_point T = float>
 class MultiHeadAttention {
  public:
@@ -63,143 +68,178 @@ class MultiHeadAttention {
   [[nodiscard]] Index value_dim() const { return parts_.value.outputs() / kv_heads(); }
 
   /// An empty cache with the heads and widths of this layer.
-  template <class Storage = T>
-  [[nodiscard]] KvCache<Storage> make_cache() const {
-    return KvCache<Storage>({.heads = kv_heads(), .key_dim = head_dim(), .value_dim = value_dim()});
+  template <class Storage = T, class ValueStorage = Storage>
+  [[nodiscard]] KvCache<Storage, ValueStorage> make_cache() const {
+    return KvCache<Storage, ValueStorage>(
+        {.heads = kv_heads(), .key_dim = head_dim(), .value_dim = value_dim()});
   }
 
-  /// Self attention, with positions from 0.
-  template <detail::Data X, class... Options>
-  requires(!detail::is_cache<std::remove_cvref_t<Options>> && ...) Matrix<T>
-  operator()(const X& x, Options&&... options) const { return cross(x, x, x, options...); }
+  /// Self attention, with positions from 0. With a cache before the options, it appends the keys
+  /// and values of x to that, and attends to all of it.
+  template <detail::Data X, class... Rest>
+  Matrix<T> operator()(const X& x, Rest&&... cache_and_options) const {
+    return new_rows(x, [&](auto& out) { forward_into(out, x, cache_and_options...); });
+  }
 
-  /// Self attention that appends the keys and values of x to the cache, and attends to all of it.
-  template <detail::Data X, class S, class... Options>
-  Matrix<T> operator()(const X& x, KvCache<S>& cache, Options&&... options) const {
-    const detail::LayerRope rope(parts_.rope, call, detail::token_count(x), cache, options...);
-    const auto executor = detail::executor_among(options...);
-    return detail::all_or_nothing(cache, rope, [&] {
-      const auto q = advance(x, cache, rope, executor);
-      return project(parts_.output, attention(q, cache, options...), executor);
+  template <detail::Dense Out, detail::Data X, class... Options>
+  requires(!detail::is_cache<std::remove_cvref_t<Options>> &&
+           ...) void forward_into(Out&& out, const X& x, Options&&... options) const {
+    cross_into(out, x, x, x, options...);
+  }
+
+  template <detail::Dense Out, detail::Data X, class... S, class... Options>
+  void forward_into(Out&& out, const X& x, KvCache<S...>& cache, Options&&... options) const {
+    Memory memory(call, options...);
+    const detail::LayerRope rope(parts_.rope, call, detail::token_count(x), cache, memory.workspace,
+                                 options...);
+    check_output(out, x, memory);
+    detail::all_or_nothing(cache, rope, [&] {
+      attend(out, advance(x, cache, rope, memory), cache, memory, options...);
     });
   }
 
-  /// Cross attention. A Rope counts both sequences from 0.
-  template <detail::Data X, detail::Data K, detail::Data V, class... Options>
-  requires(!detail::BooleanData<V>) Matrix<T> cross(const X& x, const K& key_source,
-                                                    const V& value_source, Options&&... options)
-  const {
-    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, key_source), options...);
-    const auto executor = detail::executor_among(options...);
-    return project(parts_.output,
-                   attention(queries(x, &rope, executor), keys(key_source, &rope, executor),
-                             values(value_source, executor), options...),
-                   executor);
+  /// Cross attention, from x to one source of the keys and one of the values, to one for both, or
+  /// to a cache from `make_cross_cache`. A Rope counts both sequences from 0. With a cache it
+  /// throws if the layer has a Rope, since nothing tells where the queries are.
+  template <detail::Data X, class Source, class... Rest>
+  Matrix<T> cross(const X& x, const Source& source, Rest&&... rest) const {
+    return new_rows(x, [&](auto& out) { cross_into(out, x, source, rest...); });
   }
 
-  /// The same, with one source for the keys and the values.
-  template <detail::Data X, detail::Data Encoded, class... Options>
-  Matrix<T> cross(const X& x, const Encoded& encoded, Options&&... options) const
-      requires(!(detail::Data<Options> && !detail::BooleanData<Options>)&&...) {
-    return cross(x, encoded, encoded, options...);
+  template <detail::Dense Out, detail::Data X, detail::Data K, detail::Data V, class... Options>
+  requires(!detail::BooleanData<V>) void cross_into(Out&& out, const X& x, const K& key_source,
+                                                    const V& value_source,
+                                                    Options&&... options) const {
+    Memory memory(call, options...);
+    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, key_source),
+                                 memory.workspace, options...);
+    check_output(out, x, memory);
+    attend(out, queries(x, &rope, memory), keys_and_values(key_source, value_source, &rope, memory),
+           memory, options...);
+  }
+
+  template <detail::Dense Out, detail::Data X, detail::Data Encoded, class... Options>
+  requires(!(detail::Data<Options> && !detail::BooleanData<Options>)&&...) void cross_into(
+      Out&& out, const X& x, const Encoded& encoded, Options&&... options) const {
+    cross_into(out, x, encoded, encoded, options...);
+  }
+
+  template <detail::Dense Out, detail::Data X, class... S, class... Options>
+  void cross_into(Out&& out, const X& x, const KvCache<S...>& encoded, Options&&... options) const {
+    detail::require(!parts_.rope, "MultiHeadAttention::cross",
+                    "a cross cache is not rotated, but the layer has a Rope");
+    static_assert(detail::count_of<RopePositions, Options...> == 0,
+                  "nadaraya: a cross cache is not rotated, and takes no RopePositions");
+    check_cache(encoded);
+    Memory memory(call, options...);
+    check_output(out, x, memory);
+    attend(out, queries(x, nullptr, memory), encoded, memory, options...);
   }
 
   /// The keys and values of an encoder's output, projected once for `cross` and `merged`. They are
   /// not rotated.
-  template <class Storage = T, detail::Data Encoded, detail::ExecutorOption... E>
-  KvCache<Storage> make_cross_cache(const Encoded& encoded, E&&... executor_option) const {
-    const auto executor = detail::executor_among(executor_option...);
-    auto cache = make_cache<Storage>();
-    cache.append(keys(encoded, nullptr, executor), values(encoded, executor));
+  template <class Storage = T, class ValueStorage = Storage, detail::Data Encoded,
+            detail::ExecutorOption... E>
+  KvCache<Storage, ValueStorage> make_cross_cache(const Encoded& encoded, E&&... executor) const {
+    Memory memory(call, executor...);
+    auto cache = make_cache<Storage, ValueStorage>();
+    const auto rows = keys_and_values(encoded, encoded, nullptr, memory);
+    cache.append(rows.keys, rows.values);
     return cache;
-  }
-
-  /// The same on a cache from `make_cross_cache`. Throws if the layer has a Rope, since nothing
-  /// tells where the queries are.
-  template <detail::Data X, class S, class... Options>
-  Matrix<T> cross(const X& x, const KvCache<S>& encoded, Options&&... options) const {
-    detail::require(!parts_.rope, "MultiHeadAttention::cross",
-                    "a cross cache is not rotated, but the layer has a Rope");
-    check_cache(encoded);
-    const auto executor = detail::executor_among(options...);
-    return project(parts_.output, attention(queries(x, nullptr, executor), encoded, options...),
-                   executor);
   }
 
   /// Merged attention: one softmax over the keys of x and those of an encoder's output, which are
   /// not rotated. The kernel, `Softcap` and the options for running serve both; `EncoderLengths`
   /// serves the encoder's; all others serve the keys of x. `encoded` may come from
-  /// `make_cross_cache`.
-  template <detail::Data X, class Encoded, class... Options>
-  requires(!detail::is_cache<std::remove_cvref_t<Options>> &&
-           ...) Matrix<T> merged(const X& x, const Encoded& encoded, Options&&... options)
-  const {
-    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, x), options...);
-    const auto executor = detail::executor_among(options...);
-    const auto q = queries(x, &rope, executor);
-    return merge_with(
-        q, encoded,
-        [&](auto&... own) {
-          return partial(q, keys(x, &rope, executor), values(x, executor), own...);
-        },
-        options...);
+  /// `make_cross_cache`. A cache for the decoder's own keys may come before the options.
+  template <detail::Data X, class Encoded, class... Rest>
+  Matrix<T> merged(const X& x, const Encoded& encoded, Rest&&... cache_and_options) const {
+    return new_rows(x, [&](auto& out) { merged_into(out, x, encoded, cache_and_options...); });
   }
 
-  /// The same, with the decoder's own keys in a cache.
-  template <detail::Data X, class Encoded, class S, class... Options>
-  Matrix<T> merged(const X& x, const Encoded& encoded, KvCache<S>& cache,
+  template <detail::Dense Out, detail::Data X, class Encoded, class... Options>
+  requires(!detail::is_cache<std::remove_cvref_t<Options>> &&
+           ...) void merged_into(Out&& out, const X& x, const Encoded& encoded,
+                                 Options&&... options) const {
+    Memory memory(call, options...);
+    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, x), memory.workspace,
+                                 options...);
+    check_output(out, x, memory);
+    attend_to_both(out, queries(x, &rope, memory), keys_and_values(x, x, &rope, memory), encoded,
+                   memory, options...);
+  }
+
+  template <detail::Dense Out, detail::Data X, class Encoded, class... S, class... Options>
+  void merged_into(Out&& out, const X& x, const Encoded& encoded, KvCache<S...>& cache,
                    Options&&... options) const {
-    const detail::LayerRope rope(parts_.rope, call, detail::token_count(x), cache, options...);
+    Memory memory(call, options...);
+    const detail::LayerRope rope(parts_.rope, call, detail::token_count(x), cache, memory.workspace,
+                                 options...);
     detail::require(!rope.is_cut_cache(), call,
                     "merged needs each query's own position, so with a Rope its cache cannot hold "
                     "Segments");
-    return detail::all_or_nothing(cache, rope, [&] {
-      const auto q = advance(x, cache, rope, detail::executor_among(options...));
-      return merge_with(
-          q, encoded, [&](auto&... own) { return partial(q, cache, own...); }, options...);
+    check_output(out, x, memory);
+    detail::all_or_nothing(cache, rope, [&] {
+      attend_to_both(out, advance(x, cache, rope, memory), cache, encoded, memory, options...);
     });
   }
 
   /// The weights of self attention, as `nadaraya::weights` lays them out.
   template <detail::Data X, class... Options>
   Matrix<T> weights(const X& x, Options&&... options) const {
-    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, x), options...);
-    const auto executor = detail::executor_among(options...);
-    return nadaraya::weights(queries(x, &rope, executor), keys(x, &rope, executor),
-                             detail::default_kernel(options...), options...);
+    Memory memory(call, options...);
+    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, x), memory.workspace,
+                                 options...);
+    return nadaraya::weights(queries(x, &rope, memory), keys(x, &rope, memory),
+                             detail::default_kernel(options...), detail::for_attention(options)...);
   }
 
  private:
   static constexpr const char* call = "MultiHeadAttention";
 
   using View = Heads<const T>;
+  using Memory = detail::LayerMemory<T>;
+  using Use = detail::Use;
+
+  template <class X, class Fill>
+  Matrix<T> new_rows(const X& x, const Fill& fill) const {
+    return detail::new_rows<T>(x, parts_.output.outputs(), fill);
+  }
+
+  template <class Out, class X>
+  void check_output(Out& out, const X& x, const Memory& memory) const {
+    memory.check_output(out, detail::row_count(x), parts_.output.outputs());
+  }
 
   template <class X>
   View prepare(const X& x, const Projection<T>& projection, const RmsNorm& norm, Index count,
-               const detail::LayerRope* rope, const detail::AnyExecutor& executor) const {
-    Matrix<T> y = project(projection, detail::rows_for(call, projection, x), executor);
+               const detail::LayerRope* rope, Use use, Memory& memory) const {
+    auto y = project(projection, memory.input(x, projection.inputs()), use, memory);
     norm.apply(y);
-    const auto side = &projection == &parts_.query ? detail::Side::queries : detail::Side::keys;
-    if (rope != nullptr) rope->turn(heads(y, count, detail::batch_size(x)), side);
-    return heads(std::move(y), count, detail::batch_size(x));
+    const Heads<T> view = heads(y, count, detail::batch_size(x));
+    if (rope != nullptr)
+      rope->turn(view, use == Use::layer_queries ? detail::Side::queries : detail::Side::keys);
+    return view;
   }
 
   template <class X>
-  View queries(const X& x, const detail::LayerRope* rope,
-               const detail::AnyExecutor& executor) const {
-    return prepare(x, parts_.query, parts_.query_norm, parts_.heads, rope, executor);
+  View queries(const X& x, const detail::LayerRope* rope, Memory& memory) const {
+    return prepare(x, parts_.query, parts_.query_norm, parts_.heads, rope, Use::layer_queries,
+                   memory);
   }
   template <class X>
-  View keys(const X& x, const detail::LayerRope* rope, const detail::AnyExecutor& executor) const {
-    return prepare(x, parts_.key, parts_.key_norm, kv_heads(), rope, executor);
+  View keys(const X& x, const detail::LayerRope* rope, Memory& memory) const {
+    return prepare(x, parts_.key, parts_.key_norm, kv_heads(), rope, Use::layer_keys, memory);
   }
-  template <class X>
-  View values(const X& x, const detail::AnyExecutor& executor) const {
-    return prepare(x, parts_.value, {}, kv_heads(), nullptr, executor);
+  template <class K, class V>
+  detail::ViewKeys<T, T> keys_and_values(const K& key_source, const V& value_source,
+                                         const detail::LayerRope* rope, Memory& memory) const {
+    return {keys(key_source, rope, memory), prepare(value_source, parts_.value, {}, kv_heads(),
+                                                    nullptr, Use::layer_values, memory)};
   }
 
-  template <class S>
-  void check_cache(const KvCache<S>& cache) const {
+  template <class Cache>
+  void check_cache(const Cache& cache) const {
     const CacheOptions& has = cache.options();
     detail::require(
         has.heads == kv_heads() && has.key_dim == head_dim() && has.value_dim == value_dim(), call,
@@ -208,26 +248,48 @@ class MultiHeadAttention {
   }
 
   /// Appends the keys and values of x, and returns its queries.
-  template <class X, class S>
-  View advance(const X& x, KvCache<S>& cache, const detail::LayerRope& rope,
-               const detail::AnyExecutor& executor) const {
+  template <class X, class Cache>
+  View advance(const X& x, Cache& cache, const detail::LayerRope& rope, Memory& memory) const {
     check_cache(cache);
-    cache.append(keys(x, &rope, executor), values(x, executor));
-    return queries(x, &rope, executor);
+    const auto rows = keys_and_values(x, x, &rope, memory);
+    rope.append_to(cache, rows.keys, rows.values);
+    return queries(x, &rope, memory);
+  }
+
+  template <class Out, class Source, class... Options>
+  void attend(Out& out, const View& q, const Source& source, Memory& memory,
+              Options&... options) const {
+    auto mixed = memory.rows(Use::layer_mixed, out.rows(), parts_.output.inputs());
+    detail::write_result<detail::Function::attention>(
+        "attention", mixed, detail::queries_for("attention", q, source), source,
+        detail::default_kernel(options...), detail::for_attention(options)...);
+    project_into(parts_.output, out, mixed, memory);
   }
 
   template <class X>
   static constexpr bool serves_encoder =
       detail::NamesGeometry<X> || Executor<X> || detail::OneOf<X, Softcap, Workspace>;
 
-  template <class Encoded, class Own, class... Options>
-  Matrix<T> merge_with(const View& q, const Encoded& encoded, const Own& own_part,
-                       Options&... options) const {
+  struct Part {
+    detail::RowsIn<T> out;
+    detail::RowsIn<T> log_weight;
+  };
+
+  template <class Source, class... Options>
+  static void fill(Part& part, const View& q, const Source& source, Options&&... options) {
+    detail::with_call<detail::Function::partial, void>(
+        "partial", detail::queries_for("partial", q, source), source,
+        [&](auto& own) { detail::fill_partial<detail::needs_of<Options...>>(own, source, part); },
+        options...);
+  }
+
+  template <class Out, class Own, class Encoded, class... Options>
+  void attend_to_both(Out& out, const View& q, const Own& own, const Encoded& encoded,
+                      Memory& memory, Options&... options) const {
     static_assert(
         !(detail::OneOf<detail::OptionType<Options>, KeyTotals, OverQueries, IfEmpty> || ...),
         "nadaraya: merged normalises over two sets of keys, and takes no KeyTotals, OverQueries or "
         "IfEmpty");
-    const auto executor = detail::executor_among(options...);
     const auto kernel = detail::default_kernel(options...);
     std::optional<KeyLengths> lengths;
     detail::for_each_option(
@@ -236,20 +298,27 @@ class MultiHeadAttention {
             static_cast<NumberList<Index>&>(lengths.emplace()) = option;
         },
         options...);
-    const auto encoder_part = [&](const auto&... source) {
-      return partial(q, source..., kernel, lengths,
-                     detail::only_if<serves_encoder<detail::OptionType<Options>>>(options)...);
+    const Index rows = out.rows();
+    Part both{memory.rows(Use::layer_mixed, rows, parts_.output.inputs()),
+              memory.rows(Use::layer_logs, rows, parts_.heads)};
+    Part other{memory.rows(Use::layer_other, rows, parts_.output.inputs()),
+               memory.rows(Use::layer_other_logs, rows, parts_.heads)};
+    fill(
+        both, q, own, kernel,
+        detail::only_if<!detail::OneOf<detail::OptionType<Options>, EncoderLengths, RopePositions>>(
+            options)...);
+    const auto attend_to_encoder = [&](const auto& source) {
+      fill(other, q, source, kernel, lengths,
+           detail::only_if<serves_encoder<detail::OptionType<Options>>>(options)...);
     };
-    Partial<T> both = own_part(
-        kernel,
-        detail::only_if<!std::same_as<detail::OptionType<Options>, EncoderLengths>>(options)...);
     if constexpr (detail::is_cache<Encoded>) {
       check_cache(encoded);
-      both = merge(both, encoder_part(encoded));
+      attend_to_encoder(encoded);
     } else {
-      both = merge(both, encoder_part(keys(encoded, nullptr, executor), values(encoded, executor)));
+      attend_to_encoder(keys_and_values(encoded, encoded, nullptr, memory));
     }
-    return project(parts_.output, both.out, executor);
+    detail::merge_into<T>(both, other);
+    project_into(parts_.output, out, both.out, memory);
   }
 
   MultiHeadParts<T> parts_;

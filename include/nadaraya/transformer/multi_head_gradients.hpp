@@ -34,8 +34,10 @@ requires(!detail::BooleanData<K>) MultiHeadGradients<T> backward(const MultiHead
   const MultiHeadParts<T>& parts = layer.parts();
   const char* const call = "backward";
   using detail::Side;
-  const detail::LayerRope rope(parts.rope, detail::tokens_of(call, x, key_source), options...);
-  const auto executor = detail::executor_among(options...);
+  detail::LayerMemory<T> memory(call, options...);
+  const detail::LayerRope rope(parts.rope, detail::tokens_of(call, x, key_source), memory.workspace,
+                               options...);
+  const auto& executor = memory.executor;
   const auto view = [&](auto& rows, Index count, const auto& source) {
     return heads(rows, count, detail::batch_size(source));
   };
@@ -45,9 +47,10 @@ requires(!detail::BooleanData<K>) MultiHeadGradients<T> backward(const MultiHead
     rope.turn(view(rows, count, source), side);
     return rows;
   };
-  const auto& query_rows = detail::rows_for(call, parts.query, x);
-  const auto& key_rows = detail::rows_for(call, parts.key, key_source);
-  const auto& value_rows = detail::rows_for(call, parts.value, value_source);
+  const auto query_rows = memory.input(x, parts.query.inputs(), detail::Use::layer_queries);
+  const auto key_rows = memory.input(key_source, parts.key.inputs(), detail::Use::layer_keys);
+  const auto value_rows =
+      memory.input(value_source, parts.value.inputs(), detail::Use::layer_values);
   const Matrix<T> raw_queries = parts.query(query_rows, executor);
   const Matrix<T> raw_keys = parts.key(key_rows, executor);
   const Matrix<T> values = parts.value(value_rows, executor);
@@ -59,16 +62,18 @@ requires(!detail::BooleanData<K>) MultiHeadGradients<T> backward(const MultiHead
   const auto v = view(values, layer.kv_heads(), value_source);
 
   MultiHeadGradients<T> result;
-  const Matrix<T> mixed = attention(
-      q, k, v, detail::only_if<!std::same_as<detail::OptionType<Options>, Wanted>>(options)...);
+  const Matrix<T> mixed =
+      attention(q, k, v,
+                detail::only_if<!detail::OneOf<detail::OptionType<Options>, Wanted, RopePositions>>(
+                    options)...);
   // Keeps the gradients of a projection's parameters, and returns that of its input.
   const auto through = [&](const Projection<T>& part, ProjectionGradients<T>& kept,
                            const auto& gradient, const auto& rows) {
     kept = part.backward(gradient, rows, executor);
     return std::exchange(kept.input, {});
   };
-  result.attention =
-      backward(through(parts.output, result.output, output_gradient, mixed), q, k, v, options...);
+  result.attention = backward(through(parts.output, result.output, output_gradient, mixed), q, k, v,
+                              detail::for_attention(options)...);
   const auto unprepared = [&](Matrix<T> gradient, const Matrix<T>& raw, const RmsNorm& norm,
                               Eigen::VectorX<T>& of_norm, Index count, const auto& source,
                               Side side) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "nadaraya/detail/affine.hpp"
-#include "nadaraya/detail/call/rules.hpp"
+#include "nadaraya/transformer/detail/layer_memory.hpp"
 
 namespace nadaraya {
 
@@ -47,8 +47,23 @@ class Projection {
   /// tokens x inputs -> tokens x outputs. Throws if the width is wrong.
   template <detail::Dense X, detail::ExecutorOption... E>
   Matrix<T> operator()(const X& x, E&&... executor) const {
-    return project(*this, detail::checked_input<T>("Projection", "the input", x, inputs()),
-                   detail::executor_among(executor...));
+    Matrix<T> out(x.rows(), outputs());
+    forward_into(out, x, executor...);
+    return out;
+  }
+
+  /// The same into a matrix, block or map of that shape, which may overlap x. The options are an
+  /// executor and a `Workspace`, with which it allocates nothing.
+  template <detail::Dense Out, detail::Dense X, class... Options>
+  void forward_into(Out&& out, const X& x, Options&&... options) const {
+    static_assert(((detail::ExecutorOption<Options> ||
+                    detail::OneOf<detail::OptionType<Options>, Workspace, std::nullopt_t>)&&...) &&
+                      detail::none_twice<Options...>,
+                  "nadaraya: a Projection takes an executor and a Workspace, each once");
+    detail::LayerMemory<T> memory("Projection", options...);
+    const auto rows = memory.input(x, inputs());
+    memory.check_output(out, x.rows(), outputs());
+    project_into(*this, out, rows, memory);
   }
 
   /// From the gradient of the result for x. A row whose gradient is 0 adds nothing, whatever it
@@ -74,16 +89,39 @@ class Projection {
   }
 
  private:
-  template <detail::Dense X>
-  friend Matrix<T> project(const Projection& self, const X& x,
-                           const detail::AnyExecutor& executor) {
-    Matrix<T> out(x.rows(), self.outputs());
-    if (out.size() == 0) return out;
-    const Eigen::Ref<const Matrix<T>> rows(x.matrix());
-    detail::Affine<T> map = self.map_;
-    if (self.has_bias()) map.bias = &self.bias_;
-    map.apply(rows.data(), rows.outerStride(), rows.rows(), out.data(), out.cols(), executor);
+  /// The rows of both are contiguous, and the two do not overlap.
+  template <class Out, class X>
+  void run(Out& out, const X& x, detail::LayerMemory<T>& memory) const {
+    if (out.size() == 0) return;
+    detail::Affine<T> map = map_;
+    if (has_bias()) map.bias = &bias_;
+    map.apply(x.data(), x.rowStride(), x.rows(), out.data(), out.rowStride(), memory.executor,
+              memory.workspace);
+  }
+
+  /// Into a layer's scratch memory. The rows of x are contiguous.
+  template <class X>
+  friend detail::RowsIn<T> project(const Projection& self, const X& x, detail::Use use,
+                                   detail::LayerMemory<T>& memory) {
+    detail::RowsIn<T> out = memory.rows(use, x.rows(), self.outputs());
+    self.run(out, x, memory);
     return out;
+  }
+
+  /// Into any output. It goes through `Use::layer_other` where it has to.
+  template <class Out, class X>
+  friend void project_into(const Projection& self, Out&& out, const X& x,
+                           detail::LayerMemory<T>& memory) {
+    const detail::Footprint place = footprint_of(detail::AnyView(detail::view_of(out)));
+    const detail::StoredRows& w = self.map_.weight;
+    const detail::Footprint weights =
+        detail::footprint_of(w.data, {1, 1, self.outputs(), self.inputs()},
+                             {0, 0, w.row_stride, w.column_stride}, w.element_bytes);
+    if (out.colStride() == 1 &&
+        !may_overlap(place, detail::footprint_of(detail::const_view_of(x))) &&
+        !may_overlap(place, weights) && !may_overlap(place, footprint_of(self.bias_)))
+      return self.run(out, x, memory);
+    out.matrix() = project(self, x, detail::Use::layer_other, memory);
   }
 
   /// Some of the outputs alone, or the transpose of that, with no bias.

@@ -29,11 +29,21 @@ struct RmsNorm {
     check_norm(*this, x.cols());
     const detail::FlushDenormals flush;
     const Index width = weight.size();
-    const auto factors = gains<T>();
-    for (Index row = 0; row < x.rows() && width > 0; ++row) {
-      for (Index first = 0; first < x.cols(); first += width) {
-        auto run = x.row(row).segment(first, width).array();
-        run *= factors * inverse_size(run);
+    if (width == 0) return;
+    // A few runs and gains at a time, so that nothing is allocated.
+    constexpr Index most = 256;
+    Eigen::Array<T, 1, most> inverses;
+    Eigen::Array<T, 1, most> factors;
+    const Index across = x.cols() / width;
+    const auto run = [&](Index i) { return x.row(i / across).segment(i % across * width, width); };
+    for (Index first = 0; first < x.rows() * across; first += most) {
+      const Index runs = std::min(most, x.rows() * across - first);
+      for (Index i = 0; i < runs; ++i) inverses[i] = inverse_size(run(first + i).array());
+      for (Index column = 0; column < width; column += most) {
+        const Index count = std::min(most, width - column);
+        for (Index c = 0; c < count; ++c) factors[c] = static_cast<T>(weight[column + c]);
+        for (Index i = 0; i < runs; ++i)
+          run(first + i).segment(column, count).array() *= factors.head(count) * inverses[i];
       }
     }
   }
@@ -54,7 +64,7 @@ struct RmsNorm {
     check_norm(*this, rows.cols());
     const detail::FlushDenormals flush;
     const Index width = weight.size();
-    const Run factors = gains<T>();
+    const Run factors = Run::NullaryExpr(width, [&](Index i) { return static_cast<T>(weight[i]); });
     Run of_weights = Run::Zero(width);
     for (Index row = 0; row < rows.rows() && width > 0; ++row) {
       for (Index first = 0; first < rows.cols(); first += width) {
@@ -71,12 +81,6 @@ struct RmsNorm {
   }
 
  private:
-  template <class T>
-  [[nodiscard]] Eigen::Array<T, 1, Eigen::Dynamic> gains() const {
-    return Eigen::Array<T, 1, Eigen::Dynamic>::NullaryExpr(
-        weight.size(), [&](Index i) { return static_cast<T>(weight[i]); });
-  }
-
   template <class Run, class T = typename Run::Scalar>
   [[nodiscard]] T inverse_size(const Run& run) const {
     return 1 / std::sqrt(run.square().mean() + static_cast<T>(epsilon));

@@ -3,6 +3,7 @@
 
 #include "nadaraya/core/any_view.hpp"
 #include "nadaraya/core/float_mode.hpp"
+#include "nadaraya/core/integer_table.hpp"
 #include "nadaraya/core/list.hpp"
 #include "nadaraya/transformer/detail/rotation.hpp"
 #include "nadaraya/transformer/rope_scaling.hpp"
@@ -91,14 +92,32 @@ struct RopeOptions {
   double base = 1e4;
   Pairing pairing = Pairing::halves;
   RopeScaling scaling = {};
+  /// For multimodal RoPE: how many pairs follow each axis of `RopePositions`, such as time, height
+  /// and width. They take the pairs in blocks, as in Qwen2-VL, or else in turns, as in Qwen3-VL.
+  std::vector<Index> sections = {};
+  bool interleaves_sections = false;
+};
+
+/// The positions by which a `Rope` turns: a matrix of integers with a row for each token, or for
+/// each of the batch * tokens, and a column for each of the Rope's sections. One column serves for
+/// all. It borrows as `heads` does.
+class RopePositions {
+ public:
+  template <detail::IntegerMatrix M>
+  explicit RopePositions(M&& positions) : table_(std::forward<M>(positions)) {}
+
+ private:
+  friend const detail::IntegerTable& table_of(const RopePositions& own) { return own.table_; }
+  detail::IntegerTable table_;
 };
 
 /// Works in place on a matrix of tokens x (heads * head_dim), or on a `Heads` view. Positions are
-/// either that of the first token, or a list with one for each token or for each of the batch *
-/// tokens, and may be negative. Angles are formed in double. A wrong shape throws.
+/// that of the first token, a list with one for each token or for each of the batch * tokens, or
+/// `RopePositions`. They may be negative. Angles are formed in double. A wrong shape throws.
 class Rope {
  public:
-  /// Throws unless rotary_dim is even and within the head, and the base and the scaling are valid.
+  /// Throws unless rotary_dim is even and within the head, the base and the scaling are valid, and
+  /// any sections add up to the pairs.
   NADARAYA_LAZY
   explicit Rope(RopeOptions options) : options_(std::move(options)) {
     if (options_.rotary_dim == 0) options_.rotary_dim = options_.head_dim;
@@ -119,6 +138,7 @@ class Rope {
         },
         options_.scaling);
     for (Index pair = 0; pair < pairs(); ++pair) frequencies_.push_back(frequency(pair, 0));
+    assign_axes();
   }
 
   [[nodiscard]] const RopeOptions& options() const { return options_; }
@@ -142,6 +162,10 @@ class Rope {
   void apply(X&& x, const NumberList<Index>& positions) const {
     turn("Rope::apply", x, {.list = &positions}, 1, attention_factor_);
   }
+  template <detail::Rotatable X>
+  void apply(X&& x, const RopePositions& positions) const {
+    turn("Rope::apply", x, {.table = &table_of(positions)}, 1, attention_factor_);
+  }
 
   /// The inverse of `apply` with the same positions.
   template <detail::Rotatable X>
@@ -152,6 +176,10 @@ class Rope {
   void undo(X&& x, const NumberList<Index>& positions) const {
     turn("Rope::undo", x, {.list = &positions}, -1, 1 / attention_factor_);
   }
+  template <detail::Rotatable X>
+  void undo(X&& x, const RopePositions& positions) const {
+    turn("Rope::undo", x, {.table = &table_of(positions)}, -1, 1 / attention_factor_);
+  }
 
   /// Turns the gradient of `apply`'s result into that of its input.
   template <detail::Rotatable X>
@@ -161,6 +189,10 @@ class Rope {
   template <detail::Rotatable X>
   void backward(X&& gradient, const NumberList<Index>& positions) const {
     turn("Rope::backward", gradient, {.list = &positions}, -1, attention_factor_);
+  }
+  template <detail::Rotatable X>
+  void backward(X&& gradient, const RopePositions& positions) const {
+    turn("Rope::backward", gradient, {.table = &table_of(positions)}, -1, attention_factor_);
   }
 
   /// Moves rows that are already rotated `by` positions on, with no second attention factor.
@@ -173,33 +205,62 @@ class Rope {
  private:
   friend struct detail::RopeAccess;
 
+  static constexpr Index most_sections = 8;
+
   struct Positions {
     const NumberList<Index>* list = nullptr;
-    Index first = 0;
+    const detail::IntegerTable* table = nullptr;
+    Index first = 0;  // without a list or a table
     Index step = 1;
     std::optional<Index> length = {};
 
-    [[nodiscard]] Index at(const Axes& size, Index batch, Index token) const {
-      if (list == nullptr) return first + step * token;
-      return (*list)[list->size() == size.tokens ? token : batch * size.tokens + token];
+    [[nodiscard]] Index rows() const { return table != nullptr ? table->rows() : list->size(); }
+    [[nodiscard]] Index axes() const { return table != nullptr ? table->columns() : 1; }
+
+    [[nodiscard]] Index at(const Axes& size, Index batch, Index token, Index axis) const {
+      if (list == nullptr && table == nullptr) return first + step * token;
+      const Index row = rows() == size.tokens ? token : batch * size.tokens + token;
+      return table != nullptr ? (*table)(row, axis) : (*list)[row];
     }
 
     /// Checks them, and returns the length that the frequencies are for.
-    Index checked_length(const char* call, const Axes& size) const {
-      const Index count = list != nullptr ? list->size() : 1;
-      detail::require(list == nullptr || count == size.tokens || count == size.batch * size.tokens,
-                      call, "there must be ", size.tokens, " or ", size.batch * size.tokens,
+    [[nodiscard]] Index checked_length(const char* call, const Axes& size, Index sections) const {
+      const bool is_listed = list != nullptr || table != nullptr;
+      const Index count = is_listed ? rows() : 1;
+      detail::require(!is_listed || count == size.tokens || count == size.batch * size.tokens, call,
+                      "there must be ", size.tokens, " or ", size.batch * size.tokens,
                       " positions (tokens, or batch * tokens), but there are ", count);
+      detail::require(axes() == 1 || (axes() == sections && sections > 0), call,
+                      "RopePositions needs one column, or one for each of the Rope's ", sections,
+                      " sections, but has ", axes());
       Index largest = 0;
-      for (Index i = 0; i < count; ++i) {
-        const Index position = list != nullptr ? (*list)[i] : first;
+      for (Index i = 0; i < count * axes(); ++i) {
+        const Index position = at({1, 1, count, 1}, 0, i / axes(), i % axes());
         detail::require(-detail::far_position < position && position < detail::far_position, call,
                         "a position must lie within 2^60 of zero, but is ", position);
-        largest = std::max(largest, list != nullptr ? position : at(size, 0, size.tokens - 1));
+        largest = std::max(largest, is_listed ? position : at(size, 0, size.tokens - 1, 0));
       }
       return length.value_or(largest + 1);
     }
   };
+
+  NADARAYA_LAZY
+  void assign_axes() {
+    const std::vector<Index>& sections = options_.sections;
+    const Index count = std::ssize(sections);
+    detail::require(count <= most_sections, "Rope", "there may be at most ", most_sections,
+                    " sections, but there are ", count);
+    for (Index axis = 0; const Index size : sections) {
+      detail::require(0 <= size && size <= pairs(), "Rope", "a section must have from 0 to ",
+                      pairs(), " pairs, but has ", size);
+      axes_.insert(axes_.end(), static_cast<std::size_t>(size), axis++);
+    }
+    detail::require(count == 0 || std::ssize(axes_) == pairs(), "Rope",
+                    "the sections must add up to the ", pairs(), " pairs, but have ", axes_.size());
+    // The first axis gets the turns of those that have run out.
+    for (Index pair = 0; count > 0 && options_.interleaves_sections && pair < pairs(); ++pair)
+      axes_.begin()[pair] = pair / count < sections.begin()[pair % count] ? pair % count : 0;
+  }
 
   [[nodiscard]] Index pairs() const { return options_.rotary_dim / 2; }
 
@@ -217,7 +278,8 @@ class Rope {
             double factor) const {
     const auto view = detail::heads_of_width(call, x, options_.head_dim);
     detail::check_distinct_elements(call, view);
-    const Index length = positions.checked_length(call, view.shape());
+    const Index length =
+        positions.checked_length(call, view.shape(), std::ssize(options_.sections));
     const detail::FlushDenormals flush;
     constexpr auto most = static_cast<std::size_t>(detail::Angles<float>::most);
     std::array<double, most> rates{};
@@ -235,9 +297,13 @@ class Rope {
           }
           double* next = turns.data();
           for (Index token = tokens.begin; token < tokens.end; ++token) {
-            const auto position = static_cast<double>(positions.at(view.shape(), batch, token));
-            next = std::transform(rates.data(), rates.data() + run.size(), next,
-                                  [=](double rate) { return position * rate; });
+            std::array<double, most_sections> own{};
+            for (Index axis = 0; axis < positions.axes(); ++axis)
+              own.begin()[axis] =
+                  static_cast<double>(positions.at(view.shape(), batch, token, axis));
+            const Index* const axes = positions.axes() > 1 ? axes_.data() + run.begin : nullptr;
+            for (Index i = 0; i < run.size(); ++i)
+              *next++ = own.begin()[axes != nullptr ? axes[i] : 0] * rates.begin()[i];
           }
           angles.set(turns.data(), next - turns.data(), factor);
         });
@@ -245,6 +311,7 @@ class Rope {
 
   RopeOptions options_;
   std::vector<double> frequencies_;
+  std::vector<Index> axes_;                                // of each pair, if there are sections
   Index fixed_up_to_ = std::numeric_limits<Index>::max();  // the length up to which they hold
   double attention_factor_ = 1;
 };
@@ -258,6 +325,20 @@ struct RopeAccess {
   static void turn(const Rope& rope, X&& x, Index first, Index length, double direction) {
     rope.turn("Rope::apply", x, {.first = first, .length = length}, direction,
               rope.attention_factor_);
+  }
+
+  /// The same with a position for each token.
+  template <class X>
+  static void turn(const Rope& rope, X&& x, const IntegerTable& positions, Index length,
+                   double direction) {
+    rope.turn("Rope::apply", x, {.table = &positions, .length = length}, direction,
+              rope.attention_factor_);
+  }
+
+  /// One more than the largest position. Throws unless they fit the rope and the tokens.
+  static Index length_of(const Rope& rope, const Shape& shape, const IntegerTable& positions) {
+    return Rope::Positions{.table = &positions}.checked_length(
+        shape.call, {shape.batch, 1, shape.queries, 1}, std::ssize(rope.options_.sections));
   }
 
   static bool has_same_frequencies(const Rope& rope, Index length, Index other) {

@@ -57,6 +57,14 @@ TEST(Router, KernelsWithAReachSkipTiles) {
   EXPECT_EQ(route_of({}, nw::ScaledDot{}), Route::all_tiles);
 }
 
+TEST(Router, SelectedKeysAreGatheredUnlessPairsAreWantedOrMapped) {
+  const nw::SelectedKeys lists{Matrix<int>::Zero(3000, 1)};
+  EXPECT_EQ(route_of({}, nw::ScaledDot{}, nw::Causal{}, lists), Route::selected_keys);
+  EXPECT_EQ(route_of({}, nw::Gaussian{}, lists), Route::selected_keys);
+  EXPECT_EQ(route_of<Function::weights>({}, nw::ScaledDot{}, lists), Route::all_tiles);
+  EXPECT_EQ(route_of({}, nw::Features{nw::EluPlusOne{}}, lists), Route::all_tiles);
+}
+
 TEST(Router, OnlyMasksWithHolesAreAskedPairByPair) {
   const auto asks = [](const auto& mask) {
     return look_at<bool>(
@@ -79,9 +87,10 @@ TEST(Router, ALongDecodeWithFewHeadsSplitsItsKeys) {
         },
         nw::ScaledDot{});
   };
-  EXPECT_EQ(tasks({1, 65536, 64, 1}), 32);
+  EXPECT_EQ(tasks({1, 65536, 64, 1}), 64);
   EXPECT_EQ(tasks({1, 500, 64, 1}), 1);
-  EXPECT_EQ(tasks({1, 65536, 64, 32}), 32);
+  EXPECT_EQ(tasks({1, 1000000, 64, 1}), 244);
+  EXPECT_EQ(tasks({40, 65536, 64, 32}), 32);
 }
 
 }  // namespace

@@ -28,13 +28,14 @@ struct ViewKeys {
 
   [[nodiscard]] KeyShape key_shape() const {
     const Axes& k = keys.shape();
-    return {k.batch, k.heads, k.tokens, k.dim, values.shape().dim};
+    return {k.batch, k.heads, k.tokens, k.dim * Format<K>::element_columns,
+            values.shape().dim * Format<V>::element_columns};
   }
 
   [[nodiscard]] KeyRun<K, V> run_at(Index item, Index head, Index key) const {
     const auto rows = [&]<class S>(const Heads<const S>& view) {
       return RowRun<S>{view.empty() ? nullptr : &view(item, head, key, 0), view.strides().tokens,
-                       view.strides().dim};
+                       Real<S> ? view.strides().dim : 1};
     };
     return {rows(keys), rows(values), keys.shape().tokens - key};
   }
@@ -47,6 +48,9 @@ struct ViewKeys {
     require(k.batch == v.batch && k.heads == v.heads, call,
             "keys and values must have the same batch size and heads, but have [", k.batch, ", ",
             k.heads, "] and [", v.batch, ", ", v.heads, "]");
+    require((Real<K> || k.dim <= 1 || keys.strides().dim == 1) &&
+                (Real<V> || v.dim <= 1 || values.strides().dim == 1),
+            call, "the blocks of a quantised row must be adjacent");
   }
 
   [[nodiscard]] bool overlaps(Span addresses) const {
@@ -59,6 +63,10 @@ template <class>
 inline constexpr bool is_one_run = false;
 template <class K, class V>
 inline constexpr bool is_one_run<ViewKeys<K, V>> = true;
+
+/// Whether a source reads a caller's views, which cannot hold the formats of a cache.
+template <class Source>
+inline constexpr bool reads_views = is_one_run<Source>;
 
 template <Data K, Data V>
 NADARAYA_ONCE ViewKeys<ScalarOf<K>, ScalarOf<V>> view_keys(const K& keys, const V& values) {
@@ -83,32 +91,48 @@ typename StoredKeys<T>::Part stored_part(const RowRun<S>& run,
           &decoder_of<T, S, IsListed>};
 }
 
-/// If the keys span several runs, their rows are listed one by one.
+/// Lists the rows of `count` keys one by one. Key i is `key_at(i)`, and `AreInOrder` says that they
+/// count up by one.
+template <class T, bool AreInOrder, KeySource Source, class KeyAt>
+StoredKeys<T> list_rows(const Source& source, Index item, Index head, Index count,
+                        const KeyAt& key_at, RowAddresses& list) {
+  const std::byte** const keys = list.keys.data();
+  const std::byte** const values = list.values.data();
+  RunOf<Source> run;
+  for (Index i = 0; i < count;) {
+    run = source.run_at(item, head, key_at(i));
+    require(run.count > 0, "KeySource", "run_at must give at least one key, but gives ", run.count);
+    const Index used = AreInOrder ? std::min(run.count, count - i) : 1;
+    for (Index j = 0; j < used; ++j, ++i) {
+      keys[i] = reinterpret_cast<const std::byte*>(run.keys.data + j * run.keys.stride);
+      values[i] = reinterpret_cast<const std::byte*>(run.values.data + j * run.values.stride);
+    }
+  }
+  std::fill_n(keys + count, StoredRows::spare_addresses, keys[count - 1]);
+  std::fill_n(values + count, StoredRows::spare_addresses, values[count - 1]);
+  return {stored_part<T, true>(run.keys, keys), stored_part<T, true>(run.values, values)};
+}
+
+/// If the keys span several runs, their rows are listed.
 template <class T, KeySource Source>
 StoredKeys<T> locate_keys(const void* self, Index item, Index head, Span keys,
                           [[maybe_unused]] RowAddresses& list) {
   const Source& source = *static_cast<const Source*>(self);
-  RunOf<Source> run = source.run_at(item, head, keys.begin);
+  const RunOf<Source> run = source.run_at(item, head, keys.begin);
   if constexpr (!is_one_run<Source>) {
-    if (run.count < keys.size()) {
-      const auto count = static_cast<std::size_t>(keys.size());
-      for (std::size_t i = 0; i < count;) {
-        if (i > 0) run = source.run_at(item, head, keys.begin + static_cast<Index>(i));
-        require(run.count > 0, "KeySource", "run_at must give at least one key, but gives ",
-                run.count);
-        for (Index j = 0; j < run.count && i < count; ++j, ++i) {
-          list.keys[i] = reinterpret_cast<const std::byte*>(run.keys.data + j * run.keys.stride);
-          list.values[i] =
-              reinterpret_cast<const std::byte*>(run.values.data + j * run.values.stride);
-        }
-      }
-      std::fill_n(&list.keys[count], StoredRows::spare_addresses, list.keys[count - 1]);
-      std::fill_n(&list.values[count], StoredRows::spare_addresses, list.values[count - 1]);
-      return {stored_part<T, true>(run.keys, list.keys.data()),
-              stored_part<T, true>(run.values, list.values.data())};
-    }
+    const auto key_at = [=](Index i) { return keys.begin + i; };
+    if (run.count < keys.size())
+      return list_rows<T, true>(source, item, head, keys.size(), key_at, list);
   }
   return {stored_part<T>(run.keys), stored_part<T>(run.values)};
+}
+
+template <class T, KeySource Source>
+StoredKeys<T> gather_keys(const void* self, Index item, Index head, std::span<const Index> keys,
+                          RowAddresses& list) {
+  const auto key_at = [=](Index i) { return keys[static_cast<std::size_t>(i)]; };
+  return list_rows<T, false>(*static_cast<const Source*>(self), item, head, std::ssize(keys),
+                             key_at, list);
 }
 
 template <class T, KeySource Source>

@@ -23,8 +23,10 @@ void fill_visible_row(const M& mask, const TilePairs& tile, Index row, bool* vis
     vectorized<float>([&mask, first, count, visible]<class>() NADARAYA_INLINE_LAMBDA {
       constexpr Index run = 64;
       const auto sees = [&](Index i) -> bool {
-        return mask.visible(IndexedAt{
-            {first.batch, first.head, first.query, first.key + i}, first.row, first.column + i});
+        IndexedAt at = first;
+        at.key += i;
+        at.column += i;
+        return mask.visible(at);
       };
       Index done = 0;
       for (; done + run <= count; done += run) {
@@ -87,13 +89,13 @@ bool find_visible_pairs(std::span<const TileMask> masks, Tile<T>& tile, bool* fl
   const Index stride = tile.scores.stride;
   const auto count = static_cast<std::size_t>(tile.keys.size());
   const Index group = tile.shape->group();
-  const IndexedAt first = tile.pair(0, 0);
-  const IndexedAt last = tile.pair(rows - 1, tile.keys.size() - 1);
-  const Index first_head = first.head / group * group;
-  const Region region{first.batch,
-                      {first_head, first_head + group},
-                      {first.query, last.query + 1},
-                      {first.key, last.key + 1}};
+  const Index first_head = tile.rows[0].head / group * group;
+  Region region{tile.sequence->batch,
+                {first_head, first_head + group},
+                {},
+                tile.sequence->positions_of(tile.keys)};
+  for (Index row = 0; row < rows; ++row)
+    region.queries = hull(region.queries, {tile.rows[row].position, tile.rows[row].position + 1});
   bool has_flags = false;
   for (const TileMask& mask : masks) {
     const Coverage coverage =

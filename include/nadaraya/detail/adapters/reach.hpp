@@ -6,70 +6,77 @@
 
 namespace nadaraya::detail {
 
-/// For each batch item and key head: a tree of boxes, and the largest |value| in each column.
+/// For each key head of a sequence: a tree of boxes, and the largest |value| in each column. The
+/// tree counts the sequence's keys from 0.
 class KeyBoxes {
  public:
-  KeyBoxes(const Shape& shape, Arena& memory)
+  KeyBoxes(const Shape& shape, const Sequence& sequence, Arena& memory)
       : shape_(shape),
-        tree_size_(2 * BoxTree::leaves_for(shape.keys) * shape.query_dim),
-        boxes_(memory.take<Extent>(shape.batch * shape.kv_heads * tree_size_)),
-        value_sizes_(memory.take<double>(shape.batch * shape.kv_heads * shape.value_dim)) {}
+        keys_(sequence.keys.size()),
+        tree_size_(2 * BoxTree::leaves_for(keys_) * shape.query_dim),
+        boxes_(memory.take<Extent>(shape.kv_heads * tree_size_)),
+        value_sizes_(memory.take<double>(shape.kv_heads * shape.value_dim)) {}
 
-  [[nodiscard]] BoxTree tree(Index batch, Index head) const {
-    return {boxes_ + (batch * shape_.kv_heads + head) * tree_size_, shape_.keys, shape_.query_dim};
+  [[nodiscard]] BoxTree tree(Index head) const {
+    return {boxes_ + head * tree_size_, keys_, shape_.query_dim};
   }
-  [[nodiscard]] double* value_sizes(Index batch, Index head) const {
-    return value_sizes_ + (batch * shape_.kv_heads + head) * shape_.value_dim;
+  [[nodiscard]] double* value_sizes(Index head) const {
+    return value_sizes_ + head * shape_.value_dim;
   }
 
  private:
   const Shape& shape_;
+  Index keys_;
   Index tree_size_;
   Extent* boxes_;
   double* value_sizes_;
 };
 
 template <class T>
-void add_to_boxes(const Params<T>& params, const KeyBoxes& boxes, Index batch, Index head,
-                  Span keys, const Packed<T>& rows) {
-  const BoxTree tree = boxes.tree(batch, head);
-  params.copy_keys(batch, head, keys, rows);
+void add_to_boxes(const Params<T>& params, const KeyBoxes& boxes, const Sequence& sequence,
+                  Index head, Span keys, const Packed<T>& rows) {
+  const BoxTree tree = boxes.tree(head);
+  const Index first = keys.begin - sequence.keys.begin;
+  params.copy_keys(sequence.batch, head, keys, rows);
   for (Index i = 0; i < keys.size(); ++i) {
-    for (Index c = 0; c < params.shape.query_dim; ++c)
-      tree.add(keys.begin + i, c, *rows.address(i, c));
+    for (Index c = 0; c < params.shape.query_dim; ++c) tree.add(first + i, c, *rows.address(i, c));
   }
   if (params.kernel.reach.is_compact) return;
-  double* const sizes = boxes.value_sizes(batch, head);
-  params.copy_values(batch, head, keys, rows);
+  double* const sizes = boxes.value_sizes(head);
+  params.copy_values(sequence.batch, head, keys, rows);
   for (Index i = 0; i < keys.size(); ++i) {
     for (Index c = 0; c < params.shape.value_dim; ++c) {
       const double value = *rows.address(i, c);
       if (is_finite(value)) sizes[c] = std::max(sizes[c], std::abs(value));
       // A weight below rounding still passes on a value that is not finite.
-      if (!is_finite(value)) tree.add(keys.begin + i, 0, value);
+      if (!is_finite(value)) tree.add(first + i, 0, value);
     }
   }
 }
 
 template <class T>
-std::byte* build_key_boxes(const Params<T>& params, WorkspaceLoan& workspace) {
+void build_key_boxes(const Params<T>& params, WorkspaceLoan& workspace) {
   const Shape& shape = params.shape;
-  Arena memory = workspace.arena_for(Use::boxes, [&](Arena& sizes) { KeyBoxes(shape, sizes); });
-  const KeyBoxes boxes(shape, memory);
+  Arena memory = workspace.arena_for(Use::boxes, [&](Arena& sizes) {
+    for (const Sequence& s : params.sequences) {
+      if (s.skips_by_reach) KeyBoxes(shape, s, sizes);
+    }
+  });
   constexpr Index chunk = most_tile_keys<T>;
   const Index stride = round_up(std::max(shape.query_dim, shape.value_dim), line<T>);
   const Packed<T> rows{workspace.reserve<T>(Use::workers, chunk * stride), stride};
-  const Index heads = shape.batch * shape.kv_heads;
-  std::fill_n(boxes.value_sizes(0, 0), heads * shape.value_dim, 0.0);
-  for (Index i = 0; i < heads; ++i) boxes.tree(0, i).clear();
-  for (const Sequence& s : params.sequences) {
+  for (Sequence& s : params.sequences) {
+    if (!s.skips_by_reach) continue;
+    s.key_boxes = memory.take<std::byte>(0);
+    const KeyBoxes boxes(shape, s, memory);
     for (Index head = 0; head < shape.kv_heads; ++head) {
+      std::fill_n(boxes.value_sizes(head), shape.value_dim, 0.0);
+      boxes.tree(head).clear();
       for (Index first = s.keys.begin; first < s.keys.end; first += chunk)
-        add_to_boxes(params, boxes, s.batch, head, intersect(s.keys, {first, first + chunk}), rows);
+        add_to_boxes(params, boxes, s, head, intersect(s.keys, {first, first + chunk}), rows);
+      boxes.tree(head).join_leaves();
     }
   }
-  for (Index i = 0; i < heads; ++i) boxes.tree(0, i).join_leaves();
-  return memory.block;
 }
 
 template <class T>
@@ -115,20 +122,22 @@ void for_each_tile_in_reach(const Schedule<T>& schedule, const Block& block, con
   if (block.keys.empty()) return;
   const Params<T>& params = schedule.params;
   const Sequence& sequence = *block.sequence;
-  Arena memory{schedule.key_boxes};
-  const KeyBoxes boxes(params.shape, memory);
+  Arena memory{sequence.key_boxes};
+  const KeyBoxes boxes(params.shape, sequence, memory);
   const double margin =
       std::log(std::numeric_limits<T>::epsilon() / 4 / static_cast<double>(sequence.keys.size()));
   const auto find_least = [&](double& least) {
-    const double* const terms = so_far->largest_terms != nullptr
-                                    ? so_far->largest_terms
-                                    : boxes.value_sizes(sequence.batch, block.kv_head);
+    const double* const terms =
+        so_far->largest_terms != nullptr ? so_far->largest_terms : boxes.value_sizes(block.kv_head);
     const double held = log_weight_held(so_far->sums, queries.rows, terms);
     if (held > std::numeric_limits<T>::lowest()) least = held + margin - so_far->log_largest_factor;
   };
-  for_each_run_in_reach(params.kernel.reach, boxes.tree(sequence.batch, block.kv_head),
-                        box_of_queries(params, block, queries), block.keys, most_keys, find_least,
-                        visit);
+  const Index first = sequence.keys.begin;
+  for_each_run_in_reach(
+      params.kernel.reach, boxes.tree(block.kv_head), box_of_queries(params, block, queries),
+      {block.keys.begin - first, block.keys.end - first}, most_keys, find_least, [&](Span run) {
+        visit({first + run.begin, first + run.end});
+      });
 }
 
 template <class T>

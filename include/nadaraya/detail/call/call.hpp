@@ -6,6 +6,7 @@
 #include "nadaraya/detail/adapters/modifier.hpp"
 #include "nadaraya/detail/call/router.hpp"
 #include "nadaraya/detail/routes/column_totals.hpp"
+#include "nadaraya/detail/routes/shared_keys.hpp"
 
 namespace nadaraya::detail {
 
@@ -32,6 +33,13 @@ struct Call {
       : settings(params.shape = shape_of_call(name, queries.shape(), keys), options...),
         workspace(name, settings.workspace) {
     set_up(function, queries, keys);
+    if (has_no_widths(params.shape)) return;
+    if constexpr ((std::same_as<OptionType<Options>, SelectedKeys> || ...)) {
+      if (settings.selected != nullptr) {
+        params.keys.gather = gather_keys<T, Keys>;
+        add_mask(*settings.selected, room.masks.data());  // first, so that its route can drop it
+      }
+    }
     if constexpr (requires { check_masks(keys, params.shape, Sequence{}); }) {
       for (const Sequence& sequence : params.sequences)
         check_masks(keys, params.shape, sequence, only_if<Mask<OptionType<Options>>>(options)...);
@@ -61,7 +69,7 @@ struct Call {
   /// Once the kernel is bound.
   NADARAYA_ONCE void take_route(Function function) {
     route = choose_route<false>(function, params, settings);
-    params.skips_by_reach = route != Route::all_tiles;
+    params.skips_by_reach = mark_sequences(route, params.sequences);
   }
 
  private:
@@ -70,11 +78,13 @@ struct Call {
   template <class Query, class Keys>
   NADARAYA_ONCE void set_up(Function function, const Heads<const Query>& queries,
                             const Keys& keys) {
-    params.sequences = settings.sequences(
-        keys, workspace.reserve<Sequence>(Use::sequences, settings.most_sequences()));
+    params.sequences = settings.sequences(keys, workspace);
     params.queries = queries;
     if constexpr (Ragged<Keys>) params.queries.view.strides.batch = 0;
     params.keys = bind_keys<T>(keys);
+    if constexpr (!is_one_run<Keys>) {
+      if (params.shape.batch > 1) params.order_tasks = order_by_shared_keys<T>;
+    }
     params.normalization = settings.normalization(function);
     params.executor = settings.executor;
     params.needs_logs = function == Function::log_weights;
@@ -97,17 +107,23 @@ struct Call {
     take_route(function);
   }
 
+  template <Mask M>
+  void add_mask(const M& mask, TileMask* masks) {
+    const bool has_gap = std::any_of(params.masks.begin(), params.masks.end(),
+                                     [](const TileMask& m) { return m.find_gaps != nullptr; });
+    masks[params.masks.size()] = bind_mask(mask, !has_gap);
+    params.masks = {masks, params.masks.size() + 1};
+    if constexpr (!sees_one_span<M>) {
+      if (params.masks.back().fill_row != nullptr) params.pair_masking = &pair_masking<T>;
+    }
+  }
+
   template <class X>
   NADARAYA_ONCE void bind(const X& option, TileMask* masks, TileFunction<T>* modifiers) {
     if constexpr (Mask<X>) {
-      if (OneOf<X, KeyLengths, QueryLengths, Segments> && settings.covers(&option)) return;
-      const bool has_gap = std::any_of(params.masks.begin(), params.masks.end(),
-                                       [](const TileMask& m) { return m.find_gaps != nullptr; });
-      masks[params.masks.size()] = bind_mask(option, !has_gap);
-      params.masks = {masks, params.masks.size() + 1};
-      if constexpr (!sees_one_span<X>) {
-        if (params.masks.back().fill_row != nullptr) params.pair_masking = &pair_masking<T>;
-      }
+      if (OneOf<X, KeyLengths, QueryLengths, Segments, SelectedKeys> && settings.covers(&option))
+        return;
+      add_mask(option, masks);
     } else if constexpr (Modifier<X, T>) {
       modifiers[params.modifiers.size()] = bind_modifier<T>(option);
       params.modifiers = {modifiers, params.modifiers.size() + 1};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nadaraya/detail/call/call.hpp"
+#include "nadaraya/detail/routes/selected_keys.hpp"
 #include "nadaraya/detail/routes/spatial_order.hpp"
 #include "nadaraya/detail/routes/weights.hpp"
 
@@ -15,6 +16,7 @@ auto result_view(const Shape& shape, Index width, Out& out, const char* name) {
   const Index rows = shape.rows;
   const Index batch = IsRagged ? 1 : shape.batch;
   Axes strides = view.strides();
+  if (IsRagged && has_no_widths(shape) && has.batch * has.tokens == 0) return decltype(view)();
   if constexpr (Dense<Out>) {
     require(has.tokens == rows && has.dim == shape.heads * width, shape.call, name, " must be ",
             rows, " x ", shape.heads * width, ", but is ", has.tokens, " x ", has.dim);
@@ -61,18 +63,24 @@ inline void copy_queries(std::span<const Sequence> sequences, const AnyView& fro
 
 /// The code that a call's options may need. The rest is not compiled.
 struct Needs {
+  bool selected_keys;
   bool spatial_order;
   bool linear_time;
   bool key_totals;
 };
 
 template <class... Options>
-inline constexpr Needs needs_of{(may_have_reach<OptionType<Options>> || ...),
+inline constexpr Needs needs_of{(std::same_as<OptionType<Options>, SelectedKeys> || ...),
+                                (may_have_reach<OptionType<Options>> || ...),
                                 (HasFeatureMap<OptionType<Options>> || ...),
                                 (std::same_as<OptionType<Options>, KeyTotals> || ...)};
 
 template <Needs needs, class T>
 void run_route(Call<T>& call, Results<T>& results) {
+  if constexpr (needs.selected_keys) {
+    if (call.route == Route::selected_keys)
+      return run_on_selected_keys(call.params, *call.settings.selected, call.workspace, results);
+  }
   if constexpr (needs.linear_time) {
     if (call.route == Route::linear_time)
       return run_in_linear_time(call.params, call.features, call.workspace, results);
@@ -138,20 +146,29 @@ NADARAYA_ONCE Matrix<S> make_result(Call<T>& call, const Keys& keys) {
   return out;
 }
 
-/// A partial that is still empty is given its shapes.
-template <Needs needs, class T, class Keys>
-NADARAYA_ONCE void fill_partial(Call<T>& call, const Keys& keys, Partial<T>& part) {
+/// A `Partial`, or two maps with the names of its members.
+template <Needs needs, class T, class Keys, class Part>
+NADARAYA_ONCE void fill_partial(Call<T>& call, const Keys& keys, Part& part) {
   const Shape& shape = call.params.shape;
-  if (part.out.size() == 0 && part.log_weight.size() == 0) {
-    part.out.resize(shape.rows, shape.heads * shape.value_dim);
-    part.log_weight.resize(shape.rows, shape.heads);
-  }
   Results<T> results;
   results.write_to(output_view<Ragged<Keys>>(shape, shape.value_dim, part.out));
   results.log_weights = output_view<Ragged<Keys>>(shape, 1, part.log_weight);
   require(!may_read(call, keys, footprint_of(results.log_weights)), shape.call,
           "the log_weight of the output is also an input");
   run_into<needs>(call, keys, results);
+}
+
+/// One of other shapes is replaced only at the end, since it may be an input.
+template <Needs needs, class T, class Keys>
+NADARAYA_ONCE void resize_and_fill(Call<T>& call, const Keys& keys, Partial<T>& part) {
+  const Shape& shape = call.params.shape;
+  const Index columns = shape.heads * shape.value_dim;
+  const bool fits = part.out.rows() == shape.rows && part.out.cols() == columns &&
+                    part.log_weight.rows() == shape.rows && part.log_weight.cols() == shape.heads;
+  Partial<T> fresh;
+  if (!fits) fresh = {Matrix<T>(shape.rows, columns), Matrix<T>(shape.rows, shape.heads)};
+  fill_partial<needs>(call, keys, fits ? part : fresh);
+  if (!fits) part = std::move(fresh);
 }
 
 template <Function function, class T>
@@ -213,7 +230,7 @@ void write_partial(const char* name, Partial<T>& part, const Heads<const Query>&
   if constexpr (can_take)
     with_call<Function::partial, void>(
         name, queries, keys,
-        [&](auto& call) { fill_partial<needs_of<Options...>>(call, keys, part); }, options...);
+        [&](auto& call) { resize_and_fill<needs_of<Options...>>(call, keys, part); }, options...);
 }
 
 template <Function function, class Query, class Keys, class... Options>

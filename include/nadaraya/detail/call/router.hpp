@@ -8,6 +8,7 @@
 namespace nadaraya::detail {
 
 enum class Route {
+  selected_keys,   ///< routes/selected_keys.hpp
   linear_time,     ///< routes/linear_time.hpp
   spatial_order,   ///< routes/spatial_order.hpp
   tiles_in_reach,  ///< routes/tiles.hpp, less the tiles that adapters/reach.hpp rules out
@@ -18,6 +19,11 @@ enum class Route {
 inline bool is_worth_sorting(const Sequence& s) {
   return std::min(s.queries.size(), s.keys.size()) >= 1024 &&
          s.queries.size() + s.keys.size() >= 4096;
+}
+
+/// Building the boxes costs as much as scoring a few queries, and needs a few tiles to choose from.
+inline bool is_worth_skipping(const Sequence& s) {
+  return s.keys.size() >= 512 && s.queries.size() >= 16;
 }
 
 /// The first row that holds wins. `HasFeatures` says that the weight is phi(q) . phi(k).
@@ -36,18 +42,34 @@ Route choose_route(Function function, const Params<T>& params, const Settings& s
   const bool order_is_free =
       params.masks.empty() && !is_modified && params.normalization.sinks == nullptr;
 
+  const auto any_sequence = [&](bool (*holds)(const Sequence&)) {
+    return std::any_of(params.sequences.begin(), params.sequences.end(), holds);
+  };
+
+  // Keys that a kernel has mapped are a copy of them all, and cannot be gathered.
+  if (wants_only_sums && settings.over_queries == nullptr && params.keys.gather != nullptr &&
+      !HasFeatures)
+    return Route::selected_keys;
   if constexpr (HasFeatures) {
     if (wants_only_sums && !is_modified && shows_growing_prefixes(params))
       return Route::linear_time;
   }
   if (has_reach && wants_only_sums && order_is_free && shape.query_dim <= most_ordered_columns &&
-      std::any_of(params.sequences.begin(), params.sequences.end(), is_worth_sorting))
+      any_sequence(is_worth_sorting))
     return Route::spatial_order;
-  // Building the boxes costs as much as scoring a few queries, and needs a few tiles to choose
-  // from.
-  if (has_reach && shape.query_dim <= most_box_columns && shape.keys >= 512 && shape.queries >= 16)
+  if (has_reach && shape.query_dim <= most_box_columns && any_sequence(is_worth_skipping))
     return Route::tiles_in_reach;
   return Route::all_tiles;
+}
+
+/// Marks the sequences that sort or skip on a route. Each does what it would in a call of its own.
+inline bool mark_sequences(Route route, std::span<Sequence> sequences) {
+  if (route != Route::spatial_order && route != Route::tiles_in_reach) return false;
+  for (Sequence& sequence : sequences) {
+    sequence.skips_by_reach = is_worth_skipping(sequence);
+    sequence.is_sorted_in_space = route == Route::spatial_order && is_worth_sorting(sequence);
+  }
+  return true;
 }
 
 }  // namespace nadaraya::detail

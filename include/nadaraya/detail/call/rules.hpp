@@ -51,9 +51,9 @@ concept HasScale = requires(X& x) {
 };
 
 template <class X, class T>
-concept Option = OneOf<X, std::nullopt_t, QueryOffset, Unnormalized, OverQueries, IfEmpty, Sinks,
-                       KeyTotals, Workspace> || NamesGeometry<X> || BooleanData<X> || Mask<X> ||
-    Executor<X> || Modifier<X, T>;
+concept Option = OneOf<X, std::nullopt_t, QueryOffset, QueryPositions, Unnormalized, OverQueries,
+                       IfEmpty, Sinks, KeyTotals, Workspace> || NamesGeometry<X> ||
+    BooleanData<X> || Mask<X> || Executor<X> || Modifier<X, T>;
 
 template <class... Arguments>
 inline constexpr int kernel_count = (0 + ... + (NamesGeometry<OptionType<Arguments>> ? 1 : 0));
@@ -72,18 +72,21 @@ inline constexpr bool none_twice = ((std::same_as<OptionType<Arguments>, std::nu
                                      count_of<OptionType<Arguments>, Arguments...> == 1) &&
                                     ...);
 
-/// Views hold plain numbers. Other sources may have any format.
-template <class S, class T, class Keys>
+/// Gradients are only of plain numbers.
+template <class S, class T, class Keys, Function function>
 concept IsStorageFor = std::same_as<T, SumType<S>> &&
-    (Real<S> || (!is_one_run<Keys> && !Format<S>::is_plain));
+    (Real<S> ||
+     (function != Function::backward &&
+      (Format<S>::element_columns > 0 || (Format<S>::is_centred && !reads_views<Keys>))));
 
 /// Unless the rules `hold`, a call compiles nothing but `explain`, so that no more errors follow.
 template <Function function, class Query, class Keys, class... Arguments>
 struct Rules {
   using T = SumType<Query>;
 
-  static constexpr bool scalars_match = Real<Query> && IsStorageFor<KeyStorageOf<Keys>, T, Keys> &&
-                                        IsStorageFor<ValueStorageOf<Keys>, T, Keys>;
+  static constexpr bool scalars_match = Real<Query> &&
+                                        IsStorageFor<KeyStorageOf<Keys>, T, Keys, function> &&
+                                        IsStorageFor<ValueStorageOf<Keys>, T, Keys, function>;
 
   static constexpr bool all_are_options = (Option<OptionType<Arguments>, T> && ...);
 

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "nadaraya/concepts/borrowed.hpp"
+#include "nadaraya/detail/call/positions.hpp"
 #include "nadaraya/detail/call/rules.hpp"
 #include "nadaraya/detail/call/shape.hpp"
 #include "nadaraya/masks/lengths.hpp"
+#include "nadaraya/masks/selected.hpp"
 
 namespace nadaraya::detail {
 
@@ -12,28 +14,34 @@ class Settings {
  public:
   const KeyTotals* key_totals = nullptr;
   const OverQueries* over_queries = nullptr;
+  const SelectedKeys* selected = nullptr;  // a second one is a plain mask
   Workspace* workspace = nullptr;
   AnyExecutor executor;
 
   /// Checks each option against the shape.
   template <class... Options>
   explicit Settings(const Shape& shape, Options&... options) : shape_(shape) {
+    if (has_no_widths(shape)) return;
     for_each_option([&](auto& option) { add(option); }, options...);
+    if constexpr ((OneOf<OptionType<Options>, QueryPositions, TreeMask> || ...))
+      list_positions_ = list_positions<>;
     check_together();
   }
 
   NADARAYA_ONCE void check_together() const {
     require(has_kernel_, shape_.call, "a call needs a kernel, but its std::optional is empty");
     require(key_lengths_ == nullptr || !uses_positions_ || query_lengths_ != nullptr ||
-                segments_ != nullptr || offset_ != nullptr,
+                segments_ != nullptr || offset_ != nullptr || has_listed_positions(),
             shape_.call,
             "with KeyLengths alone the positions of the queries are ambiguous, and an option needs "
             "them: add QueryLengths or QueryOffset");
+    require(offset_ == nullptr || positions_ == nullptr, shape_.call,
+            "a call takes QueryOffset or QueryPositions, but has both");
   }
 
-  /// Whether the sequences already leave out what a mask hides.
+  /// Whether a mask is taken care of: by the sequences, or as the call's list of keys.
   [[nodiscard]] bool covers(const void* mask) const {
-    return mask == key_lengths_ || mask == query_lengths_ || mask == segments_;
+    return mask == key_lengths_ || mask == query_lengths_ || mask == segments_ || mask == selected;
   }
 
   /// Whether numbers that an option borrows may lie there.
@@ -55,24 +63,50 @@ class Settings {
     return rule;
   }
 
-  [[nodiscard]] Index most_sequences() const {
-    return shape_.batch * (segments_ != nullptr ? segment_count(*segments_) : 1) *
-           (query_lengths_ != nullptr ? 2 : 1);
-  }
-
-  /// Writes the sequences to `memory`. Padding queries get a sequence with no keys.
+  /// Padding queries get a sequence with no keys.
   template <class Keys>
-  NADARAYA_ONCE std::span<Sequence> sequences(const Keys& keys, Sequence* memory) const {
-    Sequence* end = memory;
+  NADARAYA_ONCE std::span<Sequence> sequences(const Keys& keys, WorkspaceLoan& memory) const {
+    Sequence* const first = memory.reserve<Sequence>(
+        Use::sequences, shape_.batch * (segments_ != nullptr ? segment_count(*segments_) : 1) *
+                            (query_lengths_ != nullptr ? 2 : 1));
+    Sequence* end = first;
     Span queries{0, Ragged<Keys> ? 0 : shape_.queries};
     for (Index batch = 0; batch < shape_.batch; ++batch) {
       if constexpr (Ragged<Keys>) queries = {queries.end, queries.end + keys.query_count(batch)};
       end = add_sequences(batch, queries, extent_of(keys, shape_, batch), end);
     }
-    return {memory, end};
+    const std::span all(first, end);
+    if constexpr (requires { keys.key_positions(0); }) {
+      for (Sequence& sequence : all) note_order(sequence);
+    }
+    if (has_listed_positions())
+      list_positions_(shape_, positions_, tree_, offset_ != nullptr, all, memory);
+    for (const Sequence& sequence : all) {
+      if (domain_.queries.end != everywhere.end && !sequence.keys.empty()) check_domain(sequence);
+    }
+    return all;
   }
 
  private:
+  [[nodiscard]] bool has_listed_positions() const {
+    return positions_ != nullptr || tree_ != nullptr;
+  }
+
+  /// For a source that gives positions. If the last ones are those of a tree, the queries do not
+  /// simply count up to the last.
+  NADARAYA_LAZY
+  void note_order(Sequence& sequence) const {
+    if (sequence.key_positions == nullptr) return;
+    const Index* const end = sequence.key_positions + sequence.keys.size();
+    sequence.unordered_keys = count_unordered({sequence.key_positions, end});
+    const Index* const last = end - std::min(sequence.queries.size(), sequence.keys.size());
+    require(!uses_positions_ || offset_ != nullptr || has_listed_positions() ||
+                std::adjacent_find(last, end, std::greater_equal<>()) == end,
+            shape_.call,
+            "the positions of the last keys repeat or fall, so those of the queries are ambiguous: "
+            "add QueryPositions or a TreeMask");
+  }
+
   template <class X>
   void once(X*& slot, X& option, const char* name) const {
     require(slot == nullptr, shape_.call, "a call takes at most one ", name, ", but has two");
@@ -100,6 +134,9 @@ class Settings {
   }
 
   void note(const QueryOffset& option) { once(offset_, option, "QueryOffset"); }
+  void note(const QueryPositions& option) { once(positions_, option, "QueryPositions"); }
+  void note(const TreeMask& option) { once(tree_, option, "TreeMask"); }
+  void note(const SelectedKeys& option) { selected = selected != nullptr ? selected : &option; }
   void note(const Unnormalized& option) { once(unnormalized_, option, "Unnormalized"); }
   void note(const OverQueries& option) { once(over_queries, option, "OverQueries"); }
   void note(const IfEmpty& option) { once(if_empty_, option, "IfEmpty"); }
@@ -129,22 +166,33 @@ class Settings {
   }
 
   NADARAYA_ONCE void check_domain(const Sequence& sequence) const {
-    const Index first = sequence.query_position;
-    const Index last = first + sequence.queries.size() - 1;
-    const Index last_key = sequence.position_of_key(sequence.keys.end - 1);
-    require(domain_.keys.contains(last_key), shape_.call, "a mask was made for ", domain_.keys.end,
-            " key positions, but the call has a key at ", last_key);
-    require(domain_.queries.contains(first) && domain_.queries.contains(last), shape_.call,
-            "a mask was made for the query positions ", domain_.queries.begin, " to ",
-            domain_.queries.end - 1, ", but the call has ", first, " to ", last);
-    require(domain_.offsets.end == everywhere.end ||
-                (domain_.offsets.contains(first - sequence.queries.begin) &&
-                 last_key == sequence.keys.end - 1),
+    const Span keys = sequence.positions_of(sequence.keys);
+    require(domain_.keys.contains(keys.begin) && domain_.keys.contains(keys.end - 1), shape_.call,
+            "a mask was made for ", domain_.keys.end, " key positions, but the call has a key at ",
+            keys.begin < 0 ? keys.begin : keys.end - 1);
+    Span queries;
+    bool counts_up = true;
+    const Index first = sequence.position_of_query(sequence.queries.begin);
+    for (Index i = 0; i < sequence.queries.size(); ++i) {
+      const Index position = sequence.position_of_query(sequence.queries.begin + i);
+      queries = hull(queries, {position, position + 1});
+      counts_up = counts_up && position == first + i;
+    }
+    require(domain_.queries.contains(queries.begin) && domain_.queries.contains(queries.end - 1),
+            shape_.call, "a mask was made for the query positions ", domain_.queries.begin, " to ",
+            domain_.queries.end - 1, ", but the call has ", queries.begin, " to ", queries.end - 1);
+    if (domain_.offsets.end == everywhere.end) return;
+    Index key = sequence.keys.end - 1;
+    while (key > sequence.keys.begin && sequence.key_positions != nullptr &&
+           sequence.position_of_key(key) == key)
+      --key;
+    require(counts_up && domain_.offsets.contains(first - sequence.queries.begin) &&
+                sequence.position_of_key(key) == key,
             shape_.call,
             "a mask that was made from indices needs each token at the position that it had then, "
-            "but query ",
-            sequence.queries.begin, " is at ", first, " and key ", sequence.keys.end - 1, " at ",
-            last_key);
+            "but the queries from ",
+            sequence.queries.begin, " on are at ", queries.begin, " to ", queries.end - 1,
+            " and key ", key, " at ", sequence.position_of_key(key));
   }
 
   Sequence* add_sequences(Index batch, Span all_queries, const KeyExtent& extent,
@@ -173,10 +221,7 @@ class Settings {
           offset_ != nullptr
               ? for_item(*offset_, batch)
               : after_last_key - (aligns_what_is_used ? sequence.queries : queries).size();
-      if (!sequence.queries.empty()) {
-        if (domain_.queries.end != everywhere.end && !sequence.keys.empty()) check_domain(sequence);
-        std::construct_at(end++, sequence);
-      }
+      if (!sequence.queries.empty()) std::construct_at(end++, sequence);
       const Span padding{std::max(queries.begin, used_queries.end), queries.end};
       if (!padding.empty()) std::construct_at(end++, Sequence{batch, padding, {}});
     }
@@ -185,6 +230,11 @@ class Settings {
 
   Shape shape_;
   const QueryOffset* offset_ = nullptr;
+  const QueryPositions* positions_ = nullptr;
+  const TreeMask* tree_ = nullptr;
+  // Only a call that names one of those two compiles what this points to.
+  void (*list_positions_)(const Shape&, const QueryPositions*, const TreeMask*, bool,
+                          std::span<Sequence>, WorkspaceLoan&) = nullptr;
   const Unnormalized* unnormalized_ = nullptr;
   const IfEmpty* if_empty_ = nullptr;
   const Sinks* sinks_ = nullptr;

@@ -30,6 +30,10 @@ void check_source([[maybe_unused]] const char* call, [[maybe_unused]] const Sour
   if constexpr (requires { source.check(call); }) source.check(call);
 }
 
+/// An empty `batch_of` has no cache to tell its heads and widths. Nothing can be checked against
+/// them, and there is nothing to compute.
+inline bool has_no_widths(const Shape& shape) { return shape.batch == 0 && shape.key_dim == 0; }
+
 /// The source has been checked.
 template <KeySource Source>
 Shape shape_of_call(const char* call, Axes queries, const Source& source) {
@@ -42,12 +46,14 @@ Shape shape_of_call(const char* call, Axes queries, const Source& source) {
               queries.tokens, ", but is ", count);
       total += count;
     }
-    require(queries.batch == 1 && total == queries.tokens, call, "the sequences take ", total,
-            " queries in one run, but there are ", queries.batch, " x ", queries.tokens);
+    require((queries.batch == 1 || keys.batch == 0) && total == queries.tokens, call,
+            "the sequences take ", total, " queries in one run, but there are ", queries.batch,
+            " x ", queries.tokens);
     queries.batch = keys.batch;
   }
   Shape shape = checked_shape(call, queries, keys);
   if (Ragged<Source>) shape.rows = queries.tokens;
+  if (Ragged<Source> && has_no_widths(shape)) shape.value_dim = queries.dim;
   return shape;
 }
 
@@ -82,7 +88,9 @@ template <Data Q, KeySource Source>
 Heads<const ScalarOf<Q>> queries_for(const char* call, const Q& queries, const Source& source) {
   check_source(call, source);
   if constexpr (Dense<Q>) {
-    const Index width = source.key_shape().key_dim;
+    const KeyShape keys = source.key_shape();
+    const Index width = keys.key_dim;
+    if (keys.batch == 0 && width == 0) return const_view_of(queries);
     require(width > 0, call, "a matrix of queries cannot be cut into heads of width ", width);
     return heads_of_width(call, queries, width);
   } else {

@@ -2,6 +2,8 @@
 // format only through a `Decoder`.
 #pragma once
 
+#include <span>
+
 #include "nadaraya/core/workspace.hpp"
 #include "nadaraya/detail/formats/format.hpp"
 
@@ -30,6 +32,9 @@ struct AnyKeys {
   const void* self = nullptr;
   /// Finds up to a tile of keys.
   StoredKeys<T> (*locate)(const void* self, Index batch, Index head, Span keys,
+                          RowAddresses&) = nullptr;
+  /// The same for a list of keys. It is set only where a call has one.
+  StoredKeys<T> (*gather)(const void* self, Index batch, Index head, std::span<const Index> keys,
                           RowAddresses&) = nullptr;
 
   /// Packs any number of keys, or else their values.

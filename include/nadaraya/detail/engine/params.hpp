@@ -15,6 +15,8 @@ namespace nadaraya::detail {
 
 template <class T>
 struct Skipping;
+template <class T>
+struct Schedule;
 
 template <class T>
 struct TileKernel {
@@ -99,7 +101,9 @@ struct Params {
   Normalization normalization;
   AnyExecutor executor;
   bool needs_logs = false;
-  bool skips_by_reach = false;
+  bool skips_by_reach = false;  // in any sequence
+  /// Lists the tasks in the order in which to run them; see routes/shared_keys.hpp. It may be null.
+  const Index* (*order_tasks)(const Schedule<T>&) = nullptr;
 
   /// Whether the scores are log weights, or the weights themselves.
   [[nodiscard]] bool is_logarithmic() const {

@@ -28,14 +28,12 @@ struct Schedule {
   const Params<T>& params;
   WorkspaceLoan& workspace;
   Tiling tiling;
-  std::byte* key_boxes;  // for skipping by reach
 
   NADARAYA_ONCE Schedule(const Params<T>& of, WorkspaceLoan& memory,
                          BlockSize size = BlockSize::balanced)
-      : params(of),
-        workspace(memory),
-        tiling(of.shape, of.sequences, sizeof(T), of.skips_by_reach ? BlockSize::compact : size),
-        key_boxes(of.skips_by_reach ? of.kernel.skipping->build_boxes(of, memory) : nullptr) {}
+      : params(of), workspace(memory), tiling(of.shape, of.sequences, sizeof(T), size) {
+    if (of.skips_by_reach) of.kernel.skipping->build_boxes(of, memory);
+  }
 
   void run(Index tasks, Callback<Arena&> lay_out, Callback<Index, Arena&> body) const {
     run_tasks(params.executor, workspace, tasks, tiling.work, lay_out, body);
@@ -45,7 +43,7 @@ struct Schedule {
 /// adapters/reach.hpp has these two.
 template <class T>
 struct Skipping {
-  std::byte* (*build_boxes)(const Params<T>&, WorkspaceLoan&);
+  void (*build_boxes)(const Params<T>&, WorkspaceLoan&);
   void (*for_each_tile)(const Schedule<T>&, const Block&, const Rows<T>& queries, Index most_keys,
                         const SumsSoFar<T>*, Callback<Span> visit);
 };

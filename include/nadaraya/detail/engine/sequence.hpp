@@ -1,6 +1,8 @@
 // The queries and keys that meet each other, and the part of them that one task gets.
 #pragma once
 
+#include <span>
+
 #include "nadaraya/core/shape.hpp"
 
 namespace nadaraya::detail {
@@ -10,14 +12,26 @@ struct Sequence {
   Index batch = 0;
   Span queries;
   Span keys;
-  Index query_position = 0;              // of the first query
-  const Index* key_positions = nullptr;  // never falling; without them the keys count from 0
+  Index query_position = 0;                // of the first query, unless they are listed
+  const Index* key_positions = nullptr;    // without them the keys count from 0
+  const Index* query_positions = nullptr;  // one for each query
+  Index unordered_keys = 0;  // the last keys, as of a tree of drafts; see `count_unordered`
 
   const Index* query_rows = nullptr;  // where the call had the queries, if they were reordered
+
+  // If it is one query of a whole sequence, whose key i is the whole's `key_indices[i]`.
+  const Sequence* whole = nullptr;
+  const Index* key_indices = nullptr;
+
+  // The router decides these for each sequence, so that none depends on the rest of its batch.
+  bool skips_by_reach = false;
+  bool is_sorted_in_space = false;
+  std::byte* key_boxes = nullptr;
 
   // How `Tiling` cuts it into tasks.
   Index block_queries = 0;
   Index blocks = 0;
+  Index split_keys = 0;
   Index splits = 0;
   Index first_task = 0;
   Index first_split_row = 0;
@@ -32,24 +46,48 @@ struct Sequence {
   }
 
   [[nodiscard]] Index position_of_query(Index query) const {
-    return query_position + query - queries.begin;
+    return query_positions != nullptr ? query_positions[query - queries.begin]
+                                      : query_position + query - queries.begin;
   }
 
   [[nodiscard]] Index position_of_key(Index column) const {
     return key_positions != nullptr ? key_positions[column - keys.begin] : column - keys.begin;
   }
 
-  /// The keys whose positions lie in a span.
+  [[nodiscard]] Span ordered_keys() const { return {keys.begin, keys.end - unordered_keys}; }
+
+  /// The keys whose positions lie in a span, and all the unordered ones if any of them may.
   [[nodiscard]] Span keys_at(Span positions) const {
     if (key_positions == nullptr)
       return intersect({positions.begin + keys.begin, positions.end + keys.begin}, keys);
+    const Span ordered = ordered_keys();
     const auto first_from = [&](Index position) {
-      return keys.begin + (std::lower_bound(key_positions, key_positions + keys.size(), position) -
-                           key_positions);
+      return keys.begin +
+             (std::lower_bound(key_positions, key_positions + ordered.size(), position) -
+              key_positions);
     };
-    return {first_from(positions.begin), first_from(positions.end)};
+    const Index end = first_from(positions.end);
+    return {first_from(positions.begin), end == ordered.end ? keys.end : end};
+  }
+
+  /// The least span of positions that holds those of some keys.
+  [[nodiscard]] Span positions_of(Span some) const {
+    Span all{position_of_key(some.begin), position_of_key(some.begin) + 1};
+    for (Index key = std::clamp(ordered_keys().end, some.begin, some.end - 1); key < some.end;
+         ++key)
+      all = hull(all, {position_of_key(key), position_of_key(key) + 1});
+    return all;
   }
 };
+
+/// How many positions are left after the longest run from the start that never falls, and that no
+/// later position lies before.
+inline Index count_unordered(std::span<const Index> positions) {
+  const auto rest = std::is_sorted_until(positions.begin(), positions.end());
+  if (rest == positions.end()) return 0;
+  return positions.end() -
+         std::upper_bound(positions.begin(), rest, *std::min_element(rest, positions.end()));
+}
 
 /// A task: some queries, with all the heads that share one key head, against some keys.
 struct Block {

@@ -14,22 +14,31 @@ inline constexpr Index strip_rows = 24;
 /// Which pairs a tile holds.
 struct TilePairs {
   const Sequence* sequence = nullptr;
+  const Shape* shape = nullptr;
   const QueryRow* rows = nullptr;
-  Span keys;  // their indices in the data
+  Span keys;  // among those of the sequence
 
   [[nodiscard]] IndexedAt pair(Index row, Index column) const {
     const Index key = keys.begin + column;
-    return {{sequence->batch, rows[row].head, rows[row].position, sequence->position_of_key(key)},
+    const Sequence& whole = sequence->whole != nullptr ? *sequence->whole : *sequence;
+    return {{whole.batch, rows[row].head, rows[row].position, sequence->position_of_key(key)},
             rows[row].query,
-            key};
+            sequence->whole != nullptr ? sequence->key_indices[key] : key,
+            whole.first_row(*shape) + rows[row].query,
+            whole.queries,
+            whole.keys};
   }
 
-  /// Calls `visit(first column, count)` for the runs of keys whose positions count up by one.
+  /// Calls `visit(first column, count)` for the runs of keys whose indices and positions both count
+  /// up by one.
   template <class Option, class Visit>
   void for_each_run(const Visit& visit) const {
-    const bool is_one_run = sequence->key_positions == nullptr || !uses_positions<Option>;
+    const Index* const indices = sequence->key_indices;
+    const bool is_one_run =
+        indices == nullptr && (sequence->key_positions == nullptr || !uses_positions<Option>);
     const auto follows = [&](Index key) {
-      return sequence->position_of_key(key) == sequence->position_of_key(key - 1) + 1;
+      return sequence->position_of_key(key) == sequence->position_of_key(key - 1) + 1 &&
+             (indices == nullptr || indices[key] == indices[key - 1] + 1);
     };
     for (Index first = 0, end = 0; first < keys.size(); first = end) {
       end = is_one_run ? keys.size() : first + 1;
@@ -47,7 +56,6 @@ struct Tile : TilePairs {
   const T* queries = nullptr;
   Index query_stride = 0;
   Span columns;  // of the queries and the keys that the kernel sees; `queries` starts at the first
-  const Shape* shape = nullptr;
   KeyTile<T>* key_tile = nullptr;
   Span in_key_tile;  // where `keys` lie in it; this starts at a whole cache line
 

@@ -54,7 +54,7 @@ class TileLoop {
       }
     };
     for (const Span keys : start(block)) {
-      if (params_.skips_by_reach && (sums != nullptr || params_.kernel.reach.is_compact)) {
+      if (block.sequence->skips_by_reach && (sums != nullptr || params_.kernel.reach.is_compact)) {
         params_.kernel.skipping->for_each_tile(
             schedule_, {block.sequence, block.kv_head, block.queries, keys},
             {queries_, query_stride_, row_count_}, tile_keys_, sums, visit_keys);

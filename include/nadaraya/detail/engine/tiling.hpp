@@ -1,5 +1,6 @@
-// How a call is cut into tasks: blocks of queries, and splits of the keys. The cuts depend on the
-// shape alone, and so do the bits of the result.
+// How a call is cut into tasks: blocks of queries, and splits of the keys. A sequence's cuts depend
+// on its own shape alone. So its result has the same bits on any number of threads, and in any
+// batch.
 #pragma once
 
 #include <span>
@@ -10,7 +11,6 @@
 namespace nadaraya::detail {
 
 enum class BlockSize {
-  compact,   ///< two cells of a spatial order, which pays where keys can be out of reach
   balanced,  ///< enough blocks to spread over threads
   large,     ///< as large as the cache allows
 };
@@ -25,50 +25,27 @@ class Tiling {
   double work = 0;  // multiply-adds, were nothing masked
 
   Tiling(const Shape& shape, std::span<Sequence> sequences, Index scalar_bytes, BlockSize size)
-      : sequences_(sequences), group_(shape.group()) {
+      : sequences_(sequences), kv_heads_(shape.kv_heads), group_(shape.group()) {
     // The packed keys and values of a tile get half of a second-level cache of 512 KiB. A block's
     // queries and sums get up to 384 KiB, since they pass through it only once for each tile.
     const Index row_bytes = std::max<Index>(64, (shape.query_dim + shape.value_dim) * scalar_bytes);
     tile_keys = std::clamp<Index>((Index{256} << 10) / row_bytes & -64, 64,
                                   most_tile_keys<char> / scalar_bytes);
-    // From 4 strips on, packing a tile costs little beside its products. Past 22 nothing is gained.
-    constexpr Index least_rows = 4 * strip_rows;
     const Index most_rows = std::clamp((Index{384} << 10) / row_bytes, least_rows, 22 * strip_rows);
-    constexpr Index wanted_blocks = 22;  // so that threads finish at about the same time
-    Index all_rows = 0;
-    for (const Sequence& sequence : sequences) all_rows += sequence.queries.size() * shape.heads;
-    const bool compact = size == BlockSize::compact;
-    const Index rows = compact ? 2 * BoxTree::leaf_keys
-                       : size == BlockSize::large
-                           ? most_rows
-                           : std::clamp(all_rows / wanted_blocks, least_rows, most_rows);
-    const Index most_queries = std::max<Index>(1, rows / group_);
-
-    Index unsplit_tasks = 0;
     for (Sequence& sequence : sequences) {
-      const Index queries = sequence.queries.size();
-      sequence.block_queries = queries <= most_queries || compact ? std::min(queries, most_queries)
-                                                                  : even_cut(queries, most_queries);
-      sequence.blocks = queries <= most_queries ? 1 : divide_up(queries, sequence.block_queries);
-      block_rows = std::max(block_rows, sequence.block_queries * group_);
-      longest = std::max(longest, sequence.keys.size());
-      if (!sequence.keys.empty()) unsplit_tasks += sequence.blocks * shape.kv_heads;
-      work += static_cast<double>(queries * shape.heads) *
-              static_cast<double>(sequence.keys.size()) *
-              static_cast<double>(shape.query_dim + shape.value_dim + 16);
-    }
-
-    // With few tasks, long ranges of keys are split too, so that one key head can use every thread.
-    // A split has at least four tiles, beside which merging it costs little.
-    const Index most_splits =
-        0 < unsplit_tasks && unsplit_tasks < 16 ? divide_up(32, unsplit_tasks) : 1;
-    for (Sequence& sequence : sequences) {
-      sequence.splits = std::clamp<Index>(sequence.keys.size() / 1024, 1, most_splits);
+      cut_queries(sequence, shape.heads, size == BlockSize::large ? most_rows : least_rows,
+                  most_rows);
+      split_keys(sequence);
       sequence.first_task = tasks;
       sequence.first_split_row = split_rows;
       const Index count = shape.kv_heads * sequence.blocks * sequence.splits;
       tasks += count;
       if (sequence.splits > 1) split_rows += count * rows_in_split(sequence);
+      block_rows = std::max(block_rows, sequence.block_queries * group_);
+      longest = std::max(longest, sequence.keys.size());
+      work += static_cast<double>(sequence.queries.size() * shape.heads) *
+              static_cast<double>(sequence.keys.size()) *
+              static_cast<double>(shape.query_dim + shape.value_dim + 16);
     }
   }
 
@@ -82,17 +59,22 @@ class Tiling {
                                [&](const Sequence& s) { return s.first_task <= task; }) -
           1);
     const Index index = task - sequence.first_task;
-    const Index split = index % sequence.splits;
-    const Index unsplit = index / sequence.splits;
+    // The heads of a split come together, since they may lie in the same pages of memory.
+    const bool is_split = sequence.splits > 1;
+    const Index head = is_split ? index % kv_heads_ : index / sequence.blocks;
+    const Index rest = is_split ? index / kv_heads_ : index % sequence.blocks;
+    const Index split = rest % sequence.splits;
     // The last queries come first: under a causal mask they take longest.
-    const Index block = sequence.blocks - 1 - unsplit % sequence.blocks;
-    const Index split_keys = round_up(divide_up(sequence.keys.size(), sequence.splits), 256);
+    const Index block = sequence.blocks - 1 - rest / sequence.splits;
+    const Index first_split = (head * sequence.blocks + block) * sequence.splits;
+    Span keys = piece(sequence.keys, sequence.split_keys, split);
+    if (split + 1 == sequence.splits) keys.end = sequence.keys.end;
     return {&sequence,
-            unsplit / sequence.blocks,
+            head,
             piece(sequence.queries, sequence.block_queries, block),
-            piece(sequence.keys, split_keys, split),
+            keys,
             split,
-            sequence.first_split_row + (index - split) * rows_in_split(sequence)};
+            sequence.first_split_row + first_split * rows_in_split(sequence)};
   }
 
   static Span piece(Span whole, Index size, Index index) {
@@ -100,6 +82,44 @@ class Tiling {
   }
 
  private:
+  // From 4 strips on, packing a tile costs little beside its products. Past 22 nothing is gained.
+  static constexpr Index least_rows = 4 * strip_rows;
+
+  void cut_queries(Sequence& sequence, Index heads, Index least, Index most) const {
+    constexpr Index wanted_blocks = 22;  // so that threads finish at about the same time
+    const Index queries = sequence.queries.size();
+    const Index rows = std::clamp(queries * heads / wanted_blocks, least, most);
+    const Index size = std::max<Index>(1, rows / group_);
+    if (sequence.skips_by_reach) {
+      // Two cells of a spatial order, so that most keys are out of a block's reach.
+      sequence.block_queries = std::clamp<Index>(2 * BoxTree::leaf_keys / group_, 1, queries);
+    } else {
+      const bool is_one = queries <= size || queries * group_ <= least_rows * 3 / 2;
+      sequence.block_queries = is_one ? queries : even_cut(queries, size);
+    }
+    sequence.blocks = queries > 0 ? divide_up(queries, sequence.block_queries) : 1;
+  }
+
+  /// With few tasks, long ranges of keys are split too, so that one key head can use every thread.
+  /// A split has at least four tiles, beside which merging it costs little.
+  void split_keys(Sequence& sequence) const {
+    constexpr Index least_keys = 1024;
+    const Index keys = sequence.keys.size();
+    if (sequence.queries.size() * group_ <= strip_rows && !sequence.skips_by_reach) {
+      // Decoding sequences that share their first keys are split at the same points, and a split
+      // fits a second-level cache. See routes/shared_keys.hpp.
+      constexpr Index most_splits = 256;
+      sequence.split_keys = least_keys;
+      while (keys > most_splits * sequence.split_keys) sequence.split_keys *= 2;
+      sequence.splits = std::max<Index>(1, keys / sequence.split_keys);
+      return;
+    }
+    const Index unsplit = sequence.blocks * kv_heads_;
+    sequence.splits =
+        std::clamp<Index>(keys / least_keys, 1, unsplit < 16 ? divide_up(32, unsplit) : 1);
+    sequence.split_keys = round_up(divide_up(keys, sequence.splits), 256);
+  }
+
   /// A size near `most` that cuts the queries into nearly equal blocks of whole register tiles.
   [[nodiscard]] Index even_cut(Index queries, Index most) const {
     const Index size = divide_up(queries, divide_up(queries, most));
@@ -107,6 +127,7 @@ class Tiling {
   }
 
   std::span<Sequence> sequences_;
+  Index kv_heads_;
   Index group_;
 };
 

@@ -11,6 +11,7 @@ class VisibleKeys {
   VisibleKeys(Index most_rows, Arena& memory)
       : shown_(memory.take<Span>(most_rows)),
         gaps_(memory.take<Span>(most_rows)),
+        positions_(memory.take<Positions>(most_rows)),
         strips_(memory.take<Strip>(divide_up(most_rows, strip_rows))) {}
 
   /// Returns the keys that any row sees: those before the block's gap, and those after it.
@@ -20,6 +21,7 @@ class VisibleKeys {
     const Index count = std::ssize(rows);
     std::fill_n(shown_, count, masks.empty() ? block.keys : everywhere);
     std::fill_n(strips_, divide_up(count, strip_rows), Strip{block.keys, block.keys, {}});
+    unordered_ = masks.empty() ? Span{} : Span{sequence.ordered_keys().end, sequence.keys.end};
     if (masks.empty()) return {block.keys, Span{}};
     for (const TileMask& mask : masks) {
       if (mask.narrow != nullptr) mask.narrow(mask.self, sequence.batch, rows, shown_);
@@ -31,10 +33,13 @@ class VisibleKeys {
     for (Index first = 0; first < count; first += strip_rows) {
       Strip strip{{}, block.keys, has_gaps_ ? everywhere : Span{}};
       for (Index row = first; row < std::min(count, first + strip_rows); ++row) {
+        if (!unordered_.empty()) positions_[row] = {shown_[row], has_gaps_ ? gaps_[row] : Span{}};
         shown_[row] = intersect(sequence.keys_at(shown_[row]), block.keys);
         strip.some = hull(strip.some, shown_[row]);
         strip.all = intersect(strip.all, shown_[row]);
-        if (has_gaps_) strip.gap = intersect(strip.gap, gaps_[row] = sequence.keys_at(gaps_[row]));
+        if (!has_gaps_) continue;
+        gaps_[row] = intersect(sequence.keys_at(gaps_[row]), sequence.ordered_keys());
+        strip.gap = intersect(strip.gap, gaps_[row]);
       }
       strips_[first / strip_rows] = strip;
       keys = hull(keys, strip.some);
@@ -69,6 +74,15 @@ class VisibleKeys {
       if (!gap.empty())
         std::fill_n(tile.scores.row(row) + (gap.begin - tile.keys.begin), gap.size(), hidden);
     }
+    const Span unordered = intersect(unordered_, tile.keys);
+    for (Index key = unordered.begin; key < unordered.end; ++key) {
+      const Index position = tile.sequence->position_of_key(key);
+      for (Index row = 0; row < tile.scores.rows; ++row) {
+        const Positions& own = positions_[tile.shown - shown_ + row];
+        if (!own.span.contains(position) || own.gap.contains(position))
+          tile.scores.row(row)[key - tile.keys.begin] = hidden;
+      }
+    }
   }
 
  private:
@@ -78,9 +92,17 @@ class VisibleKeys {
     Span gap;   // those in the gaps of all rows
   };
 
+  /// Keys that are out of order are held against these one by one.
+  struct Positions {
+    Span span;
+    Span gap;
+  };
+
   Span* shown_;
   Span* gaps_;
+  Positions* positions_;
   Strip* strips_;
+  Span unordered_;
   bool has_gaps_ = false;
 };
 

@@ -2,16 +2,29 @@
 //
 // Real keys have channels that are large and nearly constant. Under a shared scale, one of them
 // would round all its neighbours to 0. So a row may be stored as its difference from a centre. The
-// centres are the rows at the positions 0, 1, 2, 4, 8 and so on. They follow a slow drift, and do
-// not depend on how the sequence was cut into appends, or on what was truncated.
+// centres are the rows number 0, 1, 2, 4, 8 and so on, in the order of writing. They follow a slow
+// drift, and do not depend on how the sequence was cut into appends, or on what was truncated.
 #pragma once
 
 #include "nadaraya/detail/formats/format.hpp"
 
 namespace nadaraya::detail {
 
-/// Each head has this many centres: all zeros, and then those up to position 2^18.
+/// Each head has this many centres: all zeros, and then those up to row 2^18.
 inline constexpr Index centre_count = 21;
+
+/// The last centre that the row of this number may be measured from.
+inline Index latest_centre(Index number) {
+  const auto bits = static_cast<Index>(std::bit_width(static_cast<std::uint64_t>(number)));
+  return std::min(bits + 1, centre_count - 1);
+}
+
+/// What a row that is being written is measured from.
+struct Centring {
+  float* centres;  // of its head
+  Index number;
+  bool is_new;  // a row that is written again never becomes a centre, since others may use that
+};
 
 /// max |row[c] - centre[c]|, over whole packs.
 template <class P>
@@ -26,15 +39,15 @@ NADARAYA_INLINE float largest_gap(const float* row, const float* centre, Index c
 /// Subtracts a centre from a new row of whole blocks, and returns where in `centres` that
 /// starts. It is one of the last two if that at least halves the row, and else the zeros.
 template <class P>
-NADARAYA_INLINE Index subtract_centre(float* row, Index columns, Index position, float* centres) {
-  const auto bits = static_cast<std::uint64_t>(position);
-  const Index latest = static_cast<Index>(std::bit_width(bits)) + 1;
-  if ((bits & (bits - 1)) == 0 && latest < centre_count)
+NADARAYA_INLINE Index subtract_centre(float* row, Index columns, const Centring& centring) {
+  float* const centres = centring.centres;
+  const Index latest = latest_centre(centring.number);
+  if (centring.is_new && (centring.number == 0 || latest > latest_centre(centring.number - 1)))
     std::copy_n(row, columns, centres + latest * columns);
   Index best = 0;
   float limit = largest_gap<P>(row, centres, columns) / 2;
   for (Index age = 0; age < 2; ++age) {
-    const Index start = (std::min(latest, centre_count - 1) - age) * columns;
+    const Index start = (latest - age) * columns;
     const float gap = largest_gap<P>(row, centres + start, columns);
     if (gap >= limit) continue;
     limit = gap;
@@ -45,12 +58,13 @@ NADARAYA_INLINE Index subtract_centre(float* row, Index columns, Index position,
   return best;
 }
 
-/// A format whose row is a 32-bit place in `centres`, and then blocks. A `Block` has a float
-/// `scale`, `encode<P>(numbers)`, and `decode<P>(column)`, which leaves the scale out.
+/// A format whose row is a 32-bit place in `centres`, and then blocks. A `Block` has a `scale`,
+/// `encode<P>(numbers)`, and `decode<P>(column)`, which leaves the scale out.
 template <class Block>
 struct CentredFormat {
   static constexpr bool is_plain = false;
   static constexpr bool is_centred = true;
+  static constexpr Index element_columns = 0;
   using Range = float;
 
   const Block* blocks;
@@ -70,24 +84,25 @@ struct CentredFormat {
   NADARAYA_INLINE P load(Index column) const {
     const auto c = static_cast<std::size_t>(column);
     const Block& block = blocks[c / block_columns];
-    return fma(block.template decode<P>(c % block_columns), P(block.scale), P::load(centre + c));
+    return fma(block.template decode<P>(c % block_columns), P(convert<float>(block.scale)),
+               P::load(centre + c));
   }
 
   /// A block that is not finite becomes NaN.
   template <class P>
-  NADARAYA_INLINE static void store(float* from, Index columns, std::byte* row, Index position,
-                                    float* centres, bool is_finite_row) {
+  NADARAYA_INLINE static void store(float* from, Index columns, std::byte* row,
+                                    const Centring& centring, bool is_finite_row) {
     const Index padded = round_up(columns, block_columns);
     // The zeros stand in for a row that is not finite, in case it is to become a centre.
     const auto start = static_cast<std::int32_t>(
-        subtract_centre<P>(is_finite_row ? from : centres, padded, position, centres));
+        subtract_centre<P>(is_finite_row ? from : centring.centres, padded, centring));
     std::memcpy(row, &start, 4);
     for (auto* block = reinterpret_cast<Block*>(row + 4); columns > 0;
          ++block, from += block_columns, columns -= block_columns) {
       if (is_finite_row || std::all_of(from, from + block_columns, is_finite<float>)) {
         block->template encode<P>(from);
       } else {
-        *block = {not_a_number<float>(), {}};
+        *block = {convert<decltype(Block::scale)>(not_a_number<float>()), {}};
       }
     }
   }

@@ -16,8 +16,15 @@ struct Format {
   static constexpr bool is_plain = true;
   /// Whether a row starts with the place of its centre; see centres.hpp.
   static constexpr bool is_centred = false;
-  /// The type whose range it has.
+  /// The numbers in one S, if a caller's view may hold it. Otherwise 0.
+  static constexpr Index element_columns = Real<S> ? 1 : 0;
+  /// The type whose range a cache of it has.
   using Range = S;
+  /// What a cache's exported arrays call it.
+  static constexpr Index code = std::same_as<S, float>         ? 1
+                                : std::same_as<S, double>      ? 2
+                                : std::same_as<S, Eigen::half> ? 3
+                                                               : 4;
 
   const S* numbers;
 
@@ -52,6 +59,7 @@ struct Decoder {
   void (*multiply)(const Product<T>&, const StoredRows&);
 };
 
+/// A format that needs more than `load`, as int4.hpp does, specialises this too.
 template <class T, class S, bool IsListed = false>
 inline constexpr Decoder<T> decoder_of{pack<T, Format<S>, IsListed>,
                                        dot_in_place<T, Format<S>, IsListed>,

@@ -31,6 +31,8 @@ struct Int8Block {
 };
 
 template <>
-struct Format<std::int8_t> : CentredFormat<Int8Block> {};
+struct Format<std::int8_t> : CentredFormat<Int8Block> {
+  static constexpr Index code = 5;
+};
 
 }  // namespace nadaraya::detail

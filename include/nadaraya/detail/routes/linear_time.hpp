@@ -20,6 +20,7 @@ bool shows_growing_prefixes(const Params<T>& params) {
   }
   if (params.masks.empty()) return true;
   for (const Sequence& sequence : params.sequences) {
+    if (sequence.unordered_keys > 0) return false;
     Index before = 0;
     for (Index i = 0; i < sequence.queries.size(); ++i) {
       for (Index head = 0; head < params.shape.heads; ++head) {

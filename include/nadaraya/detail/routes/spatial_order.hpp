@@ -43,6 +43,7 @@ class SortedSequence {
                                 view(values_, shape_.keys, shape_.value_dim)};
     Sequence whole{0, {0, shape_.queries}, {0, shape_.keys}};
     whole.query_rows = query_rows_;
+    whole.skips_by_reach = true;
     Params<T> own = params_;
     own.shape = shape_;
     own.sequences = {&whole, 1};
@@ -119,7 +120,13 @@ class SortedSequence {
 template <class T>
 NADARAYA_ONCE void run_in_spatial_order(const Params<T>& params, WorkspaceLoan& workspace,
                                         const Results<T>& results) {
-  for (const Sequence& sequence : params.sequences) {
+  for (Sequence& sequence : params.sequences) {
+    if (!sequence.is_sorted_in_space) {
+      Params<T> own = params;
+      own.sequences = {&sequence, 1};
+      run_tiles(Schedule<T>(own, workspace), results);
+      continue;
+    }
     const auto lay_out = [&](Arena& from) { return SortedSequence<T>(params, sequence, from); };
     Arena memory = workspace.arena_for(Use::ordered, lay_out);
     SortedSequence<T> sorted = lay_out(memory);

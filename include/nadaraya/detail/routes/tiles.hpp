@@ -50,6 +50,16 @@ class BlockSums {
     if (!all_finite(sums.values, rows * sums.stride)) add_up(block, sums, rows, /*carefully=*/true);
   }
 
+  /// Merges the sums of all splits of a block's rows into `own()`, in their order.
+  void merge_splits(const Block& block, const RunningSums<T>& first, Index rows_apart) const {
+    const Index rows = block.queries.size() * params_.shape.group();
+    settled_.clear(rows, params_.is_logarithmic());
+    for (Index split = 0; split < block.sequence->splits; ++split)
+      settled_.merge(first.from(split * rows_apart), rows);
+    own_.clear(rows, params_.is_logarithmic());
+    own_.merge(settled_, rows);
+  }
+
  private:
   /// Beside one dominant key, each small addition to a float is rounded away, and a long tail with
   /// them. So every few tiles the sums settle into doubles, and start again from 0.
@@ -113,29 +123,30 @@ NADARAYA_ONCE void run_tiles(const Schedule<T>& schedule, const Results<T>& resu
   };
   Arena for_splits = schedule.workspace.arena_for(Use::splits, lay_out);
   const RunningSums<T> splits = lay_out(for_splits);
-  const auto sums_of_split = [&](const Block& block, Index split) {
-    return splits.from(block.first_split_row + split * tiling.rows_in_split(*block.sequence));
-  };
+  const auto lay_out_worker = [&](Arena& memory) { BlockSums<T>(schedule, memory); };
+  const auto order_tasks = schedule.params.order_tasks;
+  const Index* const order = order_tasks != nullptr ? order_tasks(schedule) : nullptr;
 
-  schedule.run(
-      tiling.tasks, [&](Arena& memory) { BlockSums<T>(schedule, memory); },
-      [&](Index task, Arena& memory) {
-        BlockSums<T> worker(schedule, memory);
-        const Block block = tiling.block(task);
-        const bool is_split = block.sequence->splits > 1;
-        worker.add_up(block, is_split ? sums_of_split(block, block.split) : worker.own());
-        if (!is_split) output.finish(block, worker.own());
-      });
+  schedule.run(tiling.tasks, lay_out_worker, [&](Index task, Arena& memory) {
+    BlockSums<T> worker(schedule, memory);
+    const Block block = tiling.block(order != nullptr ? order[task] : task);
+    const bool is_split = block.sequence->splits > 1;
+    const Index row = block.first_split_row + block.split * tiling.rows_in_split(*block.sequence);
+    worker.add_up(block, is_split ? splits.from(row) : worker.own());
+    if (!is_split) output.finish(block, worker.own());
+  });
+  if (tiling.split_rows == 0) return;
 
-  for (Index task = 0; task < tiling.tasks && tiling.split_rows > 0; ++task) {
-    const Block block = tiling.block(task);
-    if (block.sequence->splits == 1 || block.split > 0) continue;
-    const FlushDenormals flush;
-    const RunningSums<T> sums = sums_of_split(block, 0);
-    for (Index split = 1; split < block.sequence->splits; ++split)
-      sums.merge(sums_of_split(block, split), block.queries.size() * shape.group());
-    output.finish(block, sums);
-  }
+  run_tasks(schedule.params.executor, schedule.workspace, tiling.tasks,
+            static_cast<double>(tiling.split_rows * shape.value_dim), lay_out_worker,
+            [&](Index task, Arena& memory) {
+              const Block block = tiling.block(task);
+              if (block.sequence->splits == 1 || block.split > 0) return;
+              const BlockSums<T> worker(schedule, memory);
+              worker.merge_splits(block, splits.from(block.first_split_row),
+                                  tiling.rows_in_split(*block.sequence));
+              output.finish(block, worker.own());
+            });
 }
 
 }  // namespace nadaraya::detail

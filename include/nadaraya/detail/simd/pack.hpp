@@ -18,6 +18,12 @@ inline constexpr Index line = 64 / static_cast<Index>(sizeof(T));
 template <class T, class Isa>
 struct Pack;
 
+/// The integer `byte >> shift & mask`. By default it is the whole signed byte.
+struct BitField {
+  int shift = 0;
+  int mask = -1;
+};
+
 /// Apart from the instruction sets, so that the mistake gives one error.
 template <class T>
 bool refuse_branch() {
@@ -93,6 +99,28 @@ struct Pack {
       NADARAYA_UNROLL
       for (int i = 0; i < lanes; ++i) result.value[i] = convert<T>(from[i]);
       return result;
+    }
+  }
+
+  /// The low or the high four bits of each of as many bytes as there are lanes, from 0 to 15.
+  NADARAYA_INLINE static Pack load_nibbles(const std::int8_t* from, bool high) {
+    return Isa::template widen<Pack>(from, {high ? 4 : 0, 15});
+  }
+
+  /// One number of 16 bits in all lanes. Converting it as a scalar would take longer.
+  template <class S>
+  NADARAYA_INLINE static Pack broadcast(const S& x) {
+    std::uint16_t bits = 0;
+    std::memcpy(&bits, &x, sizeof(bits));
+    if constexpr (std::same_as<S, Eigen::bfloat16>) {
+      return std::bit_cast<float>(std::uint32_t{bits} << 16U);
+    } else {
+#ifdef NADARAYA_GNU
+      const auto same = Vector<std::uint16_t, lanes>{} + bits;
+      return load(reinterpret_cast<const S*>(&same));
+#else
+      return convert<T>(x);
+#endif
     }
   }
 

@@ -30,18 +30,24 @@ class MemoryCall {
   MemoryCall(const char* call, const MemoryState<T>& state, const Q& queries, Options&... options)
       : params{{call, {}}, state.options()}, state_(footprint_of(state)) {
     static_assert(
-        ((OneOf<OptionType<Options>, QueryScale, UnitLength, Workspace, std::nullopt_t> ||
+        ((OneOf<OptionType<Options>, QueryScale, UnitLength, Segments, Workspace, std::nullopt_t> ||
           Executor<OptionType<Options>> || ElementwiseFeatures<OptionType<Options>>)&&...) &&
             none_twice<Options...>,
-        "nadaraya: a memory takes QueryScale, UnitLength, Features of an elementwise map, an "
-        "executor and a Workspace, each once");
+        "nadaraya: a memory takes QueryScale, UnitLength, Features of an elementwise map, "
+        "Segments, an executor and a Workspace, each once");
     const MemoryOptions& shape = params.shape;
+    for_each_option(
+        [&]<class X>(const X& option) {
+          if constexpr (std::same_as<X, Segments>) params.segments = &option;
+        },
+        options...);
     const Axes size = take(0, "queries", queries, shape.key_dim);
-    require(size.heads > 0 && size.heads % shape.heads == 0, call,
-            "the query heads must be a multiple of the state's ", shape.heads, ", but are ",
-            size.heads);
-    params.group = size.heads / shape.heads;
-    params.rule.size = {shape.batch, shape.heads, size.tokens, shape.key_dim};
+    require(size.heads > 0 && (size.heads % shape.heads == 0 || shape.heads % size.heads == 0),
+            call, "the query heads must be a multiple of the state's ", shape.heads,
+            " or divide them, but are ", size.heads);
+    params.group = divide_up(size.heads, shape.heads);
+    params.rule.size = {size.batch, shape.heads, size.tokens, shape.key_dim};
+    if (params.segments != nullptr) check_segments(*params.segments);
     params.executor = executor_among(options...);
     for_each_option(
         [&]<class X>(X& option) {
@@ -63,12 +69,18 @@ class MemoryCall {
   void learn_from(const K& keys, const V& values, const Rule& rule) {
     const char* const call = params.rule.call;
     const Axes& wanted = params.rule.size;
-    for (const Axes& size :
-         {take(1, "keys", keys, wanted.dim), take(2, "values", values, params.shape.value_dim)}) {
-      require(size.heads == wanted.heads && size.tokens == wanted.tokens, call,
-              "keys and values need the state's ", wanted.heads, " heads and the queries' ",
-              wanted.tokens, " tokens, but have ", size.heads, " and ", size.tokens);
-    }
+    const Axes k = take(1, "keys", keys, wanted.dim);
+    const Axes v = take(2, "values", values, params.shape.value_dim);
+    require(k.tokens == wanted.tokens && v.tokens == wanted.tokens, call,
+            "keys and values need the queries' ", wanted.tokens, " tokens, but have ", k.tokens,
+            " and ", v.tokens);
+    require(k.heads > 0 && wanted.heads % k.heads == 0 && v.heads == wanted.heads, call,
+            "the values need the state's ", wanted.heads,
+            " heads, and the keys a number that divides those, but they have ", v.heads, " and ",
+            k.heads);
+    const Index query_heads = params.data[0].shape.heads;
+    require(query_heads % k.heads == 0, call, "the query heads must be a multiple of the ", k.heads,
+            " key heads, but are ", query_heads);
     add_part(params.rule, rule.forget);
     add_part(params.rule, rule.write);
     add_part(params.rule, rule.momentum);
@@ -109,12 +121,16 @@ class MemoryCall {
     WorkspaceLoan loan(params.rule.call, workspace);
     const double work = 4 * static_cast<double>(size.batch * size.heads * size.tokens) *
                         static_cast<double>(size.dim * params.shape.value_dim);
-    run_tasks(params.executor, loan, size.batch * size.heads, work, lay_out,
-              [&](Index task, Arena& memory) {
-                body(MemoryHead<T>{params, task / size.heads, task % size.heads,
-                                   packed_state(state, task / size.heads, task % size.heads)},
-                     memory);
-              });
+    run_tasks(
+        params.executor, loan, params.shape.batch * size.heads, work, lay_out,
+        [&](Index task, Arena& memory) {
+          const Index item = task / size.heads;
+          const Segments* const cuts = params.segments;
+          body(MemoryHead<T>{params, cuts != nullptr ? 0 : item, task % size.heads,
+                             cuts != nullptr ? segment_queries(*cuts, item) : Span{0, size.tokens},
+                             packed_state(state, item, task % size.heads)},
+               memory);
+        });
   }
 
   /// The same for a body that changes the state, which is put back if the body throws.
@@ -129,6 +145,18 @@ class MemoryCall {
   }
 
  private:
+  void check_segments(const Segments& segments) const {
+    const Shape shape = output_shape();
+    segments.check(shape);
+    require(segment_count(segments) == params.shape.batch, shape.call, "the state has ",
+            params.shape.batch, " batch items, but there are ", segment_count(segments),
+            " Segments");
+    for (Index i = 0; i < params.shape.batch; ++i) {
+      require(segment_queries(segments, i).end == segment_keys(segments, i).end, shape.call,
+              "a memory's Segments must cut the queries and the keys alike");
+    }
+  }
+
   [[nodiscard]] bool may_read(const Footprint& place) const {
     const Recurrence& rule = params.rule;
     for (const AnyView& input :
@@ -142,14 +170,15 @@ class MemoryCall {
   Axes take(std::size_t part, const char* name, const M& data, Index width) {
     assert_fits_state<T, ScalarOf<M>>();
     Heads<const ScalarOf<M>> view = heads_of_width(params.rule.call, data, width);
-    const Index batch = params.shape.batch;
+    const Index batch = params.segments != nullptr ? 1 : params.shape.batch;
     Axes size = view.shape();
     Axes strides = view.strides();
     if (Dense<M> && size.tokens % batch == 0) {
       size = {batch, size.heads, size.tokens / batch, width};
       strides.batch = size.tokens * strides.tokens;
     }
-    require(size.batch == batch, params.rule.call, "the ", name, " must have the state's ", batch,
+    require(size.batch == batch, params.rule.call, "the ", name, " must have ",
+            params.segments != nullptr ? "Segments' " : "the state's ", batch,
             " batch items, but are [", size.batch, ", ", size.heads, ", ", size.tokens, ", ",
             size.dim, "]");
     params.data[part] = Heads<const ScalarOf<M>>(view.data(), size, strides);
@@ -176,7 +205,8 @@ void run_steps(const MemoryCall<T>& call, MemoryState<T>& state) {
   call.update_each_head(
       state, [](Arena&) {},
       [&](const MemoryHead<T>& head, Arena&) {
-        for (Index token = 0; token < call.params.rule.size.tokens; ++token) head.step(token);
+        for (Index token = head.sequence.begin; token < head.sequence.end; ++token)
+          head.step(token);
       });
 }
 

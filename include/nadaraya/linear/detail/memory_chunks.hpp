@@ -40,8 +40,8 @@ class MemoryChunks {
         from_momentum_(memory.take<T>(params.key_columns())) {}
 
   void run(const MemoryHead<T>& head) {
-    for (Index first = 0; first < params_.rule.size.tokens; first += chunk) {
-      const Span tokens{first, std::min(first + chunk, params_.rule.size.tokens)};
+    for (Index first = head.sequence.begin; first < head.sequence.end; first += chunk) {
+      const Span tokens{first, std::min(first + chunk, head.sequence.end)};
       if (load(head, tokens)) {
         find_shares(head, tokens);
         answer(head, tokens);

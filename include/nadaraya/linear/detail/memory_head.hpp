@@ -6,6 +6,7 @@
 #include "nadaraya/linear/detail/recurrence.hpp"
 #include "nadaraya/linear/detail/row_steps.hpp"
 #include "nadaraya/linear/memory_state.hpp"
+#include "nadaraya/masks/lengths.hpp"
 
 namespace nadaraya::detail {
 
@@ -13,7 +14,8 @@ template <class T>
 struct MemoryParams {
   Recurrence rule;
   MemoryOptions shape;
-  Index group = 1;
+  Index group = 1;  // the query heads that read each head of the state
+  const Segments* segments = nullptr;
   std::array<AnyView, 3> data = {};  // the queries, keys and values
   std::array<PackFunction<T>, 3> pack = {};
   AnyView out = {};
@@ -34,8 +36,9 @@ struct MemoryHead {
   enum Part : std::size_t { queries, keys, values };
 
   const MemoryParams<T>& params;
-  Index batch;
+  Index batch;  // of the data
   Index head;
+  Span sequence;  // its tokens
   Packed<T> state;
 
   [[nodiscard]] Index width() const { return params.shape.key_dim; }
@@ -44,9 +47,11 @@ struct MemoryHead {
   /// Queries come normed, mapped and scaled, keys normed and mapped, and values with the 1 for z.
   void load(Part part, Index member, Span tokens, T* to, Index stride) const {
     const Index columns = part == values ? params.shape.value_dim : width();
-    params.pack[part](rows_of(params.data[part], batch,
-                              part == queries ? head * params.group + member : head, tokens.begin),
-                      tokens.size(), columns, {to, stride}, {});
+    // Where the data has fewer heads than the state, each serves several neighbours.
+    const Index own = head * params.data[part].shape.heads / params.shape.heads;
+    params.pack[part](
+        rows_of(params.data[part], batch, part == queries ? own + member : own, tokens.begin),
+        tokens.size(), columns, {to, stride}, {});
     const Rows<T> rows{to, stride, tokens.size(),
                        part == values ? params.value_columns() : params.key_columns()};
     if (part != values && params.unit_epsilon)

@@ -159,4 +159,27 @@ void with_schedule(const char* call, const Matrix<T>& queries, const Matrix<T>& 
       kernel, leave_one_out ? std::optional(LeaveOneOut{}) : std::nullopt);
 }
 
+/// Checks a sample, drops its rows of no weight, and sorts the others by their numbers.
+template <class T>
+void sort_rows(const char* call, Matrix<T>& x, Matrix<T>& y,
+               std::optional<SampleWeights>& weights) {
+  const std::vector<Index> used = Sample<T>(call, x, y, weights, nullptr).origins;
+  std::vector<std::vector<T>> rows;
+  for (const Index i : used) {
+    rows.emplace_back(x.data() + i * x.cols(), x.data() + (i + 1) * x.cols());
+    rows.back().insert(rows.back().end(), y.data() + i * y.cols(), y.data() + (i + 1) * y.cols());
+    rows.back().push_back(weights ? (*weights)[i] : 1);
+  }
+  std::sort(rows.begin(), rows.end());
+  x.resize(std::ssize(rows), x.cols());
+  y.resize(std::ssize(rows), y.cols());
+  std::vector<T> sorted_weights;
+  for (Index i = 0; const std::vector<T>& row : rows) {
+    std::copy_n(row.begin(), x.cols(), x.data() + i * x.cols());
+    std::copy_n(row.begin() + x.cols(), y.cols(), y.data() + i++ * y.cols());
+    sorted_weights.push_back(row.back());
+  }
+  if (weights) weights.emplace(std::move(sorted_weights));
+}
+
 }  // namespace nadaraya::detail

@@ -3,7 +3,9 @@
 
 #include <vector>
 
+#include "nadaraya/concepts/key_source.hpp"
 #include "nadaraya/detail/engine/params.hpp"
+#include "nadaraya/detail/formats/int4.hpp"
 #include "nadaraya/detail/formats/int8.hpp"
 
 namespace nadaraya::detail {
@@ -15,7 +17,12 @@ class Encoder {
 
  public:
   Encoder(Index heads, Index width)
-      : heads_(heads), width_(width), padded_(round_up(width, block_columns)) {}
+      : heads_(heads), width_(width), padded_(round_up(width, block_columns)) {
+    if constexpr (requires { F::most_columns; }) {
+      require(width <= F::most_columns, "KvCache", "this storage takes heads up to a width of ",
+              F::most_columns, ", but they have ", width);
+    }
+  }
 
   [[nodiscard]] Index row_bytes() const { return width_ > 0 ? F::bytes_for(width_) : 0; }
 
@@ -27,14 +34,30 @@ class Encoder {
   /// After this, `write` allocates nothing.
   void reserve() {
     staging_.reserve<T>(staged_rows * padded_);
-    if (F::is_centred) centres_.resize(static_cast<std::size_t>(heads_ * centre_count * padded_));
+    centres_.resize(static_cast<std::size_t>(centre_numbers()));
   }
 
-  /// Stores some tokens of one head. `position` is that of the view's first token. Throws if a
-  /// finite number is too large for S.
+  /// For a cache's arrays: [heads, `centre_count`, padded width], or none. They are empty until the
+  /// first row.
+  [[nodiscard]] Index centre_numbers() const {
+    return F::is_centred ? heads_ * centre_count * padded_ : 0;
+  }
+  [[nodiscard]] const std::vector<float>& centres() const { return centres_; }
+  void set_centres(const std::vector<float>& centres) { centres_ = centres; }
+
+  /// Whether stored bytes can be the row of this number.
+  [[nodiscard]] bool may_be_row(const std::byte* row, Index number) const {
+    if (!F::is_centred || width_ == 0) return true;
+    std::int32_t start = 0;
+    std::memcpy(&start, row, sizeof(start));
+    return start >= 0 && start % padded_ == 0 && start / padded_ <= latest_centre(number);
+  }
+
+  /// Stores some tokens of one head. `number` is that of the view's first row; see `Centring`.
+  /// Throws if a finite number is too large for S.
   template <class From>
-  void write(const Heads<const From>& from, Index head, Span tokens, Index position,
-             std::byte* to) {
+  void write(const Heads<const From>& from, Index head, Span tokens, Index number, std::byte* to,
+             bool is_new = true) {
     if (width_ == 0) return;
     if constexpr (std::same_as<S, From>) {
       for (Index i = tokens.begin; i < tokens.end; ++i, to += row_bytes()) {
@@ -51,7 +74,10 @@ class Encoder {
         const Rows<T> rows{staging_.reserve<T>(0), padded_, some.size(), padded_};
         pack<T, Format<From>>(rows_of(from, 0, head, first), rows.rows, width_,
                               {rows.data, padded_});
-        if (!store(rows, head, position + first, to + (first - tokens.begin) * row_bytes()))
+        float* const centres =
+            F::is_centred ? centres_.data() + head * centre_count * padded_ : nullptr;
+        if (!store(rows, {centres, number + first, is_new},
+                   to + (first - tokens.begin) * row_bytes()))
           check_range(from, head, some);
       }
     }
@@ -61,10 +87,8 @@ class Encoder {
   static constexpr Index staged_rows = 16;
 
   /// Returns false if a number is out of range, or is not finite.
-  bool store(const Rows<T>& rows, Index head, Index position, std::byte* to) {
+  bool store(const Rows<T>& rows, const Centring& first, std::byte* to) {
     const T largest = convert<T>(Eigen::NumTraits<typename F::Range>::highest());
-    float* const centres =
-        F::is_centred ? centres_.data() + head * centre_count * padded_ : nullptr;
     return vectorized<T>(
         [=, width = width_, bytes = row_bytes()]<class P>() NADARAYA_INLINE_LAMBDA {
           bool all_fit = true;
@@ -78,9 +102,10 @@ class Encoder {
             const bool fits = lane_sum(misfits) == 0;
             all_fit = all_fit && fits;
             if constexpr (F::is_centred) {
-              F::template store<P>(row, width, to + i * bytes, position + i, centres, fits);
+              F::template store<P>(row, width, to + i * bytes,
+                                   {first.centres, first.number + i, first.is_new}, fits);
             } else {
-              (void)position, (void)centres;
+              (void)first;
               F::template store<P>(row, width, to + i * bytes);
             }
           }

@@ -1,4 +1,4 @@
-// Where a layer's Rope puts each token, and for which length it picks its frequencies.
+// Where a layer puts each token, and for which length its Rope picks the frequencies.
 #pragma once
 
 #include "nadaraya/masks/lengths.hpp"
@@ -15,20 +15,36 @@ class LayerRope {
  public:
   /// For a call with no cache, in which positions count from 0.
   template <class... Options>
-  LayerRope(const std::optional<Rope>& rope, const Shape& shape, const Options&... options)
+  LayerRope(const std::optional<Rope>& rope, const Shape& shape, WorkspaceLoan& memory,
+            const Options&... options)
       : rope_(rope ? &*rope : nullptr), shape_(shape) {
-    if (rope) for_each_option([&](const auto& option) { note(option); }, options...);
+    note_all(options...);
+    if (!rope) return;
+    require(listed_ == nullptr, shape.call,
+            "without a cache, QueryPositions would not move the keys: use RopePositions");
+    require(shape.queries == shape.keys || (tree_ == nullptr && !table_), shape.call,
+            "with a Rope, RopePositions and a TreeMask are for self attention");
+    list_positions(memory);
+    if (table_) length_ = RopeAccess::length_of(*rope, shape_, *table_);
+    require(!table_ || (shape.batch <= 1 && segments_ == nullptr && key_lengths_ == nullptr) ||
+                RopeAccess::has_same_frequencies(*rope, length_, 0),
+            shape.call,
+            "past its original_length the Rope's frequencies follow the length of a sequence, so "
+            "listed positions take one sequence at a time");
   }
 
   /// For tokens that are about to join a cache. Throws if its keys have other frequencies.
-  template <class S, class... Options>
+  template <class... S, class... Options>
   LayerRope(const std::optional<Rope>& rope, const char* call, Index tokens,
-            const KvCache<S>& cache, const Options&... options)
+            const KvCache<S...>& cache, WorkspaceLoan& memory, const Options&... options)
       : rope_(rope ? &*rope : nullptr),
         shape_{call, 1, 1, 1, tokens, cache.size() + tokens},
-        first_(cache.next_position()) {
+        first_(cache.next_position()),
+        history_(history_of(cache)) {
+    note_all(options...);
+    const bool is_given = table_.has_value();
+    list_positions(memory);
     if (!rope) return;
-    for_each_option([&](const auto& option) { note(option); }, options...);
     // A cache has one run of positions and one set of frequencies. Within a segment, the
     // differences of those positions are still right.
     is_cut_ = std::exchange(segments_, nullptr) != nullptr;
@@ -36,32 +52,49 @@ class LayerRope {
     key_lengths_ = nullptr;
     query_lengths_ = nullptr;
     shape_.keys = tokens;
-    const Index length = first_ + tokens;
-    require(!(is_cut_ || is_padded) || RopeAccess::has_same_frequencies(*rope, length, 0), call,
+    require(is_given || tokens == 0 || first_ >= history_.rope_offset_from, call,
+            "the cache was cut back into tokens that had RopePositions, so the next need them too");
+    const Index before = history_.rope_length > 0 ? history_.rope_length : first_;
+    length_ = table_ ? RopeAccess::length_of(*rope, shape_, *table_)
+                     : first_ + history_.rope_offset + tokens;
+    require(!(is_cut_ || is_padded) || RopeAccess::has_same_frequencies(*rope, length_, 0), call,
             "past its original_length the Rope's frequencies follow the length of a sequence, so a "
             "cache cannot hold Segments or padding; give each sequence a cache of its own");
-    const Index before = history_of(cache).rope_length > 0 ? history_of(cache).rope_length : first_;
-    require(
-        cache.size() == 0 || tokens == 0 || RopeAccess::has_same_frequencies(*rope, before, length),
-        call, "the cached keys were turned for a length of ", before,
-        ", but beyond its original_length the Rope has other frequencies for ", length,
-        ": clear the cache, and give it all tokens in one call");
+    require(cache.size() == 0 || tokens == 0 ||
+                RopeAccess::has_same_frequencies(*rope, before, length_),
+            call, "the cached keys were turned for a length of ", before,
+            ", but beyond its original_length the Rope has other frequencies for ", length_,
+            ": clear the cache, and give it all tokens in one call");
+    sets_offset_ = is_given;
   }
 
   /// Whether a token's position may differ from its place in its own segment.
   [[nodiscard]] bool is_cut_cache() const { return is_cut_; }
 
-  /// Once the tokens are in the cache for good.
-  template <class S>
-  void record_in(KvCache<S>& cache) const {
-    if (rope_ != nullptr && shape_.queries > 0)
-      history_of(cache).rope_length = cache.next_position();
+  /// Appends the tokens' rows at their positions.
+  template <class Cache, class... Views>
+  void append_to(Cache& cache, const Views&... rows) const {
+    if (positions_.empty()) return cache.append(rows...);
+    cache.append_at(positions_, rows...);
+  }
+
+  /// Once the tokens are in the cache for good. Text goes on after the largest of `RopePositions`.
+  template <class Cache>
+  void record_in(Cache& cache) const {
+    if (rope_ == nullptr || shape_.queries == 0) return;
+    CacheHistory& history = history_of(cache);
+    history.rope_length = std::max<Index>(1, length_);
+    if (!sets_offset_) return;
+    history.rope_offset = length_ - cache.next_position();
+    history.rope_offset_from = cache.next_position();
   }
 
   /// Turns a view in place. With a direction of -1 it turns a gradient back.
   template <class T>
   void turn(const Heads<T>& x, Side side, double direction = 1) const {
     if (rope_ == nullptr || x.empty()) return;
+    if (table_) return RopeAccess::turn(*rope_, x, *table_, length_, direction);
+    const Index first = first_ + history_.rope_offset;
     const Index segments = segments_ != nullptr ? segment_count(*segments_) : 1;
     for (Index item = 0; item < x.shape().batch; ++item) {
       for (Index i = 0; i < segments; ++i) {
@@ -73,12 +106,28 @@ class LayerRope {
         RopeAccess::turn(*rope_,
                          Heads<T>(&x(item, 0, own.begin, 0),
                                   {1, x.shape().heads, own.size(), x.shape().dim}, x.strides()),
-                         first_, first_ + length_in_use(item, queries, keys), direction);
+                         first, first + length_in_use(item, queries, keys), direction);
       }
     }
   }
 
  private:
+  /// Finds the positions that `QueryPositions` or a `TreeMask` give, and the Rope's for them.
+  template <class Position = Index>
+  void list_positions(WorkspaceLoan& memory) {
+    if (listed_ == nullptr && tree_ == nullptr) return;
+    require(segments_ == nullptr && key_lengths_ == nullptr && query_lengths_ == nullptr,
+            shape_.call, "in a layer, QueryPositions and a TreeMask take no Segments or padding");
+    const Index count = listed_ != nullptr ? listed_->size() : tree_->size();
+    auto* const own = memory.reserve<Index>(Use::layer_positions, 2 * count);
+    for (Index i = 0; i < count && listed_ != nullptr; ++i) own[i] = (*listed_)[i];
+    for (Index i = 0; i < count && listed_ == nullptr; i += shape_.queries)
+      place_nodes(*tree_, i, shape_.queries, first_, own + i);
+    positions_ = {own, own + count};
+    for (Index i = 0; i < count; ++i) own[count + i] = own[i] + history_.rope_offset;
+    if (!table_) table_.emplace(Eigen::VectorX<Position>::Map(own + count, count));
+  }
+
   /// Where both sides have the same tokens, the lengths of one also mark the other's padding.
   [[nodiscard]] Index length_in_use(Index item, Span queries, Span keys) const {
     const auto in_use = [&](Span tokens, const NumberList<Index>* own,
@@ -99,14 +148,26 @@ class LayerRope {
     if (kept == nullptr) kept = &option;
   }
 
+  template <class... Options>
+  void note_all(const Options&... options) {
+    for_each_option([&](const auto& option) { note(option); }, options...);
+  }
+
   template <class X>
   void note([[maybe_unused]] const X& option) {
     if constexpr (std::same_as<X, Segments>) keep_first(segments_, option);
     if constexpr (std::same_as<X, KeyLengths>) keep_first(key_lengths_, option);
     if constexpr (std::same_as<X, QueryLengths>) keep_first(query_lengths_, option);
+    if constexpr (std::same_as<X, QueryPositions>) keep_first(listed_, option);
+    if constexpr (std::same_as<X, TreeMask>) keep_first(tree_, option);
+    if constexpr (std::same_as<X, RopePositions>) {
+      require(rope_ != nullptr && !table_, shape_.call,
+              "a layer takes RopePositions once, and only if it has a Rope");
+      table_ = table_of(option);
+    }
     // Masks and biases may not put the first query elsewhere than the Rope does.
     if constexpr (std::same_as<X, QueryOffset>) {
-      for (Index i = 0; i < option.size(); ++i)
+      for (Index i = 0; i < option.size() && rope_ != nullptr; ++i)
         require(option[i] == first_, shape_.call, "the Rope puts the first query at ", first_,
                 ", but a QueryOffset is ", option[i]);
     }
@@ -115,10 +176,23 @@ class LayerRope {
   const Rope* rope_;
   Shape shape_;
   Index first_ = 0;
+  CacheHistory history_;
+  Index length_ = 0;                   // of a table or a cache
+  std::span<const Index> positions_;   // in the cache, where they do not count up
+  std::optional<IntegerTable> table_;  // by which the Rope turns, likewise
   bool is_cut_ = false;
+  bool sets_offset_ = false;
   const Segments* segments_ = nullptr;
   const KeyLengths* key_lengths_ = nullptr;
   const QueryLengths* query_lengths_ = nullptr;
+  const QueryPositions* listed_ = nullptr;
+  const TreeMask* tree_ = nullptr;
 };
+
+/// Any option of a layer but those that only it knows.
+template <class Option>
+decltype(auto) for_attention(Option& option) {
+  return only_if<!std::same_as<OptionType<Option>, RopePositions>>(option);
+}
 
 }  // namespace nadaraya::detail

@@ -40,12 +40,7 @@ class PageTable {
 
   /// The page of a key, and the slots in use from that key's on.
   [[nodiscard]] std::pair<const Page*, Span> find(Index key) const {
-    // Until keys are evicted, all pages before it are full.
-    auto run = runs_.begin() + key / layout_.tokens;
-    if (key >= run->first_key + run->used.size())
-      run =
-          std::partition_point(run, runs_.end(), [&](const Run& r) { return r.first_key <= key; }) -
-          1;
+    const auto run = run_of(key);
     return {run->page.get(), {run->used.begin + key - run->first_key, run->used.end}};
   }
 
@@ -72,6 +67,13 @@ class PageTable {
       run.used.end += tokens.size();
       done = tokens.end;
     }
+  }
+
+  /// The page and the slot of a key, to write to.
+  std::pair<const Page*, Index> own_slot(Index key) {
+    Run& run = runs_.begin()[run_of(key) - runs_.cbegin()];
+    own(run);
+    return {run.page.get(), run.used.begin + key - run.first_key};
   }
 
   void truncate(Index keys) noexcept {
@@ -108,6 +110,15 @@ class PageTable {
     Span used;
     Index first_key;
   };
+
+  [[nodiscard]] auto run_of(Index key) const {
+    // Until keys are evicted, all pages before it are full.
+    const auto run = runs_.begin() + key / layout_.tokens;
+    if (key < run->first_key + run->used.size()) return run;
+    return std::partition_point(run, runs_.end(),
+                                [&](const Run& r) { return r.first_key <= key; }) -
+           1;
+  }
 
   /// A copy on another thread may just have let go of the page. Reading the count does not order
   /// its reads before our writes, but giving up a reference does.

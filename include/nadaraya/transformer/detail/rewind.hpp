@@ -11,6 +11,9 @@ struct CacheHistory {
   Index last_eviction = 0;  // the length of the sequence then
   Index rewound_until = 0;  // queries before this position lack keys that were evicted after them
   Index rope_length = 0;    // whose frequencies a layer turned the keys by; 0 if no layer did
+  // After `RopePositions`, a layer turns the tokens from a position on by that plus an offset.
+  Index rope_offset = 0;
+  Index rope_offset_from = 0;
 };
 
 /// Whether a mask lets a query see a key that is not in the cache. One that reads the data's
@@ -37,8 +40,7 @@ template <class... Options>
 void check_rewind(const CacheSlots& cache, const CacheHistory& history, const Shape& shape,
                   const Sequence& sequence, const Options&... options) {
   const Index until = history.rewound_until;
-  const Index last = std::min(until, sequence.query_position + sequence.queries.size());
-  if (until == 0 || sequence.keys.empty() || sequence.query_position >= last) return;
+  if (until == 0 || sequence.keys.empty()) return;
   bool picks = false;
   for_each_option([&]<class X>(const X&) { picks = picks || picks_positions<X>; }, options...);
   const auto ask_masks = [&](const auto& ask) {
@@ -49,14 +51,18 @@ void check_rewind(const CacheSlots& cache, const CacheHistory& history, const Sh
         options...);
   };
   const std::span<const Index> held = cache.positions;
-  for (Index i = 0; picks && i < (last - sequence.query_position) * shape.heads; ++i) {
-    At at{sequence.batch, i % shape.heads, sequence.query_position + i / shape.heads, 0};
+  const auto unordered = held.end() - count_unordered(held);
+  for (Index i = 0; picks && i < sequence.queries.size() * shape.heads; ++i) {
+    At at{sequence.batch, i % shape.heads,
+          sequence.position_of_query(sequence.queries.begin + i / shape.heads), 0};
+    if (at.query >= until) continue;
     Span wanted{0, cache.next_position};
     ask_masks([&](const auto& mask) { wanted = intersect(wanted, key_span_of(mask, at)); });
-    auto next_held = std::lower_bound(held.begin(), held.end(), wanted.begin);
+    auto next_held = std::lower_bound(held.begin(), unordered, wanted.begin);
     for (at.key = wanted.begin; at.key < wanted.end; ++at.key) {
-      bool is_missed = next_held == held.end() || *next_held != at.key;
-      if (!is_missed) ++next_held;
+      while (next_held != unordered && *next_held < at.key) ++next_held;
+      bool is_missed = (next_held == unordered || *next_held != at.key) &&
+                       std::find(unordered, held.end(), at.key) == held.end();
       ask_masks([&](const auto& mask) { is_missed = is_missed && may_show(mask, at); });
       require(!is_missed, shape.call, "the query at position ", at.query, " needs the key at ",
               at.key,

@@ -122,12 +122,12 @@ struct Avx2 : X86 {
     }
   }
   template <class P>
-  NADARAYA_AVX2 static P widen(const std::int8_t* from) {
+  NADARAYA_AVX2 static P widen(const std::int8_t* from, BitField field = {}) {
     long long word = 0;
     std::memcpy(&word, from, sizeof(word));
     const auto stored = Vector<char, 16>(Vector<long long, 2>{word, 0});
     const auto integers = reinterpret_cast<Vector<int, 8>>(NADARAYA_256_FROM_INT8(stored));
-    return P(__builtin_convertvector(integers, typename P::Register));
+    return P(__builtin_convertvector(integers >> field.shift & field.mask, typename P::Register));
   }
   template <class P>
   NADARAYA_AVX2 static P widen(const Eigen::bfloat16* from) {

@@ -127,11 +127,11 @@ struct Avx512 : X86 {
     }
   }
   template <class P>
-  NADARAYA_AVX512 static P widen(const std::int8_t* from) {
+  NADARAYA_AVX512 static P widen(const std::int8_t* from, BitField field = {}) {
     Vector<char, 16> stored;
     std::memcpy(&stored, from, sizeof(stored));
     const auto integers = reinterpret_cast<Vector<int, 16>>(NADARAYA_512_FROM_INT8(stored));
-    return P(__builtin_convertvector(integers, typename P::Register));
+    return P(__builtin_convertvector(integers >> field.shift & field.mask, typename P::Register));
   }
   template <class P>
   NADARAYA_AVX512 static P widen(const Eigen::bfloat16* from) {

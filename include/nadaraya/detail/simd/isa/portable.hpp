@@ -114,9 +114,9 @@ struct Portable {
   }
 
   template <class P>
-  static P widen(const std::int8_t* from) {
+  static P widen(const std::int8_t* from, BitField field = {}) {
     const Vector<std::int32_t, 4> integers{from[0], from[1], from[2], from[3]};
-    return P(__builtin_convertvector(integers, typename P::Register));
+    return P(__builtin_convertvector(integers >> field.shift & field.mask, typename P::Register));
   }
   template <class P>
   static P widen(const Eigen::bfloat16* from) {

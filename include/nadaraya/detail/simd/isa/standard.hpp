@@ -84,6 +84,11 @@ struct Standard {
     return each<P>([&](int i) { return convert<float>(from[i]); });
   }
 
+  template <class P>
+  static P widen(const std::int8_t* from, BitField field) {
+    return each<P>([&](int i) { return from[i] >> field.shift & field.mask; });
+  }
+
  private:
   template <class P, class F>
   static P each(const F& lane) {

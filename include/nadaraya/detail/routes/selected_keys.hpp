@@ -1,0 +1,117 @@
+// The route for `SelectedKeys`: each query becomes a sequence of its own, whose keys are those on
+// its list. The tiles then read them where they lie, and no other key is touched.
+#pragma once
+
+#include "nadaraya/detail/routes/tiles.hpp"
+#include "nadaraya/masks/selected.hpp"
+
+namespace nadaraya::detail {
+
+/// Keeps the indices that lie among `keys`, in rising order and each once, and returns how many.
+/// `bits` has room for `count` words.
+NADARAYA_LAZY
+Index sort_selection(Index* indices, Index count, Span keys, std::uint64_t* bits) {
+  Index* end = std::remove_if(indices, indices + count, [=](Index i) { return !keys.contains(i); });
+  const Index words = divide_up(keys.size(), 64);
+  if (words > count) {
+    std::sort(indices, end);
+    return std::unique(indices, end) - indices;
+  }
+  // A bit for each key sorts them in a tenth of the time.
+  std::fill_n(bits, words, 0);
+  for (const Index* index = indices; index < end; ++index) {
+    const auto bit = static_cast<std::uint64_t>(*index - keys.begin);
+    bits[bit / 64] |= std::uint64_t{1} << bit % 64;
+  }
+  end = indices;
+  for (Index word = 0; word < words; ++word) {
+    for (std::uint64_t rest = bits[word]; rest != 0; rest &= rest - 1)
+      *end++ = keys.begin + 64 * word + std::countr_zero(rest);
+  }
+  return end - indices;
+}
+
+/// The sequences of some queries, with their lists one after another.
+template <class T>
+class Selection {
+ public:
+  Selection(const Params<T>& params, const IntegerTable& table, Arena& memory)
+      : params_(params),
+        table_(table),
+        // The lists of a round take up to 4 MiB.
+        room_(std::clamp<Index>((Index{1} << 18) / (table.columns() + 16), 1,
+                                std::max<Index>(1, params.shape.rows))),
+        sequences_(memory.take<Sequence>(room_)),
+        indices_(memory.take<Index>(room_ * table.columns())),
+        positions_(memory.take<Index>(room_ * table.columns())),
+        bits_(memory.take<std::uint64_t>(table.columns())) {}
+
+  [[nodiscard]] bool is_full() const { return count_ == room_; }
+
+  void add(const Sequence& whole, Index query) {
+    const Index result_row = whole.first_row(params_.shape) + query;
+    const Index first = count_ * table_.columns();
+    table_.copy(result_row < table_.rows() ? result_row : query, {0, table_.columns()},
+                indices_ + first);
+    const Index keys = sort_selection(indices_ + first, table_.columns(), whole.keys, bits_);
+    Sequence own{whole.batch,
+                 {query, query + 1},
+                 {first, first + keys},
+                 whole.position_of_query(query),
+                 positions_ + first};
+    for (Index i = first; i < own.keys.end; ++i) {
+      positions_[i] = whole.position_of_key(indices_[i]);
+      if (!whole.ordered_keys().contains(indices_[i])) ++own.unordered_keys;
+    }
+    own.whole = &whole;
+    own.key_indices = indices_;
+    std::construct_at(sequences_ + count_++, own);
+  }
+
+  /// Answers the queries that were added, and forgets them.
+  void run(WorkspaceLoan& workspace, const Results<T>& results) {
+    Params<T> own = params_;
+    own.sequences = {sequences_, static_cast<std::size_t>(std::exchange(count_, 0))};
+    own.keys = {this, locate};
+    own.order_tasks = nullptr;
+    own.masks = params_.masks.subspan(1);  // the first is the list itself
+    run_tiles(Schedule<T>(own, workspace), results);
+  }
+
+ private:
+  static StoredKeys<T> locate(const void* self, Index batch, Index head, Span keys,
+                              RowAddresses& addresses) {
+    const Selection& all = *static_cast<const Selection*>(self);
+    const AnyKeys<T>& source = all.params_.keys;
+    return source.gather(source.self, batch, head,
+                         {all.indices_ + keys.begin, all.indices_ + keys.end}, addresses);
+  }
+
+  const Params<T>& params_;
+  const IntegerTable& table_;
+  Index room_;
+  Index count_ = 0;
+  Sequence* sequences_;
+  Index* indices_;
+  Index* positions_;
+  std::uint64_t* bits_;
+};
+
+template <class T>
+NADARAYA_ONCE void run_on_selected_keys(const Params<T>& params, const SelectedKeys& selected,
+                                        WorkspaceLoan& workspace, const Results<T>& results) {
+  const auto lay_out = [&](Arena& memory) {
+    return Selection<T>(params, indices_of(selected), memory);
+  };
+  Arena memory = workspace.arena_for(Use::selection, lay_out);
+  Selection<T> selection = lay_out(memory);
+  for (const Sequence& whole : params.sequences) {
+    for (Index query = whole.queries.begin; query < whole.queries.end; ++query) {
+      if (selection.is_full()) selection.run(workspace, results);
+      selection.add(whole, query);
+    }
+  }
+  selection.run(workspace, results);
+}
+
+}  // namespace nadaraya::detail

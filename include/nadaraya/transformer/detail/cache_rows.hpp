@@ -1,0 +1,92 @@
+// The rows of a cache's keys and values: their pages and their formats. It knows no positions.
+#pragma once
+
+#include "nadaraya/concepts/key_source.hpp"
+#include "nadaraya/detail/adapters/keys.hpp"
+#include "nadaraya/transformer/cache_options.hpp"
+#include "nadaraya/transformer/detail/encoder.hpp"
+#include "nadaraya/transformer/detail/page_table.hpp"
+
+namespace nadaraya::detail {
+
+/// A `KeySource`.
+template <class K, class V>
+struct CacheRows {
+  using T = SumType<K>;
+
+  CacheOptions options;
+  Encoder<K> keys;
+  Encoder<V> values;
+  PageTable<> pages;
+  /// The number that the next row gets, which picks its centre. Key i has a number of at least i,
+  /// and the numbers rise.
+  Index next_number = 0;
+
+  explicit CacheRows(const CacheOptions& sizes)
+      : options(checked(sizes)),
+        keys(sizes.heads, sizes.key_dim),
+        values(sizes.heads, sizes.values_in_keys ? 0 : sizes.value_dim),
+        pages({sizes.heads, sizes.page_tokens, {keys.row_bytes(), values.row_bytes()}}) {
+    require(std::same_as<K, V> || !sizes.values_in_keys, "KvCache",
+            "values that lie in the keys cannot have a storage of their own");
+  }
+
+  [[nodiscard]] KeyShape key_shape() const {
+    return {1, options.heads, pages.size(), options.key_dim, options.value_dim};
+  }
+
+  [[nodiscard]] KeyRun<K, V> run_at(Index /*item*/, Index head, Index key) const {
+    const auto [page, used] = pages.find(key);
+    const RowRun<K> key_rows = keys.rows_at(page->row(0, head, used.begin), head);
+    if constexpr (std::same_as<K, V>) {
+      if (options.values_in_keys) return {key_rows, key_rows, used.size()};
+    }
+    return {key_rows, values.rows_at(page->row(1, head, used.begin), head), used.size()};
+  }
+
+  void reserve(Index count) {
+    keys.reserve();
+    values.reserve();
+    pages.reserve(count);
+  }
+
+  /// If it throws, some of the rows may have been added.
+  template <class FromKey, class FromValue>
+  void append(const Heads<const FromKey>& new_keys, const Heads<const FromValue>& new_values) {
+    const Index first = next_number;
+    pages.append(new_keys.shape().tokens, [&](const Page& page, Index slot, Span tokens) {
+      for (Index head = 0; head < options.heads; ++head) {
+        keys.write(new_keys, head, tokens, first, page.row(0, head, slot));
+        values.write(new_values, head, tokens, first, page.row(1, head, slot));
+      }
+      next_number += tokens.size();
+    });
+  }
+
+  void keep_first(Index count) noexcept {
+    next_number = count > 0 ? next_number - (pages.size() - count) : 0;
+    pages.truncate(count);
+  }
+
+  /// Stores a key anew, from a row of heads * key_dim.
+  void rewrite_key(Index key, const T* row) {
+    const auto [page, slot] = pages.own_slot(key);
+    const Heads<const T> view(row, {1, options.heads, 1, options.key_dim});
+    for (Index head = 0; head < options.heads; ++head)
+      keys.write(view, head, {0, 1}, key, page->row(0, head, slot), /*is_new=*/false);
+  }
+
+  /// Some keys or values, as they were rounded.
+  [[nodiscard]] Matrix<T> read(Span some, bool of_values) const {
+    const Index width = of_values ? options.value_dim : options.key_dim;
+    Matrix<T> out(some.size(), options.heads * width);
+    Matrix<T> padded(some.size(), round_up(width, line<T>));
+    for (Index head = 0; head < options.heads && !some.empty(); ++head) {
+      bind_keys<T>(*this).copy(0, head, some, of_values, width, {padded.data(), padded.cols()});
+      out.middleCols(head * width, width) = padded.leftCols(width);
+    }
+    return out;
+  }
+};
+
+}  // namespace nadaraya::detail

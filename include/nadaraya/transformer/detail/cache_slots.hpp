@@ -1,0 +1,81 @@
+// What a cache knows of each key besides its row: its position, its weight and its lifespan.
+#pragma once
+
+#include <functional>
+
+#include "nadaraya/core/list.hpp"
+#include "nadaraya/transformer/detail/page_table.hpp"
+#include "nadaraya/transformer/eviction.hpp"
+
+namespace nadaraya::detail {
+
+/// It is a template only so that a file with no cache does not compile it.
+template <class Position = Index>
+struct SlotTable {
+  std::vector<Position> positions;
+  std::vector<DoubleFor<Position>> weights;
+  std::vector<Position> lifespans;
+  Index next_position = 0;  // beyond all positions
+  bool rises = true;  // each position is beyond the one before, as outside of a tree of drafts
+
+  [[nodiscard]] Index size() const { return std::ssize(positions); }
+  [[nodiscard]] CacheSlots view() const { return {positions, weights, lifespans, next_position}; }
+
+  void reserve(Index count) {
+    make_room(positions, count);
+    make_room(weights, count);
+    make_room(lifespans, count);
+  }
+
+  /// There must be room for it.
+  void add(Index position) {
+    rises = rises && (positions.empty() || position > positions.back());
+    positions.push_back(position);
+    weights.push_back(0);
+    lifespans.push_back(std::numeric_limits<Index>::max());
+    next_position = std::max(next_position, position + 1);
+  }
+
+  void keep_first(Index count) noexcept {
+    positions.erase(positions.begin() + count, positions.end());
+    weights.erase(weights.begin() + count, weights.end());
+    lifespans.erase(lifespans.begin() + count, lifespans.end());
+    if (!rises) note_order();
+  }
+
+  /// Takes out slots, given in rising order.
+  void erase(std::span<const Index> gone) noexcept {
+    erase_from(positions, gone);
+    erase_from(weights, gone);
+    erase_from(lifespans, gone);
+    if (!rises) note_order();
+  }
+
+  void note_order() noexcept {
+    rises = std::adjacent_find(positions.begin(), positions.end(), std::greater_equal<>()) ==
+            positions.end();
+  }
+
+ private:
+  template <class X>
+  static void erase_from(std::vector<X>& items, std::span<const Index> gone) {
+    auto kept = items.begin() + gone.front();
+    for (std::size_t i = 0; i < gone.size(); ++i) {
+      kept = std::copy(items.begin() + gone[i] + 1,
+                       i + 1 < gone.size() ? items.begin() + gone[i + 1] : items.end(), kept);
+    }
+    items.erase(kept, items.end());
+  }
+};
+
+/// Throws unless there is a position for each of `count` keys, and each is one that a key can have.
+inline void check_key_positions(const char* call, const NumberList<Index>& positions, Index count) {
+  require(positions.size() == count, call, "there must be a position for each of the ", count,
+          " keys, but there are ", positions.size());
+  for (Index i = 0; i < count; ++i) {
+    require(0 <= positions[i] && positions[i] < far_position, call,
+            "a key's position must be from 0 to 2^60, but is ", positions[i]);
+  }
+}
+
+}  // namespace nadaraya::detail

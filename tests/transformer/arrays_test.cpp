@@ -1,0 +1,94 @@
+// A cache as plain arrays.
+#include "tests/support/testing.hpp"
+
+namespace tests {
+namespace {
+
+template <class K, class V = K>
+void check_round_trip(bool values_in_keys = false) {
+  Random random;
+  nw::KvCache<K, V> cache({.heads = 2,
+                           .key_dim = 40,
+                           .value_dim = 24,
+                           .page_tokens = 16,
+                           .values_in_keys = values_in_keys});
+  const auto append = [&](auto& to, const Matrix<float>& rows) {
+    values_in_keys ? to.append(rows) : to.append(rows, rows.leftCols(48));
+  };
+  EXPECT_EQ((nw::from_arrays<K, V>(nw::to_arrays(cache)).size()), 0);
+  append(cache, random.matrix(100, 80, 9, 11));
+  cache.add_weights(random.matrix(100, 1));
+  cache.set_lifespans({3, 4});
+  cache.evict(nw::HeavyHitters{10, 30});
+
+  auto other = nw::from_arrays<K, V>(nw::to_arrays(cache));
+  const Matrix<float> more = random.matrix(50, 80, 9, 11);
+  for (auto* each : {&cache, &other}) append(*each, more);
+  EXPECT_EQ(nw::to_arrays(other), nw::to_arrays(cache));
+  EXPECT_TRUE(std::ranges::equal(other.slots().weights, cache.slots().weights));
+  EXPECT_TRUE(std::ranges::equal(other.slots().lifespans, cache.slots().lifespans));
+  EXPECT_EQ(positions_of(other), positions_of(cache));
+  EXPECT_TRUE(same(other.keys(), cache.keys()));
+  EXPECT_TRUE(same(other.values(), cache.values()));
+}
+
+TEST(CacheArrays, GoTogetherAgainToTheSameBits) {
+  check_round_trip<float>();
+  check_round_trip<float>(/*values_in_keys=*/true);
+  check_round_trip<Eigen::half>();
+  check_round_trip<std::int8_t, nw::Int4>();
+}
+
+/// One key of width 2 at position 5, written from the manual's description of version 1. It has to
+/// open in every later release.
+nw::CacheArrays version_one() {
+  nw::CacheArrays arrays{.header = {1, 5, 6, 1, 2, 2, 256, 0, 1, 7, 1, 0, 0, 0, 0, 0},
+                         .keys = {32, 0, 0, 0, 0, 0, 0, 0x3f, 3, 0xfe},  // centre 1, scale 0.5
+                         .values = {0, 0, 0, 0, 0, 0x40},                // no centre, scale 2
+                         .key_centres = std::vector<float>(std::size_t{21} * 32),
+                         .value_centres = std::vector<float>(std::size_t{21} * 32),
+                         .positions = {5},
+                         .weights = {0.25},
+                         .lifespans = {9}};
+  arrays.keys.resize(40);
+  arrays.key_centres[32] = 10;
+  arrays.values.resize(22, 0x88);  // each y is 2 (8 - 7.5) = 1,
+  arrays.values[7] = 0x8a;         // but y[1] = 5
+  return arrays;
+}
+
+TEST(CacheArrays, OfVersionOneOpen) {
+  const auto cache = nw::from_arrays<std::int8_t, nw::Int4>(version_one());
+  EXPECT_TRUE(same(cache.keys(), row({11.5, -1})));
+  EXPECT_TRUE(same(cache.values(), row({36, -4})));
+  EXPECT_EQ(positions_of(cache), std::vector<Index>{5});
+  EXPECT_EQ(cache.next_position(), 7);
+  EXPECT_EQ(cache.slots().weights[0], 0.25);
+  EXPECT_EQ(cache.slots().lifespans[0], 9);
+}
+
+TEST(CacheArrays, ThatDoNotFitTogetherAreRefused) {
+  const auto open = [](void (*change)(nw::CacheArrays&)) {
+    nw::CacheArrays arrays = version_one();
+    change(arrays);
+    return nw::from_arrays<std::int8_t, nw::Int4>(arrays);
+  };
+  EXPECT_REFUSED(nw::from_arrays(version_one()), "the formats 5 and 6");
+  EXPECT_REFUSED(open([](auto& a) { a = {}; }), "header is empty");
+  EXPECT_REFUSED(open([](auto& a) { a.header[0] = 2; }), "the version 2");
+  EXPECT_REFUSED(open([](auto& a) { a.header.pop_back(); }), "16 entries");
+  EXPECT_REFUSED(open([](auto& a) { a.header[3] = -1; }), "entry 3");
+  EXPECT_REFUSED(open([](auto& a) { a.header[3] = Index{1} << 30; }), "bytes, but have 40");
+  EXPECT_REFUSED(open([](auto& a) { a.header[10] = 0; }), "contradicts");
+  EXPECT_REFUSED(open([](auto& a) { a.values.pop_back(); }), "values must have 22 bytes");
+  EXPECT_REFUSED(open([](auto& a) { a.key_centres.clear(); }), "672 numbers");
+  EXPECT_REFUSED(open([](auto& a) { a.key_centres[0] = NAN; }), "a centre of the keys");
+  EXPECT_REFUSED(open([](auto& a) { a.keys[0] = 64; }), "names a centre");
+  EXPECT_REFUSED(open([](auto& a) { a.keys[3] = 0xff; }), "names a centre");
+  EXPECT_REFUSED(open([](auto& a) { a.weights.clear(); }), "0 weights");
+  EXPECT_REFUSED(open([](auto& a) { a.positions[0] = 7; }), "is at 7");
+  EXPECT_REFUSED(open([](auto& a) { a.lifespans[0] = -1; }), "the lifespan -1");
+}
+
+}  // namespace
+}  // namespace tests
