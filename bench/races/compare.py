@@ -10,6 +10,7 @@ import gradient_race
 import library
 import linear_race
 import onnxruntime
+import paged_race
 import smoothing_race
 import sweep
 import torch
@@ -18,6 +19,7 @@ import variants_race
 RACES = [
     attention_race,
     cache_race,
+    paged_race,
     smoothing_race,
     linear_race,
     gradient_race,
@@ -36,7 +38,7 @@ def processor() -> str:
 
 
 def main() -> None:
-    known = [name for race in RACES for name in race.SHAPES]
+    known = list(dict.fromkeys(name for race in RACES for name in race.SHAPES))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", help=f"of {', '.join(known)}, or a prefix of them")
     parser.add_argument("--seconds", type=float, default=3, help="for each row")

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "examples/apps/generate/model.hpp"
+#include "examples/apps/serve/server.hpp"
 #include "tests/examples/files.hpp"
 
 namespace tests {
@@ -66,6 +66,24 @@ class TinyLlama : public InFolder {
     return load().continuation(prompt, most, serial, [](int) {});
   }
 };
+
+TEST_F(TinyLlama, EachServedRequestGetsTheTokensThatItGetsAlone) {
+  add_head();
+  const generate::Model model = load();
+  std::vector<serve::Request> requests;
+  for (const int length : {3, 150, 1, 17, 64, 9}) {
+    Tokens prompt;
+    for (int i = 0; i < length; ++i) prompt.push_back((i * i + length) % 7);
+    requests.push_back({prompt, length % 23});
+  }
+  EXPECT_EQ(serve::Server(model, 13, serial).run(requests), 3);
+  for (const serve::Request& request : requests) {
+    const auto start = request.text.begin() + request.prompt_length;
+    EXPECT_EQ(Tokens(start, request.text.end()),
+              added({request.text.begin(), start}, request.most_added));
+  }
+  EXPECT_THROW(serve::Server(model, 2, serial).run(requests), std::runtime_error);
+}
 
 TEST_F(TinyLlama, DecodingEqualsOnePass) {
   const generate::Model model = load();

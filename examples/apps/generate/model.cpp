@@ -11,8 +11,7 @@ Rows Norm::operator()(Rows x) const {
   return x;
 }
 
-Rows Model::forward(std::span<const int> tokens, Index first_position, const Attend& attend,
-                    const nw::Threads& threads) const {
+Rows Model::embed(std::span<const int> tokens, Index first_position) const {
   const Index length = first_position + std::ssize(tokens);
   for (const auto& [key, most] : harmless_up_to_) {
     if (length > most)
@@ -32,20 +31,29 @@ Rows Model::forward(std::span<const int> tokens, Index first_position, const Att
       x.row(i) += position_embeddings_->row(first_position + i).matrix<float>();
     ++i;
   }
+  return x;
+}
+
+Rows Model::forward(std::span<const int> tokens, Index first_position, const Attend& attend,
+                    const nw::Threads& threads) const {
+  const Index length = first_position + std::ssize(tokens);
+  if (!steady_up_to || length <= *steady_up_to)
+    return run_blocks(embed(tokens, first_position), attend, threads);
   // transformers leaves cached keys as they were turned when the frequencies change. A layer does
   // not mix them by itself, so it gets a Rope for just this length.
-  std::optional<nw::Rope> rope;
-  if (steady_length_ && length > *steady_length_)
-    rope = frozen_at(*blocks.front().attention.parts().rope, length);
+  const nw::Rope rope = frozen_at(blocks.front().attention.parts().rope.value(), length);
+  const auto stretched = [&](std::size_t block, const Attention& layer, const Rows& x) {
+    auto parts = layer.parts();
+    parts.rope = rope;
+    return attend(block, Attention(std::move(parts)), x);
+  };
+  return run_blocks(embed(tokens, first_position), stretched, threads);
+}
+
+Rows Model::run_blocks(Rows x, const Attend& attend, const nw::Threads& threads) const {
   for (std::size_t i = 0; i < blocks.size(); ++i) {
     const Block& block = blocks[i];
-    std::optional<Attention> stretched;
-    if (rope) {
-      auto parts = block.attention.parts();
-      parts.rope = rope;
-      stretched.emplace(std::move(parts));
-    }
-    x += attend(i, stretched ? *stretched : block.attention, block.attention_norm(x));
+    x += attend(i, block.attention, block.attention_norm(x));
     const Rows input = block.mlp_norm(x);
     Rows inner = block.up(input, threads);
     auto up = inner.array();
@@ -121,11 +129,11 @@ Model::Model(const std::filesystem::path& folder) {
 
 void Model::load_decoding(const json& config) {
   decoding = Decoding(config, head_.outputs());
-  if (!steady_length_) return;
+  if (!steady_up_to) return;
   // These cut the text into other calls, and so turn the keys by other frequencies.
-  if (!setting(config, "use_cache", true)) harmless_up_to_["use_cache"] = *steady_length_;
+  if (!setting(config, "use_cache", true)) harmless_up_to_["use_cache"] = *steady_up_to;
   for (const char* key : {"prefill_chunk_size", "prompt_lookup_num_tokens"}) {
-    if (is_set(config, key)) harmless_up_to_[key] = *steady_length_;
+    if (is_set(config, key)) harmless_up_to_[key] = *steady_up_to;
   }
 }
 
@@ -200,7 +208,7 @@ void Model::load_llama(const json& config) {
   const bool mlp_bias = !is_qwen && setting(config, "mlp_bias", false);
   const nw::Rope rope =
       rope_of(config, head_dim, size_in(config, "max_position_embeddings", is_qwen ? 32768 : 2048));
-  steady_length_ = steady_length(rope);
+  steady_up_to = steady_length(rope);
   load_ends("embed_tokens", vocabulary, width, setting(config, "tie_word_embeddings", false));
   for (Index i = 0; i < size_in(config, "num_hidden_layers"); ++i) {
     const std::string p = "layers." + std::to_string(i) + ".";

@@ -37,6 +37,7 @@ class Model {
   std::vector<Block> blocks;
   Decoding decoding;
   Index most_positions = std::numeric_limits<Index>::max();
+  std::optional<Index> steady_up_to;  // the length up to which the Rope's frequencies hold
 
   /// Throws on a setting that would change the tokens and is not supported.
   explicit Model(const std::filesystem::path& folder);
@@ -44,6 +45,10 @@ class Model {
   /// The last hidden state of each token.
   [[nodiscard]] Rows forward(std::span<const int> tokens, Index first_position,
                              const Attend& attend, const nw::Threads& threads) const;
+
+  /// The two halves of `forward`. Between them the rows of several texts may be stacked.
+  [[nodiscard]] Rows embed(std::span<const int> tokens, Index first_position) const;
+  [[nodiscard]] Rows run_blocks(Rows x, const Attend& attend, const nw::Threads& threads) const;
 
   /// Throws unless they are finite.
   [[nodiscard]] Rows logits(const Rows& hidden, const nw::Threads& threads) const;
@@ -60,7 +65,6 @@ class Model {
 
   /// Settings that are not supported, but do nothing up to a length.
   std::map<std::string, Index> harmless_up_to_;
-  std::optional<Index> steady_length_;  // up to which the Rope's frequencies hold
   std::optional<Checkpoint> weights_;
   const support::Tensor* token_embeddings_ = nullptr;
   const support::Tensor* position_embeddings_ = nullptr;

@@ -24,9 +24,10 @@ class Trial {
   [[nodiscard]] const std::vector<int>& tokens() const { return tokens_; }
 
   /// Prints a row. `evict(cache)` runs on each layer's cache after each chunk.
-  template <class Storage, class Evict>
+  template <class Storage, class ValueStorage = Storage, class Evict>
   void measure(const std::string& name, const Evict& evict) const {
-    std::vector caches(model_.blocks.size(), model_.blocks.front().attention.make_cache<Storage>());
+    std::vector caches(model_.blocks.size(),
+                       model_.blocks.front().attention.make_cache<Storage, ValueStorage>());
     const auto attend = [&](std::size_t block, const Attention& layer, const Rows& x) {
       auto& cache = caches[block];
       Eigen::VectorXf totals(cache.size() + x.rows());
@@ -48,7 +49,10 @@ class Trial {
       }
       largest = std::max(largest, caches.front().size());
     }
-    std::cout << "| " << name << " | " << largest << " | "
+    const nw::CacheArrays stored = nw::to_arrays(caches.front());
+    const auto rows = static_cast<std::size_t>(caches.front().size());
+    const std::size_t bytes = caches.size() * (stored.keys.size() + stored.values.size()) / rows;
+    std::cout << "| " << name << " | " << bytes << " | " << largest << " | "
               << support::number(std::exp(loss / static_cast<double>(count))) << " |" << std::endl;
   }
 
@@ -66,12 +70,14 @@ void run(const support::Arguments& command_line) {
   const Index count = tokens.value_or(1024);
   const Trial trial(arguments[0], support::read_file(arguments[1]), count);
 
-  std::cout << "| Cache | Most keys kept | Perplexity |\n|---|---|---|\n";
+  std::cout << "| Cache | Bytes per token | Most keys kept | Perplexity |\n|---|---|---|---|\n";
   const auto keep_all = [](auto& /*cache*/) {};
   trial.measure<float>("`float`", keep_all);
   trial.measure<Eigen::half>("`Eigen::half`", keep_all);
   trial.measure<Eigen::bfloat16>("`Eigen::bfloat16`", keep_all);
   trial.measure<std::int8_t>("`std::int8_t`", keep_all);
+  trial.measure<std::int8_t, nw::Int4>("`std::int8_t` keys, `Int4` values", keep_all);
+  trial.measure<nw::Int4>("`Int4`", keep_all);
 
   const Index budget = count / 4;
   const auto with = [](auto policy) {

@@ -41,7 +41,7 @@ Arguments parse_options(const Arguments& arguments, const std::string& synopsis,
   }
   Arguments rest = app.remaining();
   if (rest.size() < operands) throw refusal("an argument is missing");
-  if (rest.size() > operands) {
+  if (rest.size() > operands && !synopsis.ends_with("...")) {
     std::string all;
     for (const std::string& argument : rest) all += " \"" + argument + '"';
     throw refusal("there are too many arguments, or an unknown option, in" + all);

@@ -20,7 +20,8 @@ struct Option {
 };
 
 /// Sets the targets of the options that are given, and returns the other arguments. Throws, with
-/// the usage, unless there are `operands` of those. They may start with a dash, as a prompt can.
+/// the usage, unless there are `operands` of those, or more where the synopsis ends in "...". They
+/// may start with a dash, as a prompt can.
 Arguments parse_options(const Arguments& arguments, const std::string& synopsis,
                         std::size_t operands, const std::vector<Option>& options);
 

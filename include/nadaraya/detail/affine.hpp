@@ -1,5 +1,8 @@
 // out = x w^T + bias on the tile primitives, so that a plain -O2 build has the widest vectors here
 // too, and 16-bit weights are converted as they are read.
+//
+// With weights whose rows are contiguous, a row's result has the same bits whatever other rows
+// there are. So a server's requests do not disturb each other.
 #pragma once
 
 #include "nadaraya/detail/engine/params.hpp"
@@ -17,6 +20,11 @@ struct Affine {
   /// `x` and `out` are row-major, and the rows of `x` are contiguous.
   void apply(const T* x, Index x_stride, Index rows, T* out, Index out_stride,
              const AnyExecutor& executor, WorkspaceLoan& workspace) const {
+    // A block of rows has to stay in the second-level cache while the weights pass it.
+    const Index block_rows =
+        has_dot_rows()
+            ? std::clamp<Index>((Index{192} << 10) / Index{sizeof(T)} / inputs & -4, 16, most_rows)
+            : most_rows;
     const Index row_blocks = divide_up(rows, block_rows);
     const Index tasks = row_blocks * divide_up(outputs, tile_outputs(rows));
     // Few rows wait for memory, where a second thread helps sooner.
@@ -50,10 +58,14 @@ struct Affine {
  private:
   // A packed tile of weights is 128 KiB of float, and a block's sums are 96: half of a
   // second-level cache of 512 KiB.
-  static constexpr Index block_rows = 192;
+  static constexpr Index most_rows = 192;
   static constexpr Index tile_inputs = 256;
   static constexpr Index packed_outputs = 128;
   static constexpr Index most_rows_in_place = 8;
+
+  [[nodiscard]] bool has_dot_rows() const {
+    return weight.column_stride == 1 && inputs > 0 && inputs % active_lanes<T>() == 0;
+  }
 
   /// Weights of inputs x outputs that are read in place are read in long rows.
   [[nodiscard]] Index tile_outputs(Index rows) const {
@@ -71,9 +83,8 @@ struct Affine {
     const bool is_thin = product.out.rows <= most_rows_in_place;
     product.out.columns = columns.size();
     product.depth = inputs;
-    if (is_thin && weight.column_stride == 1 && inputs % lanes == 0)
-      return decoder->dot(product, weight.from_row(columns.begin));
-    if (is_thin && weight.row_stride == 1)
+    if (has_dot_rows()) return decoder->dot(product, weight.from_row(columns.begin));
+    if (is_thin && weight.row_stride == 1 && weight.column_stride != 1)
       return decoder->multiply(product, block(columns.begin, 0));
     for (Index first = 0; first < columns.size(); first += packed_outputs) {
       const Index count = std::min(packed_outputs, columns.size() - first);

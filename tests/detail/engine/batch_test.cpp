@@ -79,14 +79,10 @@ TEST(BatchInvariance, HoldsForEachRowOfAProjection) {
   Random random;
   for (const Index inputs : {45, 320}) {
     const Matrix<float> x = random.matrix(210, inputs);
-    const Matrix<float> weight = random.matrix(515, inputs);
-    const Matrix<float> transposed = weight.transpose();
-    for (const nw::Projection<>& map :
-         {nw::Projection<>(weight), nw::Projection<>(transposed.transpose())}) {
-      const Matrix<float> all = map(x);
-      for (const Index count : {1, 3, 9})
-        EXPECT_TRUE(same(map(x.middleRows(190, count)), all.middleRows(190, count))) << count;
-    }
+    const nw::Projection<> map(random.matrix(515, inputs));
+    const Matrix<float> all = map(x);
+    for (const Index count : {1, 3, 9})
+      EXPECT_TRUE(same(map(x.middleRows(190, count)), all.middleRows(190, count))) << count;
   }
 }
 

@@ -26,14 +26,26 @@ struct Centring {
   bool is_new;  // a row that is written again never becomes a centre, since others may use that
 };
 
-/// max |row[c] - centre[c]|, over whole packs.
+struct Larger {
+  template <class P>
+  NADARAYA_INLINE P operator()(const P& a, const P& b) const {
+    return larger(a, b);
+  }
+};
+
+/// The largest |number| of each of four blocks. The last of `count` stands in for those after it.
 template <class P>
-NADARAYA_INLINE float largest_gap(const float* row, const float* centre, Index columns) {
-  P largest(0);
-  for (Index c = 0; c < columns; c += P::lanes)
-    largest = larger(abs(P::load(row + c) - P::load(centre + c)), largest);
-  return fold(largest, [](const P& a, const P& b) NADARAYA_INLINE_LAMBDA { return larger(a, b); })
-      .value[0];
+NADARAYA_INLINE void largest_in_blocks(const float* numbers, Index count, float* largest) {
+  P packs[4];
+  NADARAYA_UNROLL
+  for (Index i = 0; i < 4; ++i) {
+    const float* const block = numbers + std::min(i, count - 1) * block_columns;
+    packs[i] = abs(P::load(block));
+    NADARAYA_UNROLL
+    for (Index c = P::lanes; c < block_columns; c += P::lanes)
+      packs[i] = larger(abs(P::load(block + c)), packs[i]);
+  }
+  store_four(packs, largest, Larger{});
 }
 
 /// Subtracts a centre from a new row of whole blocks, and returns where in `centres` that
@@ -44,22 +56,25 @@ NADARAYA_INLINE Index subtract_centre(float* row, Index columns, const Centring&
   const Index latest = latest_centre(centring.number);
   if (centring.is_new && (centring.number == 0 || latest > latest_centre(centring.number - 1)))
     std::copy_n(row, columns, centres + latest * columns);
-  Index best = 0;
-  float limit = largest_gap<P>(row, centres, columns) / 2;
-  for (Index age = 0; age < 2; ++age) {
-    const Index start = (latest - age) * columns;
-    const float gap = largest_gap<P>(row, centres + start, columns);
-    if (gap >= limit) continue;
-    limit = gap;
-    best = start;
+  // The largest gap to the zeros, to the latest centre, and to the one before it.
+  P packs[4] = {P(0), P(0), P(0), P(0)};
+  for (Index c = 0; c < columns; c += P::lanes) {
+    const P x = P::load(row + c);
+    packs[0] = larger(abs(x), packs[0]);
+    packs[1] = larger(abs(x - P::load(centres + latest * columns + c)), packs[1]);
+    packs[2] = larger(abs(x - P::load(centres + (latest - 1) * columns + c)), packs[2]);
   }
+  float gaps[4];
+  store_four(packs, gaps, Larger{});
+  const Index nearer = gaps[2] < gaps[1] ? latest - 1 : latest;
+  const Index best = std::min(gaps[1], gaps[2]) < gaps[0] / 2 ? nearer * columns : 0;
   for (Index c = 0; best > 0 && c < columns; c += P::lanes)
     (P::load(row + c) - P::load(centres + best + c)).store(row + c);
   return best;
 }
 
 /// A format whose row is a 32-bit place in `centres`, and then blocks. A `Block` has a `scale`,
-/// `encode<P>(numbers)`, and `decode<P>(column)`, which leaves the scale out.
+/// `encode<P>(numbers, largest)`, and `decode<P>(column)`, which leaves the scale out.
 template <class Block>
 struct CentredFormat {
   static constexpr bool is_plain = false;
@@ -97,12 +112,15 @@ struct CentredFormat {
     const auto start = static_cast<std::int32_t>(
         subtract_centre<P>(is_finite_row ? from : centring.centres, padded, centring));
     std::memcpy(row, &start, 4);
-    for (auto* block = reinterpret_cast<Block*>(row + 4); columns > 0;
-         ++block, from += block_columns, columns -= block_columns) {
+    auto* const to = reinterpret_cast<Block*>(row + 4);
+    const Index count = padded / block_columns;
+    float largest[4];
+    for (Index i = 0; i < count; ++i, from += block_columns) {
+      if (i % 4 == 0) largest_in_blocks<P>(from, count - i, largest);
       if (is_finite_row || std::all_of(from, from + block_columns, is_finite<float>)) {
-        block->template encode<P>(from);
+        to[i].template encode<P>(from, largest[i % 4]);
       } else {
-        *block = {convert<decltype(Block::scale)>(not_a_number<float>()), {}};
+        to[i] = {convert<decltype(Block::scale)>(not_a_number<float>()), {}};
       }
     }
   }

@@ -24,20 +24,17 @@ struct Int4Block {
 
   /// The 16 steps end a little short of the largest number, which makes them finer for the rest.
   template <class P>
-  NADARAYA_INLINE void encode(float* numbers) {
-    constexpr std::array<float, block_columns> zeros{};
-    scale = convert<Eigen::bfloat16>(largest_gap<P>(numbers, zeros.data(), block_columns) / 7.75F);
+  NADARAYA_INLINE void encode(const float* numbers, float largest) {
+    scale = convert<Eigen::bfloat16>(largest * (1 / 7.75F));
     const auto step = convert<float>(scale);
     const float steps = step >= std::numeric_limits<float>::min() ? 1 / step : 0;
-    for (Index c = 0; c < block_columns; c += P::lanes) {
-      const P rounded = nearest(fma(P::load(numbers + c), P(steps), P(7.5F)));
-      smaller(larger(rounded, P(0)), P(15)).store(numbers + c);
-    }
-    // A local array of a fixed length is what compilers vectorise at -O2.
-    decltype(pairs) joined;
-    for (std::size_t c = 0; c < joined.size(); ++c)
-      joined[c] = static_cast<std::int8_t>(static_cast<int>(numbers[c] + 16 * numbers[c + 16]));
-    pairs = joined;
+    const auto nibbles = [&](Index column) NADARAYA_INLINE_LAMBDA {
+      const P rounded = nearest(fma(P::load(numbers + column), P(steps), P(7.5F)));
+      return smaller(larger(rounded, P(0)), P(15));
+    };
+    NADARAYA_UNROLL
+    for (Index c = 0; c < block_columns / 2; c += P::lanes)
+      fma(nibbles(c + block_columns / 2), P(16), nibbles(c)).store_bytes(pairs.data() + c);
   }
 };
 

@@ -16,17 +16,12 @@ struct Int8Block {
 
   /// The largest number becomes 127 or -127.
   template <class P>
-  NADARAYA_INLINE void encode(float* numbers) {
-    constexpr std::array<float, block_columns> zeros{};
-    scale = largest_gap<P>(numbers, zeros.data(), block_columns) / 127;
-    const float steps = scale >= std::numeric_limits<float>::min() ? 1 / scale : 0;
+  NADARAYA_INLINE void encode(const float* numbers, float largest) {
+    scale = largest * (1.0F / 127);
+    const P steps = scale >= std::numeric_limits<float>::min() ? 1 / scale : 0;
+    NADARAYA_UNROLL
     for (Index c = 0; c < block_columns; c += P::lanes)
-      nearest(P::load(numbers + c) * steps).store(numbers + c);
-    // A local array of a fixed length is what compilers vectorise at -O2.
-    std::array<std::int8_t, block_columns> rounded;
-    for (std::size_t c = 0; c < rounded.size(); ++c)
-      rounded[c] = static_cast<std::int8_t>(numbers[c]);
-    integers = rounded;
+      nearest(P::load(numbers + c) * steps).store_bytes(integers.data() + c);
   }
 };
 

@@ -11,7 +11,7 @@ namespace nadaraya::detail {
 /// A matrix where it lies. Its rows are evenly spaced, or else listed one by one.
 struct StoredRows {
   /// How many rows past the last `addresses` repeats it, for the sake of prefetching.
-  static constexpr Index spare_addresses = 6;
+  static constexpr Index spare_addresses = 8;
 
   std::byte* data = nullptr;
   Index row_stride = 0;  // the strides are in elements
@@ -83,7 +83,15 @@ struct RowReader {
     const Index bytes = F::bytes_for(count);
     NADARAYA_UNROLL
     for (Index i = 0; i < bytes; i += 64)
-      prefetch_line(base + static_cast<std::uintptr_t>(offset + i));
+      prefetch_line<IsListed>(base + static_cast<std::uintptr_t>(offset + i));
+  }
+
+  /// A listed row that does not start at a line ends in one more.
+  NADARAYA_INLINE void prefetch_end(Index row, Index columns) const {
+    if constexpr (IsListed) {
+      prefetch_line<true>(reinterpret_cast<std::uintptr_t>(addresses[row * step + ahead]) +
+                          static_cast<std::uintptr_t>(F::bytes_for(columns) - 1));
+    }
   }
 };
 

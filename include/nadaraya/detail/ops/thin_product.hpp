@@ -14,9 +14,11 @@ template <class F, bool IsListed>
 RowReader<F, IsListed> streams_of(const StoredRows& b, Index width, Index step) {
   RowReader<F, IsListed> reader(b);
   const Index bytes = F::bytes_for(width);
-  if (IsListed || reader.step != bytes || bytes < 512)
-    reader.ahead =
-        reader.step * (bytes > 128 ? StoredRows::spare_addresses / 2 : StoredRows::spare_addresses);
+  if (IsListed) {
+    reader.ahead = step == 1 ? StoredRows::spare_addresses : StoredRows::spare_addresses / 2;
+  } else if (reader.step != bytes || bytes < 512) {
+    reader.ahead = reader.step * (bytes > 128 ? 3 : 6);
+  }
   reader.step *= step;
   return reader;
 }
@@ -57,6 +59,7 @@ void multiply_in_place(const Product<T>& whole, const StoredRows& from) {
       if (IsListed) b.addresses = all.addresses + first;
       if (!IsListed) b.data = all.data + first * from.row_stride * from.element_bytes;
       p.depth = (whole.depth - first + gap - 1) / gap;
+      for (Index k = 0; IsListed && k < p.depth; ++k) b.prefetch_end(k, whole.out.columns);
       Index row = 0;
       if constexpr (P::Target::has_all_tiles) {
         for (; row + 4 <= p.out.rows; row += 4)
@@ -95,6 +98,8 @@ NADARAYA_INLINE void dot_tile(const Product<T>& p, const Reader& b, Index row, I
       }
     }
   };
+  NADARAYA_UNROLL
+  for (int j = 0; j < Keys; ++j) b.prefetch_end(source[j], p.depth);
   Index k = 0;
   for (; k + line<T> <= p.depth; k += line<T>) {
     NADARAYA_UNROLL

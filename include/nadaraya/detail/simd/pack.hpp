@@ -146,11 +146,27 @@ struct Pack {
       // The upper half of the bits, rounded to even. A NaN could round to infinity or to 0.
       const Integers bits = NADARAYA_CAST_BITS(
           Integers, select(Isa::equal(*this, *this), *this, Pack(not_a_number<T>())).value);
-      const Integers rounded = (bits + 0x7fffU + ((bits >> 16U) & 1U)) >> 16U;
-      const auto halves = NADARAYA_CONVERT(std::uint16_t, lanes, rounded);
-      std::memcpy(static_cast<void*>(to), &halves, sizeof(halves));
+      from_bits((bits + 0x7fffU + ((bits >> 16U) & 1U)) >> 16U)
+          .template store_bits<std::uint16_t>(to);
     } else {
       for (int i = 0; i < lanes; ++i) to[i] = convert<S>(T{value[i]});
+    }
+  }
+
+  /// The lowest byte of each lane, which must hold a whole number.
+  NADARAYA_INLINE void store_bytes(std::int8_t* to) const {
+    const auto integers = NADARAYA_CONVERT(std::int32_t, lanes, value);
+    from_bits(NADARAYA_CAST_BITS(Integers, integers) & 0xffU).template store_bits<std::uint8_t>(to);
+  }
+
+  /// The bits of each lane, which must fit the unsigned type.
+  template <class Narrow>
+  NADARAYA_INLINE void store_bits(void* to) const {
+    if constexpr (requires { Isa::template store_bits<Narrow>(*this, to); }) {
+      Isa::template store_bits<Narrow>(*this, to);
+    } else {
+      const auto narrow = NADARAYA_CONVERT(Narrow, lanes, NADARAYA_CAST_BITS(Integers, value));
+      std::memcpy(to, &narrow, sizeof(narrow));
     }
   }
 
@@ -219,11 +235,14 @@ struct Pack {
   NADARAYA_INLINE friend Pack nearest(const Pack& x) { return Isa::nearest(x); }
 };
 
-/// Asks for the cache line at an address, which need not be valid.
+/// Asks for the cache line at an address, which need not be valid. One that is `Far`, as after a
+/// jump to another page, goes to the second-level cache, which can wait for more at once.
+template <bool Far = false>
 NADARAYA_INLINE void prefetch_line([[maybe_unused]] std::uintptr_t address) {
 #ifdef NADARAYA_GNU
   asm volatile("");  // or GCC takes this function for one with no effect, and drops its calls
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, Far ? 2 : 3);
 #endif
 }
 

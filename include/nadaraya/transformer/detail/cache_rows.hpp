@@ -55,9 +55,13 @@ struct CacheRows {
   void append(const Heads<const FromKey>& new_keys, const Heads<const FromValue>& new_values) {
     const Index first = next_number;
     pages.append(new_keys.shape().tokens, [&](const Page& page, Index slot, Span tokens) {
-      for (Index head = 0; head < options.heads; ++head) {
-        keys.write(new_keys, head, tokens, first, page.row(0, head, slot));
-        values.write(new_values, head, tokens, first, page.row(1, head, slot));
+      // A few tokens at a time, since all their heads may lie in the same pages of memory.
+      for (Index done = 0; done < tokens.size(); done += 16) {
+        const Span some = intersect(tokens, {tokens.begin + done, tokens.begin + done + 16});
+        for (Index head = 0; head < options.heads; ++head)
+          keys.write(new_keys, head, some, first, page.row(0, head, slot + done));
+        for (Index head = 0; head < options.heads; ++head)
+          values.write(new_values, head, some, first, page.row(1, head, slot + done));
       }
       next_number += tokens.size();
     });

@@ -33,7 +33,7 @@ class Encoder {
 
   /// After this, `write` allocates nothing.
   void reserve() {
-    staging_.reserve<T>(staged_rows * padded_);
+    staging_.reserve<T>((1 + staged_rows) * padded_);
     centres_.resize(static_cast<std::size_t>(centre_numbers()));
   }
 
@@ -63,6 +63,8 @@ class Encoder {
       for (Index i = tokens.begin; i < tokens.end; ++i, to += row_bytes()) {
         const S* const source = &from(0, head, i, 0);
         const Index step = from.strides().dim;
+        for (Index c = 0; step == 1 && c < width_; c += line<S>)
+          prefetch_later(source + c, from.strides().tokens);
         if (step == 1) std::memcpy(to, source, static_cast<std::size_t>(row_bytes()));
         for (Index c = 0; step != 1 && c < width_; ++c)
           reinterpret_cast<S*>(to)[c] = source[c * step];
@@ -71,9 +73,16 @@ class Encoder {
       reserve();
       for (Index first = tokens.begin; first < tokens.end; first += staged_rows) {
         const Span some = intersect(tokens, {first, first + staged_rows});
-        const Rows<T> rows{staging_.reserve<T>(0), padded_, some.size(), padded_};
-        pack<T, Format<From>>(rows_of(from, 0, head, first), rows.rows, width_,
-                              {rows.data, padded_});
+        Rows<const T> rows{nullptr, from.strides().tokens, some.size(), width_};
+        if constexpr (std::same_as<From, T>) {
+          if (from.strides().dim == 1) rows.data = &from(0, head, first, 0);
+        }
+        if (rows.data == nullptr) {
+          T* const staged = staging_.reserve<T>(0) + padded_;
+          pack<T, Format<From>>(rows_of(from, 0, head, first), rows.rows, width_,
+                                {staged, padded_});
+          rows = {staged, padded_, rows.rows, width_};
+        }
         float* const centres =
             F::is_centred ? centres_.data() + head * centre_count * padded_ : nullptr;
         if (!store(rows, {centres, number + first, is_new},
@@ -86,31 +95,48 @@ class Encoder {
  private:
   static constexpr Index staged_rows = 16;
 
+  /// A head's rows lie far apart, so a processor would not fetch the next ones by itself.
+  template <class X>
+  NADARAYA_INLINE static void prefetch_later(const X* number, Index stride) {
+    prefetch_line<true>(reinterpret_cast<std::uintptr_t>(number) +
+                        static_cast<std::uintptr_t>(staged_rows * stride) * sizeof(X));
+  }
+
   /// Returns false if a number is out of range, or is not finite.
-  bool store(const Rows<T>& rows, const Centring& first, std::byte* to) {
+  bool store(const Rows<const T>& rows, const Centring& first, std::byte* to) {
     const T largest = convert<T>(Eigen::NumTraits<typename F::Range>::highest());
-    return vectorized<T>(
-        [=, width = width_, bytes = row_bytes()]<class P>() NADARAYA_INLINE_LAMBDA {
-          bool all_fit = true;
-          for (Index i = 0; i < rows.rows; ++i) {
-            T* const row = rows.row(i);
-            for (Index c = round_up(width, line<T>); c < rows.columns; c += P::lanes)
-              P(0).store(row + c);
-            P misfits(0);
-            for (Index c = 0; c < width; c += P::lanes)
-              misfits += select(abs(P::load(row + c)) <= largest, P(0), P(1));
-            const bool fits = lane_sum(misfits) == 0;
-            all_fit = all_fit && fits;
-            if constexpr (F::is_centred) {
-              F::template store<P>(row, width, to + i * bytes,
-                                   {first.centres, first.number + i, first.is_new}, fits);
-            } else {
-              (void)first;
-              F::template store<P>(row, width, to + i * bytes);
-            }
-          }
-          return all_fit;
-        });
+    return vectorized<T>([=, padded = padded_, bytes = row_bytes(),
+                          copy = staging_.reserve<T>(0)]<class P>() NADARAYA_INLINE_LAMBDA {
+      P all_misfits(0);
+      for (Index i = 0; i < rows.rows; ++i) {
+        const T* const row = rows.row(i);
+        P misfits(0);
+        const auto take = [&](const P& x, Index c) NADARAYA_INLINE_LAMBDA {
+          misfits += select(abs(x) <= largest, P(0), P(1));
+          x.store(copy + c);
+        };
+        Index c = 0;
+        for (; c + line<T> <= rows.columns; c += line<T>) {
+          prefetch_later(row + c, rows.stride);
+          NADARAYA_UNROLL
+          for (Index j = 0; j < line<T>; j += P::lanes) take(P::load(row + c + j), c + j);
+        }
+        for (; c < padded; c += P::lanes)
+          take(c < rows.columns ? P::load_first(row + c, std::min(P::lanes, rows.columns - c))
+                                : P(0),
+               c);
+        all_misfits += misfits;
+        if constexpr (F::is_centred) {
+          F::template store<P>(copy, rows.columns, to + i * bytes,
+                               {first.centres, first.number + i, first.is_new},
+                               lane_sum(misfits) == 0);
+        } else {
+          (void)first;
+          F::template store<P>(copy, rows.columns, to + i * bytes);
+        }
+      }
+      return lane_sum(all_misfits) == 0;
+    });
   }
 
   template <class From>

@@ -142,6 +142,16 @@ struct Avx2 : X86 {
     std::memcpy(&stored, from, sizeof(stored));
     return P(NADARAYA_256_FROM_HALF(stored));
   }
+  /// GCC would narrow the lanes one by one.
+  template <class Narrow, class P>
+  NADARAYA_AVX2 static void store_bits(const P& x, void* to) {
+    const auto bits = reinterpret_cast<Vector<long long, 4>>(x.value);
+    const auto low = Vector<int, 4>(NADARAYA_256_HALF(bits, 0));
+    const auto high = Vector<int, 4>(NADARAYA_256_HALF(bits, 1));
+    auto narrow = NADARAYA_128_TO_UINT16(low, high);
+    if constexpr (sizeof(Narrow) == 1) narrow = decltype(narrow)(NADARAYA_128_TO_UINT8(narrow));
+    std::memcpy(to, &narrow, 8 * sizeof(Narrow));
+  }
   template <class P>
   NADARAYA_AVX2 static void narrow(const P& x, Eigen::half* to) {
     const auto stored = NADARAYA_256_TO_HALF(x.value);

@@ -9,7 +9,10 @@
 #if defined(NADARAYA_X86) && defined(__clang__)
 #include <immintrin.h>
 
+#define NADARAYA_128_TO_UINT16(a, b) _mm_packus_epi32(__m128i(a), __m128i(b))
+#define NADARAYA_128_TO_UINT8(x) _mm_packus_epi16(x, x)
 #define NADARAYA_256(name, type, ...) _mm256_##name##_##type(__VA_ARGS__)
+#define NADARAYA_256_HALF(x, which) _mm256_extracti128_si256(__m256i(x), which)
 #define NADARAYA_256_FMA(type, a, b, c) _mm256_fmadd_##type(a, b, c)
 #define NADARAYA_256_MASKLOAD(type, from, mask) _mm256_maskload_##type(from, __m256i(mask))
 #define NADARAYA_256_FROM_INT8(x) _mm256_cvtepi8_epi32(__m128i(x))
@@ -33,7 +36,10 @@
 
 // These are used where P is the pack. An AVX-512 built-in also takes the lanes to keep where its
 // mask is 0, a mask of all ones, and a 4 for the current rounding.
+#define NADARAYA_128_TO_UINT16(a, b) __builtin_ia32_packusdw128(a, b)
+#define NADARAYA_128_TO_UINT8(x) __builtin_ia32_packuswb128(x, x)
 #define NADARAYA_256(name, type, ...) __builtin_ia32_##name##type##256(__VA_ARGS__)
+#define NADARAYA_256_HALF(x, which) __builtin_ia32_extract128i256(x, which)
 #define NADARAYA_256_FMA(type, a, b, c) __builtin_ia32_vfmadd##type##256(a, b, c)
 #define NADARAYA_256_MASKLOAD(type, from, mask) \
   __builtin_ia32_maskload##type##256(reinterpret_cast<const typename P::Register*>(from), mask)
