@@ -3,28 +3,57 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 from library import Call
 
+# OpenMP's threads spin for 200 ms after their last task, and would slow the next contender.
+PAUSE = 0.25
+# Long enough for the cores and the pool to wake from the pause.
+TURN = 0.15
+
+
+class Peer(partial[torch.Tensor]):
+    """Marks one of several calls of which only the fastest is reported."""
+
+
+def take_turn(call: Callable[[], object]) -> float:
+    time.sleep(PAUSE)
+    best = math.inf
+    now = time.perf_counter()
+    end = now + TURN
+    while now < end:
+        start = time.perf_counter()
+        call()
+        now = time.perf_counter()
+        best = min(best, now - start)
+    return best
+
 
 def best_times(calls: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, float]:
-    """Each call's best time. Short turns spread the machine's noise over all of them."""
+    """Each call's best time. Short turns spread the machine's noise over all of them.
+
+    Where there is a Peer, two rounds of heats come first, and a Peer that took over twice as long
+    as the fastest Peer then leaves. All who stay have had the same number of turns.
+    """
     best = dict.fromkeys(calls, math.inf)
+    running = list(calls)
+
+    def run_round() -> None:
+        for name in running:
+            best[name] = min(best[name], take_turn(calls[name]))
+
+    if peers := [name for name, call in calls.items() if isinstance(call, Peer)]:
+        run_round()
+        run_round()
+        cutoff = 2 * min(best[name] for name in peers)
+        running = [name for name in calls if name not in peers or best[name] <= cutoff]
     deadline = time.perf_counter() + seconds
     rounds = 0
     while rounds < 3 or time.perf_counter() < deadline:
         rounds += 1
-        for name, call in calls.items():
-            # A pool's threads spin for a while after their last task.
-            time.sleep(0.02)
-            now = time.perf_counter()
-            end_of_turn = now + 0.05
-            while now < end_of_turn:
-                start = time.perf_counter()
-                call()
-                now = time.perf_counter()
-                best[name] = min(best[name], now - start)
+        run_round()
     return best
 
 
