@@ -1,11 +1,14 @@
-"""The fastest known ways to run each attention workload in PyTorch and ONNX Runtime."""
+"""The fastest known ways to run each attention workload in PyTorch and the other peers."""
 
 import math
 
-import onnx.helper
-import onnxruntime
+import ggml_peers
+import onnx_peers
+import openvino_peers
 import torch
 from library import Call, Workload
+from peer_inputs import fold_groups
+from race import Peer
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
@@ -47,34 +50,36 @@ def in_blocks(work: Workload, q: Tensor, k: Tensor, v: Tensor) -> Call:
     return lambda: torch.cat([attend(*block) for block in blocks], dim=2)
 
 
-def on_onnx_runtime(q: Tensor, k: Tensor, v: Tensor) -> Call:
-    feed = {"q": q.numpy(), "k": k.numpy(), "v": v.numpy()}
-    *inputs, output = (
-        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
-        for name in [*feed, "out"]
-    )
-    node = onnx.helper.make_node("Attention", list(feed), ["out"])
-    model = onnx.helper.make_model(
-        onnx.helper.make_graph([node], "attention", inputs, [output]),
-        opset_imports=[onnx.helper.make_opsetid("", 23)],
-        ir_version=10,
-    )
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return lambda: session.run(None, feed)[0]
+def on_pytorch(work: Workload, q: Tensor, k: Tensor, v: Tensor) -> dict[str, Call]:
+    q = fold_groups(work, q)  # three times as fast as enable_gqa
+    found: dict[str, Call] = {
+        "PyTorch SDPA": lambda: sdpa(q, k, v, is_causal=work.causal, enable_gqa=True)
+    }
+    if work.queries == 1:
+        found["PyTorch matmul"] = lambda: ((q * work.width**-0.5) @ k.mT).softmax(-1) @ v
+    return found
 
 
 def peers(work: Workload, q: Tensor, k: Tensor, v: Tensor) -> dict[str, Call]:
+    """The peers in float, on as many threads as PyTorch has now."""
     if work.window or work.softcap or work.alibi:
         return {"PyTorch in blocks": in_blocks(work, q, k, v)}
-    found: dict[str, Call] = {}
-    if work.queries == 1:
-        # A group's query heads as rows are three times as fast as enable_gqa.
-        q = q.view(1, work.kv_heads, -1, work.width)
-        found["PyTorch matmul"] = lambda: ((q * work.width**-0.5) @ k.mT).softmax(-1) @ v
-    found["PyTorch SDPA"] = lambda: sdpa(q, k, v, is_causal=work.causal, enable_gqa=True)
-    if not work.causal:
-        found["ONNX Runtime"] = on_onnx_runtime(q, k, v)
-    return found
+    found = (
+        on_pytorch(work, q, k, v)
+        | onnx_peers.peers(work, q, k, v)
+        | openvino_peers.peers(work, q, k, v)
+        | ggml_peers.peers(work, q, k, v)
+    )
+    return {name: Peer(call) for name, call in found.items()}
+
+
+def fast_peers(work: Workload, q: Tensor, k: Tensor, v: Tensor) -> dict[str, Call]:
+    """The peers in lower precision, from inputs in float. Some return bfloat16."""
+    if work.window or work.softcap or work.alibi or work.queries == 1:
+        raise ValueError(f"the fast peers run only plain or causal prefill, not {work}")
+    rounded = [x.bfloat16() for x in (q, k, v)]
+    in_bfloat16 = on_pytorch(work, *rounded) | openvino_peers.peers(work, *rounded)
+    found = {f"{name} bf16": call for name, call in in_bfloat16.items()}
+    for storage in ("f16", "q8_0"):
+        found[f"ggml flash {storage}"] = ggml_peers.flash(work, q, k, v, storage)
+    return {name: Peer(call) for name, call in found.items()}
