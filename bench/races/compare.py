@@ -6,6 +6,7 @@ from pathlib import Path
 
 import attention_race
 import cache_race
+import cores_race
 import gradient_race
 import library
 import linear_race
@@ -23,6 +24,7 @@ RACES = [
     smoothing_race,
     linear_race,
     gradient_race,
+    cores_race,
     variants_race,
     sweep,
 ]

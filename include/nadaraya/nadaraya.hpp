@@ -31,6 +31,7 @@
 #include "nadaraya/masks/tree.hpp"
 #include "nadaraya/modifiers/bias.hpp"
 #include "nadaraya/modifiers/formulas.hpp"
+#include "nadaraya/product_bits.hpp"
 #include "nadaraya/reference.hpp"
 #include "nadaraya/smooth.hpp"
 #include "nadaraya/stats/bandwidth.hpp"

@@ -68,6 +68,11 @@ class TaskQueue {
   std::exception_ptr error_;
 };
 
+/// For the benchmarks' simulation of many cores: an executor with this base runs each task itself.
+struct TaskRecorder {
+  void (*record)(const TaskRecorder&, Index tasks, Index workers, Callback<Index, Index>);
+};
+
 /// Any executor, or none. It is an executor itself.
 class AnyExecutor {
  public:
@@ -80,7 +85,9 @@ class AnyExecutor {
         concurrency_(std::max<Index>(1, static_cast<Index>(executor.concurrency()))),
         parallel_for_([](const void* self, Index n, Callback<Index> task) {
           const_cast<E*>(static_cast<const E*>(self))->parallel_for(n, task);
-        }) {}
+        }) {
+    if constexpr (std::derived_from<E, TaskRecorder>) recorder_ = &executor;
+  }
 
   [[nodiscard]] Index concurrency() const { return concurrency_; }
   void parallel_for(Index n, Callback<Index> task) const {
@@ -104,6 +111,7 @@ class AnyExecutor {
       for (Index task = 0; task < tasks; ++task) run(task, 0);
       return;
     }
+    if (recorder_ != nullptr) return recorder_->record(*recorder_, tasks, workers, run);
     TaskQueue queue(tasks);
     // The mode is set inside the task, or threads that the executor starts would inherit it.
     parallel_for_(executor_, workers, [&](Index worker) {
@@ -113,10 +121,19 @@ class AnyExecutor {
     queue.rethrow();
   }
 
+  /// Calls `body` with pieces of a long range, each of whose items takes a few nanoseconds.
+  void for_pieces(Index count, Index piece, Callback<Span> body) const {
+    const Index tasks = divide_up(count, piece);
+    run(tasks, workers_for(tasks, 32 * static_cast<double>(count)), [&](Index task, Index) {
+      body({task * piece, std::min(count, (task + 1) * piece)});
+    });
+  }
+
  private:
   const void* executor_ = nullptr;
   Index concurrency_ = 1;
   void (*parallel_for_)(const void*, Index, Callback<Index>) = nullptr;
+  const TaskRecorder* recorder_ = nullptr;
 };
 
 }  // namespace detail

@@ -6,6 +6,8 @@
 
 namespace nadaraya {
 
+class ProductBits;  // product_bits.hpp
+
 /// Query i sits at key position i + n: one n, or one for each batch item. The default is
 /// keys - queries, so that the last query meets the last key. Calls throw on another count, and on
 /// an n of 2^60 or more in size.

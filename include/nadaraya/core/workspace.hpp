@@ -56,6 +56,7 @@ class Buffer {
 struct Arena {
   std::byte* block = nullptr;
   Index used = 0;
+  bool was_used = false;  // by an earlier task of the same worker, which took the same arrays
 
   template <class T>
   T* take(Index count) {

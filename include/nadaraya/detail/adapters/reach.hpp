@@ -15,13 +15,18 @@ class KeyBoxes {
         keys_(sequence.keys.size()),
         tree_size_(2 * BoxTree::leaves_for(keys_) * shape.query_dim),
         boxes_(memory.take<Extent>(shape.kv_heads * tree_size_)),
-        value_sizes_(memory.take<double>(shape.kv_heads * shape.value_dim)) {}
+        value_sizes_(memory.take<double>(shape.kv_heads * parts() * shape.value_dim)) {}
+
+  /// They are built in parts of so many keys, each a task.
+  static constexpr Index part_keys = 4096;
+  [[nodiscard]] Index parts() const { return divide_up(keys_, part_keys); }
 
   [[nodiscard]] BoxTree tree(Index head) const {
     return {boxes_ + head * tree_size_, keys_, shape_.query_dim};
   }
-  [[nodiscard]] double* value_sizes(Index head) const {
-    return value_sizes_ + head * shape_.value_dim;
+  /// Those of the first part end up as the whole head's.
+  [[nodiscard]] double* value_sizes(Index head, Index part = 0) const {
+    return value_sizes_ + (head * parts() + part) * shape_.value_dim;
   }
 
  private:
@@ -42,7 +47,7 @@ void add_to_boxes(const Params<T>& params, const KeyBoxes& boxes, const Sequence
     for (Index c = 0; c < params.shape.query_dim; ++c) tree.add(first + i, c, *rows.address(i, c));
   }
   if (params.kernel.reach.is_compact) return;
-  double* const sizes = boxes.value_sizes(head);
+  double* const sizes = boxes.value_sizes(head, first / KeyBoxes::part_keys);
   params.copy_values(sequence.batch, head, keys, rows);
   for (Index i = 0; i < keys.size(); ++i) {
     for (Index c = 0; c < params.shape.value_dim; ++c) {
@@ -64,17 +69,27 @@ void build_key_boxes(const Params<T>& params, WorkspaceLoan& workspace) {
   });
   constexpr Index chunk = most_tile_keys<T>;
   const Index stride = round_up(std::max(shape.query_dim, shape.value_dim), line<T>);
-  const Packed<T> rows{workspace.reserve<T>(Use::workers, chunk * stride), stride};
+  const auto lay_out = [=](Arena& own) { return own.take<T>(chunk * stride); };
   for (Sequence& s : params.sequences) {
     if (!s.skips_by_reach) continue;
     s.key_boxes = memory.take<std::byte>(0);
     const KeyBoxes boxes(shape, s, memory);
+    const Index parts = boxes.parts();
+    std::fill_n(boxes.value_sizes(0), shape.kv_heads * parts * shape.value_dim, 0.0);
+    for (Index head = 0; head < shape.kv_heads; ++head) boxes.tree(head).clear();
+    run_tasks(params.executor, workspace, shape.kv_heads * parts,
+              static_cast<double>(shape.kv_heads * s.keys.size() * stride), lay_out,
+              [&](Index task, Arena& own) {
+                const Packed<T> rows{lay_out(own), stride};
+                const Span keys = Tiling::piece(s.keys, KeyBoxes::part_keys, task % parts);
+                for (Index first = keys.begin; first < keys.end; first += chunk)
+                  add_to_boxes(params, boxes, s, task / parts, intersect(keys, {first, first + chunk}), rows);
+              });
     for (Index head = 0; head < shape.kv_heads; ++head) {
-      std::fill_n(boxes.value_sizes(head), shape.value_dim, 0.0);
-      boxes.tree(head).clear();
-      for (Index first = s.keys.begin; first < s.keys.end; first += chunk)
-        add_to_boxes(params, boxes, s, head, intersect(s.keys, {first, first + chunk}), rows);
       boxes.tree(head).join_leaves();
+      double* const sizes = boxes.value_sizes(head);
+      for (Index i = shape.value_dim; i < parts * shape.value_dim; ++i)
+        sizes[i % shape.value_dim] = std::max(sizes[i % shape.value_dim], sizes[i]);
     }
   }
 }

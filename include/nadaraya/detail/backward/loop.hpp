@@ -69,31 +69,34 @@ class BackwardLoop {
         value_columns_(tall(memory, value_dim(), tile_keys_)),
         normalizers_(memory.take<Normalizer<T>>(block_rows_)),
         dots_(memory.take<T>(block_rows_)),
-        first_sum_(memory.take<T>(0)),
         of_queries_(rows(memory, block_rows_, width())),
+        first_sum_(memory.take<T>(0)),
         of_keys_(rows(memory, tile_keys_, width())),
         of_values_(rows(memory, tile_keys_, value_dim())),
         of_key_columns_(tall(memory, width(), tile_keys_)) {
-    if (memory.block == nullptr) return;
+    // Each task leaves them at zero.
+    if (memory.block == nullptr || memory.was_used) return;
     std::fill(first_sum_, memory.take<T>(0), T{0});
   }
 
-  /// The block against every `step`-th piece of its sequence's keys, from `piece` on.
-  void run(Block block, Index piece_keys, Index piece, Index step, double* parameters) {
+  /// The block against some pieces of its sequence's keys, the last one first. The sums of its queries
+  /// go on from those in the result, so it does not matter how the pieces are spread over calls.
+  void run(Block block, Index piece_keys, Span pieces, double* parameters) {
     block_ = block;
     parameters_ = parameters;
-    load_block();
-    for (; !(block.keys = Tiling::piece(block.sequence->keys, piece_keys, piece)).empty();
-         piece += step) {
+    has_block_ = false;
+    // Even a block that sees no key has its `dots`.
+    if (pieces.end * piece_keys >= block.sequence->keys.size()) load_block();
+    for (Index piece = pieces.end - 1; piece >= pieces.begin; --piece) {
+      block.keys = Tiling::piece(block.sequence->keys, piece_keys, piece);
       loop_.run(block, [&](const Tile<T>& tile, Index first_row) { add_tile(tile, first_row); });
       store_key_gradients();
     }
     const Index group = params_.shape.group();
-    for (Index i = 0; i < group && width() > 0; ++i) {
-      move_sums<T>({of_queries_.address(i, 0), group * of_queries_.row_stride},
+    for (Index i = 0; i < group && has_block_ && width() > 0; ++i) {
+      unpack<T, T>({of_queries_.address(i, 0), group * of_queries_.row_stride, &one<T>, 0},
                    block.queries.size(), width(),
-                   &back_.of_queries(batch(), block.kv_head * group + i, block.queries.begin, 0),
-                   back_.of_queries.strides().tokens);
+                   rows_of(back_.of_queries, batch(), block.kv_head * group + i, block.queries.begin));
     }
   }
 
@@ -113,6 +116,8 @@ class BackwardLoop {
   void load_block() {
     const Index group = params_.shape.group();
     const Span queries = block_.queries;
+    has_block_ = true;
+    AnyQueries<T>(back_.of_queries).copy(block_, group, of_queries_.data, of_queries_.row_stride);
     params_.queries.copy(block_, group, queries_.data, queries_.row_stride);
     back_.gradient.copy(block_, group, gradient_.data, gradient_.row_stride);
     for (Index i = 0; i < group; ++i) {
@@ -204,6 +209,7 @@ class BackwardLoop {
   }
 
   void add_tile(const Tile<T>& scored, Index first_row) {
+    if (!has_block_) load_block();
     if (loaded_.empty() || loaded_.begin != scored.key_tile->keys().begin)
       load_keys(*scored.key_tile);
     const Index first_key = scored.in_key_tile.begin;
@@ -246,65 +252,14 @@ class BackwardLoop {
   Packed<T> queries_, gradient_, keys_, value_columns_;
   Normalizer<T>* normalizers_;
   T* dots_;
-  T* first_sum_;  // the four sums lie together
-  Packed<T> of_queries_, of_keys_, of_values_, of_key_columns_;
+  Packed<T> of_queries_;
+  T* first_sum_;  // the next three lie together
+  Packed<T> of_keys_, of_values_, of_key_columns_;
   Block block_;
   Span loaded_;
+  bool has_block_ = false;
   bool used_key_columns_ = false;
   double* parameters_ = nullptr;
 };
-
-/// Returns the parameters' gradients.
-///
-/// Queries and keys both collect sums, so with few heads each is dealt into the same number of
-/// shares. In each round a share of the queries meets another share of the keys. No two tasks then
-/// write one row, and the order of all sums follows from the shape alone.
-template <class T>
-std::vector<double> run_backward(Schedule<T>& schedule, const BackwardParams<T>& back) {
-  const Params<T>& params = schedule.params;
-  const Shape& shape = params.shape;
-  // It keeps five matrices for a tile of keys, where the forward pass keeps two. So that they share
-  // the same 256 KiB of cache, the keys and values get 96.
-  schedule.tiling.tile_keys = std::clamp<Index>(
-      (Index{96} << 10) /
-              std::max<Index>(1, (shape.query_dim + shape.value_dim) * Index{sizeof(T)}) &
-          -32,
-      64, schedule.tiling.tile_keys);
-  const Index count = back.parameters_before(back.modifiers.size());
-  // Each task sums the parameters' gradients by itself, in up to 4 MiB for all.
-  const Index most_tasks = std::clamp<Index>((Index{1} << 19) / std::max<Index>(1, count), 1, 64);
-  const Index units = std::ssize(params.sequences) * shape.kv_heads;
-  const Index groups = std::clamp<Index>(units, 1, most_tasks);
-  const Index piece_keys = 4 * schedule.tiling.tile_keys;
-  const Index shares = std::clamp<Index>(
-      std::min({divide_up(8, groups), most_tasks / groups, schedule.tiling.longest / piece_keys}),
-      1, 8);
-
-  std::vector<double> parameters(static_cast<std::size_t>(groups * shares * count));
-  for (Index round = 0; round < shares; ++round) {
-    schedule.run(
-        groups * shares, [&](Arena& memory) { BackwardLoop<T>(schedule, back, memory); },
-        [&](Index task, Arena& memory) {
-          BackwardLoop<T> loop(schedule, back, memory);
-          const Index share = task % shares;
-          for (Index unit = task / shares; unit < units; unit += groups) {
-            const Sequence& sequence =
-                params.sequences[static_cast<std::size_t>(unit / shape.kv_heads)];
-            for (Index block = share; block < sequence.blocks; block += shares) {
-              loop.run({&sequence,
-                        unit % shape.kv_heads,
-                        Tiling::piece(sequence.queries, sequence.block_queries, block),
-                        {}},
-                       shares > 1 ? piece_keys : sequence.keys.size(), (share + round) % shares,
-                       shares, parameters.data() + task * count);
-            }
-          }
-        });
-  }
-  for (auto i = static_cast<std::size_t>(count); i < parameters.size(); ++i)
-    parameters[i % static_cast<std::size_t>(count)] += parameters[i];
-  parameters.resize(static_cast<std::size_t>(count));
-  return parameters;
-}
 
 }  // namespace nadaraya::detail

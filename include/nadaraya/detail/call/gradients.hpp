@@ -3,8 +3,8 @@
 
 #include "nadaraya/core/gradients.hpp"
 #include "nadaraya/detail/backward/kernel.hpp"
-#include "nadaraya/detail/backward/loop.hpp"
 #include "nadaraya/detail/backward/modifier.hpp"
+#include "nadaraya/detail/backward/tasks.hpp"
 #include "nadaraya/detail/call/results.hpp"
 
 namespace nadaraya::detail {
@@ -111,7 +111,7 @@ class GradientCall {
     Schedule<T> schedule(call_.params, call_.workspace, BlockSize::large);
     back_.dots = call_.workspace.template reserve<T>(Use::row_dots,
                                                      shape_.batch * shape_.queries * shape_.heads);
-    const std::vector<double> parameters = run_backward(schedule, back_);
+    const std::vector<double> parameters = BackwardTasks<T>(schedule, back_).run();
     const auto part = [&](Index first, Index rows, Index columns) -> Matrix<T> {
       return Matrix<DoubleFor<T>>::Map(parameters.data() + first, rows, columns).template cast<T>();
     };

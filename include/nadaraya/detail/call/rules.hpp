@@ -52,7 +52,7 @@ concept HasScale = requires(X& x) {
 
 template <class X, class T>
 concept Option = OneOf<X, std::nullopt_t, QueryOffset, QueryPositions, Unnormalized, OverQueries,
-                       IfEmpty, Sinks, KeyTotals, Workspace> || NamesGeometry<X> ||
+                       IfEmpty, Sinks, KeyTotals, ProductBits, Workspace> || NamesGeometry<X> ||
     BooleanData<X> || Mask<X> || Executor<X> || Modifier<X, T>;
 
 template <class... Arguments>

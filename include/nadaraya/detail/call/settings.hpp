@@ -15,6 +15,7 @@ class Settings {
   const KeyTotals* key_totals = nullptr;
   const OverQueries* over_queries = nullptr;
   const SelectedKeys* selected = nullptr;  // a second one is a plain mask
+  const ProductBits* product_bits = nullptr;
   Workspace* workspace = nullptr;
   AnyExecutor executor;
 
@@ -140,6 +141,7 @@ class Settings {
   void note(const Unnormalized& option) { once(unnormalized_, option, "Unnormalized"); }
   void note(const OverQueries& option) { once(over_queries, option, "OverQueries"); }
   void note(const IfEmpty& option) { once(if_empty_, option, "IfEmpty"); }
+  void note(const ProductBits& option) { once(product_bits, option, "ProductBits"); }
   void note(const Sinks& option) { once(sinks_, option, "Sinks"); }
   void note(const KeyTotals& option) { once(key_totals, option, "KeyTotals"); }
   // A second one of these three is a plain mask.

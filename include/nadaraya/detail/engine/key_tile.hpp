@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "nadaraya/core/shape.hpp"
 #include "nadaraya/core/workspace.hpp"
 #include "nadaraya/detail/formats/format.hpp"
 
@@ -50,41 +51,78 @@ struct AnyKeys {
   }
 };
 
-/// Each layout is packed when it is first asked for, and then serves all the rows of a block.
+template <class T>
+class KeyTile;
+
+/// Another way to run a tile's two products, such as on integers. `self` is a worker's own, from
+/// `lay_out`. A product returns false to leave the work to the tile, and then does so for the whole tile.
+/// `is_new` says that the keys, or the values, in the tile's slot have changed since it was last asked.
+template <class T>
+struct OtherProducts {
+  void* (*lay_out)(const Shape&, Index block_rows, Index tile_keys, Index slot_count, Arena&);
+  void (*start_block)(void* self, const Rows<T>& queries);
+  bool (*dot)(void* self, KeyTile<T>&, Scores<T>, const T* queries, Span keys, bool is_new);
+  bool (*add_values)(void* self, KeyTile<T>&, const Product<T>&, Span keys, bool is_new);
+};
+
+/// Each layout is packed when it is first asked for, and then serves all the rows of a block. A
+/// worker may also keep a head's tiles, each in a slot, for its next blocks. That changes no result.
 template <class T>
 class KeyTile {
  public:
   /// With up to this many rows of queries, packing would cost more than the products.
   static constexpr Index most_rows_in_place = 16;
 
-  KeyTile(const AnyKeys<T>& source, Index width, Index value_dim, Index capacity, Arena& memory)
+  KeyTile(const AnyKeys<T>& source, const Shape& shape, Index capacity, Index slot_count, Arena& memory)
       : source_(source),
-        width_(width),
-        value_dim_(value_dim),
+        width_(shape.query_dim),
+        value_dim_(shape.value_dim),
         lanes_(active_lanes<T>()),
+        slot_count_(slot_count),
+        slots_(memory.take<Slot>(slot_count)),
         addresses_(memory.take<RowAddresses>(1)),
-        key_columns_(memory.take<T>(Packed<T>::size_of_tall(width, capacity))),
-        values_(memory.take<T>(has_narrow_values() ? Packed<T>::size_of_tall(value_dim, capacity)
-                                                   : Packed<T>::size_of_tall(capacity, value_dim))),
-        key_rows_(memory.take<T>(capacity * round_up(width, line<T>))) {}
+        key_rows_(memory.take<T>(capacity * round_up(width_, line<T>))),
+        key_size_(Packed<T>::size_of_tall(width_, capacity)),
+        slot_size_(key_size_ + (has_narrow_values() ? Packed<T>::size_of_tall(value_dim_, capacity)
+                                                    : Packed<T>::size_of_tall(capacity, value_dim_))),
+        packed_(memory.take<T>(slot_count * slot_size_)) {
+    if (slots_ != nullptr && !memory.was_used) std::uninitialized_fill_n(slots_, slot_count, Slot{});
+  }
 
-  /// `rows` is how many rows of queries will read the tile.
-  void load(Index batch, Index head, Span keys, Index rows) {
-    stored_ = source_.locate(source_.self, batch, head, keys, *addresses_);
+  void use(const OtherProducts<T>* products, void* own) {
+    other_ = products;
+    others_own_ = own;
+  }
+
+  /// These queries will read the next tiles.
+  void start_block(const Rows<T>& queries) {
+    rows_ = queries.rows;
+    if (other_ != nullptr) other_->start_block(others_own_, queries);
+  }
+
+  /// `number` counts the tile among those of its sequence, or is -1 for one that is not to be kept.
+  void load(Index batch, Index head, Span keys, Index number) {
+    const bool is_kept = 0 <= number && number + 1 < slot_count_ && !has_narrow_values();
+    slot_ = slots_ + (is_kept ? number + 1 : 0);
+    if (!is_kept || slot_->batch != batch || slot_->head != head || slot_->keys.begin != keys.begin ||
+        slot_->keys.end < keys.end || slot_->was_changed)
+      *slot_ = {batch, head, keys};
+    stored_ = source_.locate(source_.self, batch, head, slot_->keys, *addresses_);
     keys_ = keys;
-    rows_ = rows;
-    has_key_columns_ = has_key_rows_ = has_values_ = false;
+    has_key_rows_ = false;
   }
 
   [[nodiscard]] Span keys() const { return keys_; }
   [[nodiscard]] const StoredKeys<T>& stored() const { return stored_; }
+  [[nodiscard]] Index slot() const { return slot_ - slots_; }
+  /// The keys that are packed. A slot may hold more than were asked for.
+  [[nodiscard]] Index count() const { return slot_->keys.size(); }
 
   /// width x keys
   Packed<T> key_columns() {
-    const auto packed = Packed<T>::tall(key_columns_, width_);
-    if (!std::exchange(has_key_columns_, true))
-      stored_.keys.decoder->pack(stored_.keys.rows, keys_.size(), width_, packed,
-                                 {.transposes = true});
+    const auto packed = Packed<T>::tall(packed_ + slot() * slot_size_, width_);
+    if (!std::exchange(slot_->has_key_columns, true))
+      stored_.keys.decoder->pack(stored_.keys.rows, count(), width_, packed, {.transposes = true});
     return packed;
   }
 
@@ -92,16 +130,18 @@ class KeyTile {
   Packed<T> key_rows() {
     const Packed<T> packed{key_rows_, round_up(width_, line<T>)};
     if (!std::exchange(has_key_rows_, true))
-      stored_.keys.decoder->pack(stored_.keys.rows, keys_.size(), width_, packed, {});
+      stored_.keys.decoder->pack(stored_.keys.rows, count(), width_, packed, {});
     return packed;
   }
 
   /// keys x value width, or the transpose if they are narrow. `afresh` is for one who changes them.
   Packed<T> values(bool afresh = false) {
     const bool narrow = has_narrow_values();
-    const auto packed = Packed<T>::tall(values_, narrow ? value_dim_ : keys_.size());
-    if (!std::exchange(has_values_, true) || afresh)
-      stored_.values.decoder->pack(stored_.values.rows, keys_.size(), value_dim_, packed,
+    if (afresh) slot_->was_changed = slot_->are_values_new = true;
+    const auto packed =
+        Packed<T>::tall(packed_ + slot() * slot_size_ + key_size_, narrow ? value_dim_ : count());
+    if (!std::exchange(slot_->has_values, true) || afresh)
+      stored_.values.decoder->pack(stored_.values.rows, count(), value_dim_, packed,
                                    {.transposes = narrow});
     return packed;
   }
@@ -111,6 +151,11 @@ class KeyTile {
 
   /// scores = queries . keys, on some columns of the tile's `keys`, which start at a whole line.
   void dot(Scores<T> scores, LeftFactor<T> queries, Span keys, Span columns) {
+    if (other_ != nullptr && columns.size() == width_ &&
+        other_->dot(others_own_, *this, scores, queries.data, keys, slot_->are_keys_new)) {
+      slot_->are_keys_new = false;
+      return;
+    }
     // Each score of a thin product ends in a sum across the lanes, which only wide rows make up
     // for.
     const bool is_thin = rows_ <= std::clamp<Index>(width_ / 6, 8, most_rows_in_place);
@@ -130,8 +175,13 @@ class KeyTile {
   void add_values(Rows<T> sums, Rescale<T> rescale, LeftFactor<T> weights, Span keys) {
     sums.columns = value_dim_;
     Product<T> product{.out = sums, .a = weights, .depth = keys.size(), .rescale = rescale};
+    if (other_ != nullptr &&
+        other_->add_values(others_own_, *this, product, keys, slot_->are_values_new)) {
+      slot_->are_values_new = false;
+      return;
+    }
     if (has_narrow_values()) return multiply_narrow(product, values().from(0, keys.begin));
-    if (rows_ <= most_rows_in_place && !has_values_ && stored_.values.rows.column_stride == 1)
+    if (rows_ <= most_rows_in_place && !slot_->was_changed && stored_.values.rows.column_stride == 1)
       return stored_.values.decoder->multiply(product, stored_.values.rows.from_row(keys.begin));
     // After a dominant key, each key of one run can lose half a unit in the last place of a sum.
     constexpr Index longest_run = 128;
@@ -144,21 +194,37 @@ class KeyTile {
     }
   }
 
+  
  private:
+  struct Slot {
+    Index batch = -1;
+    Index head = -1;
+    Span keys;
+    bool has_key_columns = false;
+    bool has_values = false;
+    bool was_changed = false;
+    bool are_keys_new = true;  // to the other products
+    bool are_values_new = true;
+  };
+
   const AnyKeys<T>& source_;
   Index width_;
   Index value_dim_;
   Index lanes_;
+  Index slot_count_;  // the first is for tiles that are not kept
+  Slot* slots_;
   RowAddresses* addresses_;
-  T* key_columns_;
-  T* values_;
   T* key_rows_;
+  Index key_size_;
+  Index slot_size_;
+  T* packed_;
+  const OtherProducts<T>* other_ = nullptr;
+  void* others_own_ = nullptr;
+  Slot* slot_ = nullptr;
   StoredKeys<T> stored_;
   Span keys_;
   Index rows_ = 0;
-  bool has_key_columns_ = false;
   bool has_key_rows_ = false;
-  bool has_values_ = false;
 };
 
 }  // namespace nadaraya::detail

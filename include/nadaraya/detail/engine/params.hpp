@@ -98,6 +98,7 @@ struct Params {
   std::span<const TileFunction<T>> modifiers;
   std::span<const TileMask> masks;
   const PairMasking<T>* pair_masking = nullptr;
+  const OtherProducts<T>* products = nullptr;
   Normalization normalization;
   AnyExecutor executor;
   bool needs_logs = false;

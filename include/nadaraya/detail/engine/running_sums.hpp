@@ -52,8 +52,13 @@ struct RunningSums {
       };
       const double ours = rescale(running_max[row]);
       const double theirs = rescale(other.running_max[row]);
-      for (Index i = row * stride; i < row * stride + width; ++i)
-        values[i] = static_cast<Sum>(values[i] * ours + other.values[i] * theirs);
+      // Runs of a fixed length, into a local array, are what compilers vectorise at -O2.
+      for (Index first = row * stride; first < row * stride + width; first += line<T>) {
+        std::array<Sum, static_cast<std::size_t>(line<T>)> merged;
+        for (Index i = 0; i < line<T>; ++i)
+          merged.begin()[i] = static_cast<Sum>(values[first + i] * ours + other.values[first + i] * theirs);
+        std::copy(merged.begin(), merged.end(), values + first);
+      }
       total[row] = static_cast<Sum>(total[row] * ours + other.total[row] * theirs);
       running_max[row] = top;
     }

@@ -15,9 +15,13 @@ NADARAYA_ONCE inline void run_tasks(const AnyExecutor& executor, WorkspaceLoan& 
   Arena sizes;
   lay_out(sizes);
   const Index workers = executor.workers_for(tasks, work);
-  auto* const memory = workspace.reserve<std::byte>(Use::workers, workers * sizes.used);
+  // Each worker's memory starts with a line that says whether it has had a task.
+  const Index size = 64 + sizes.used;
+  auto* const memory = workspace.reserve<std::byte>(Use::workers, workers * size);
+  for (Index worker = 0; worker < workers; ++worker) memory[worker * size] = std::byte{0};
   executor.run(tasks, workers, [&](Index task, Index worker) {
-    Arena own{memory + worker * sizes.used};
+    std::byte* const start = memory + worker * size;
+    Arena own{start + 64, 0, std::exchange(*start, std::byte{1}) != std::byte{0}};
     body(task, own);
   });
 }
@@ -32,6 +36,7 @@ struct Schedule {
   NADARAYA_ONCE Schedule(const Params<T>& of, WorkspaceLoan& memory,
                          BlockSize size = BlockSize::balanced)
       : params(of), workspace(memory), tiling(of.shape, of.sequences, sizeof(T), size) {
+    tiling.has_many_workers = of.executor.concurrency() > 4;
     if (of.skips_by_reach) of.kernel.skipping->build_boxes(of, memory);
   }
 

@@ -31,6 +31,7 @@ struct Sequence {
   // How `Tiling` cuts it into tasks.
   Index block_queries = 0;
   Index blocks = 0;
+  bool keeps_tiles = false;  // packed, from one block to the next
   Index split_keys = 0;
   Index splits = 0;
   Index first_task = 0;

@@ -40,8 +40,12 @@ class TileLoop {
         key_offsets_(memory.take<T>(stride_)),
         spare_(memory.take<T>(std::max(strip_rows, params_.shape.query_dim))),
         flags_(memory.take<bool>(params_.pair_masking == nullptr ? 0 : (strip_rows + 1) * stride_)),
-        key_tile_(params_.keys, params_.shape.query_dim, params_.shape.value_dim, tile_keys_,
-                  memory) {}
+        key_tile_(params_.keys, params_.shape, tile_keys_, 1 + schedule.tiling.kept_tiles, memory) {
+    if (const OtherProducts<T>* const other = params_.products) {
+      key_tile_.use(other, other->lay_out(params_.shape, schedule.tiling.block_rows, tile_keys_,
+                                          1 + schedule.tiling.kept_tiles, memory));
+    }
+  }
 
   /// Visits each tile that has a visible pair. Hidden pairs hold the score of no weight. Keys that
   /// are merely far are skipped only if the pass shows its sums.
@@ -93,12 +97,15 @@ class TileLoop {
         visible_.find(params_.masks, block, {rows_, static_cast<std::size_t>(row_count_)});
     if (!keys[0].empty() || !keys[1].empty())
       params_.queries.copy(block, group, queries_, query_stride_, params_.kernel.query_scale);
+    key_tile_.start_block({queries_, query_stride_, row_count_});
     return keys;
   }
 
   void load_keys(Span keys) {
     const Sequence& sequence = *block_.sequence;
-    key_tile_.load(sequence.batch, block_.kv_head, keys, row_count_);
+    const Index first = keys.begin - sequence.keys.begin;
+    const bool is_kept = sequence.keeps_tiles && first % tile_keys_ == 0;
+    key_tile_.load(sequence.batch, block_.kv_head, keys, is_kept ? first / tile_keys_ : -1);
     if (params_.modifiers.empty()) return;
     // The last keys are those nearest to the queries, where it matters most that offsets are exact.
     anchor_ = sequence.position_of_key(keys.end - 1);

@@ -22,6 +22,8 @@ class Tiling {
   Index longest = 0;     // the most keys in a sequence
   Index tasks = 0;
   Index split_rows = 0;
+  Index kept_tiles = 0;  // by each worker
+  bool has_many_workers = false;  // which changes only the order of the tasks
   double work = 0;  // multiply-adds, were nothing masked
 
   Tiling(const Shape& shape, std::span<Sequence> sequences, Index scalar_bytes, BlockSize size)
@@ -33,9 +35,17 @@ class Tiling {
                                   most_tile_keys<char> / scalar_bytes);
     const Index most_rows = std::clamp((Index{384} << 10) / row_bytes, least_rows, 22 * strip_rows);
     for (Sequence& sequence : sequences) {
-      cut_queries(sequence, shape.heads, size == BlockSize::large ? most_rows : least_rows,
-                  most_rows);
-      split_keys(sequence);
+      // Small blocks cost no more packing where a worker can keep all of a head's tiles.
+      const bool fits = sequence.keys.size() * row_bytes <= most_kept_bytes;
+      const Index least = size == BlockSize::large ? most_rows
+                          : fits                   ? least_rows
+                                                   : std::min(11 * strip_rows, most_rows);
+      cut_queries(sequence, shape.heads, least, most_rows);
+      split_keys(sequence, shape.query_dim + shape.value_dim);
+      sequence.keeps_tiles = fits && size != BlockSize::large && sequence.blocks > 1 &&
+                             sequence.splits == 1 && !sequence.skips_by_reach;
+      if (sequence.keeps_tiles)
+        kept_tiles = std::max(kept_tiles, divide_up(sequence.keys.size(), tile_keys));
       sequence.first_task = tasks;
       sequence.first_split_row = split_rows;
       const Index count = shape.kv_heads * sequence.blocks * sequence.splits;
@@ -59,10 +69,11 @@ class Tiling {
                                [&](const Sequence& s) { return s.first_task <= task; }) -
           1);
     const Index index = task - sequence.first_task;
-    // The heads of a split come together, since they may lie in the same pages of memory.
-    const bool is_split = sequence.splits > 1;
-    const Index head = is_split ? index % kv_heads_ : index / sequence.blocks;
-    const Index rest = is_split ? index / kv_heads_ : index % sequence.blocks;
+    // The heads of a split come together, since they may lie in the same pages of memory. With many
+    // workers so do those of a block, so that all long tasks start early.
+    const bool mixes_heads = sequence.splits > 1 || has_many_workers;
+    const Index head = mixes_heads ? index % kv_heads_ : index / sequence.blocks;
+    const Index rest = mixes_heads ? index / kv_heads_ : index % sequence.blocks;
     const Index split = rest % sequence.splits;
     // The last queries come first: under a causal mask they take longest.
     const Index block = sequence.blocks - 1 - rest / sequence.splits;
@@ -84,11 +95,13 @@ class Tiling {
  private:
   // From 4 strips on, packing a tile costs little beside its products. Past 22 nothing is gained.
   static constexpr Index least_rows = 4 * strip_rows;
+  static constexpr Index wanted_tasks = 128;  // two for each of 64 workers
+  // About a second-level cache. Beyond it, reading a kept tile costs nearly what packing it does.
+  static constexpr Index most_kept_bytes = Index{1} << 20;
 
   void cut_queries(Sequence& sequence, Index heads, Index least, Index most) const {
-    constexpr Index wanted_blocks = 22;  // so that threads finish at about the same time
     const Index queries = sequence.queries.size();
-    const Index rows = std::clamp(queries * heads / wanted_blocks, least, most);
+    const Index rows = std::clamp(queries * heads / wanted_tasks, least, most);
     const Index size = std::max<Index>(1, rows / group_);
     if (sequence.skips_by_reach) {
       // Two cells of a spatial order, so that most keys are out of a block's reach.
@@ -101,23 +114,31 @@ class Tiling {
   }
 
   /// With few tasks, long ranges of keys are split too, so that one key head can use every thread.
-  /// A split has at least four tiles, beside which merging it costs little.
-  void split_keys(Sequence& sequence) const {
-    constexpr Index least_keys = 1024;
+  /// `width` is that of a key and a value together.
+  void split_keys(Sequence& sequence, Index width) const {
     const Index keys = sequence.keys.size();
-    if (sequence.queries.size() * group_ <= strip_rows && !sequence.skips_by_reach) {
+    const Index rows = sequence.block_queries * group_;
+    // A split has from one tile to four: half a million multiply-adds, beside which starting and
+    // merging it cost little.
+    Index least = 256;
+    while (least < 1024 && least * rows * width < Index{1} << 19) least *= 2;
+    if (sequence.blocks == 1 && rows <= strip_rows && !sequence.skips_by_reach) {
       // Decoding sequences that share their first keys are split at the same points, and a split
       // fits a second-level cache. See routes/shared_keys.hpp.
       constexpr Index most_splits = 256;
-      sequence.split_keys = least_keys;
+      sequence.split_keys = least;
       while (keys > most_splits * sequence.split_keys) sequence.split_keys *= 2;
       sequence.splits = std::max<Index>(1, keys / sequence.split_keys);
       return;
     }
+    // The sums of all splits wait in memory, and so are held to 4 MiB of float.
     const Index unsplit = sequence.blocks * kv_heads_;
-    sequence.splits =
-        std::clamp<Index>(keys / least_keys, 1, unsplit < 16 ? divide_up(32, unsplit) : 1);
+    const Index room = (Index{1} << 21) / std::max<Index>(1, unsplit * rows * std::max<Index>(32, width));
+    const Index most = unsplit < 16 ? std::min(room, wanted_tasks / 2 / unsplit) : 1;
+    const Index size = sequence.blocks == 1 && !sequence.skips_by_reach ? least : 1024;
+    sequence.splits = std::max<Index>(1, std::min(keys / size, most));
     sequence.split_keys = round_up(divide_up(keys, sequence.splits), 256);
+    sequence.splits = keys > 0 ? divide_up(keys, sequence.split_keys) : 1;
   }
 
   /// A size near `most` that cuts the queries into nearly equal blocks of whole register tiles.

@@ -25,8 +25,8 @@ class SortedSequence {
                params.shape.value_dim},
         widest_(std::max(shape_.query_dim, shape_.value_dim)),
         points_(memory.take<OrderedPoint>(std::max(shape_.queries, shape_.keys))),
+        spare_(memory.take<OrderedPoint>(std::max(shape_.queries, shape_.keys))),
         query_rows_(memory.take<Index>(shape_.queries)),
-        staging_(memory.take<T>(chunk * round_up(widest_, line<T>))),
         unsorted_(
             memory.take<T>(std::max(shape_.queries * shape_.query_dim, shape_.keys * widest_))),
         queries_(memory.take<T>(shape_.queries * shape_.query_dim)),
@@ -35,7 +35,7 @@ class SortedSequence {
         out_(memory.take<T>(shape_.queries * (shape_.value_dim + 1))) {}
 
   void run(Index head, WorkspaceLoan& workspace, const Results<T>& results) {
-    sort(head);
+    sort(head, workspace);
     const auto view = [](T* data, Index rows, Index columns) {
       return Heads<T>(data, {1, 1, rows, columns});
     };
@@ -55,52 +55,62 @@ class SortedSequence {
     if (!results.log_weights.empty()) sorted.log_weights = view(logs, shape_.queries, 1);
     run_tiles(Schedule<T>(own, workspace), sorted);
 
-    for (Index i = 0; i < shape_.queries; ++i) {
-      const Index query = sequence_.queries.begin + points_[i].index;
-      for (Index c = 0; c < shape_.value_dim; ++c)
-        results.out.set(sequence_.batch, head, query, c, out_[i * shape_.value_dim + c]);
-      if (!results.log_weights.empty())
-        results.log_weights.set(sequence_.batch, head, query, 0, logs[i]);
-    }
+    params_.executor.for_pieces(shape_.queries, sorted_piece, [&](Span some) {
+      for (Index i = some.begin; i < some.end; ++i) {
+        const Index query = sequence_.queries.begin + points_[i].index;
+        for (Index c = 0; c < shape_.value_dim; ++c)
+          results.out.set(sequence_.batch, head, query, c, out_[i * shape_.value_dim + c]);
+        if (!results.log_weights.empty())
+          results.log_weights.set(sequence_.batch, head, query, 0, logs[i]);
+      }
+    });
   }
 
  private:
-  static constexpr Index chunk = most_tile_keys<T>;
-
   /// Fills `unsorted_` with the rows that `read(tokens, to)` packs, less their padding.
-  void read_rows(Span tokens, Index columns, Callback<Span, const Packed<T>&> read) const {
-    const Packed<T> staging{staging_, round_up(columns, line<T>)};
-    T* to = unsorted_;
-    for (Index first = tokens.begin; first < tokens.end; first += chunk) {
-      const Span some = intersect(tokens, {first, first + chunk});
-      read(some, staging);
-      for (Index i = 0; i < some.size(); ++i) to = std::copy_n(staging.address(i, 0), columns, to);
-    }
+  void read_rows(Span tokens, Index columns, WorkspaceLoan& workspace,
+                 Callback<Span, const Packed<T>&> read) const {
+    constexpr Index chunk = 1024;
+    const Index stride = round_up(columns, line<T>);
+    const auto lay_out = [=](Arena& memory) { return memory.take<T>(chunk * stride); };
+    run_tasks(params_.executor, workspace, divide_up(tokens.size(), chunk),
+              static_cast<double>(tokens.size() * stride), lay_out, [&](Index task, Arena& memory) {
+                const Packed<T> staging{lay_out(memory), stride};
+                const Span some = Tiling::piece(tokens, chunk, task);
+                read(some, staging);
+                for (Index i = 0; i < some.size(); ++i)
+                  std::copy_n(staging.address(i, 0), columns, unsorted_ + (task * chunk + i) * columns);
+              });
   }
 
   std::span<OrderedPoint> sort_rows(Index count, T* to) const {
     const std::span points(points_, static_cast<std::size_t>(count));
-    for (Index i = 0; OrderedPoint & point : points) point = {{}, i++};
-    sort_in_space(unsorted_, shape_.query_dim, params_.kernel.reach.bandwidth, points, to);
+    params_.executor.for_pieces(count, sorted_piece, [&](Span some) {
+      for (Index i = some.begin; i < some.end; ++i) points_[i] = {{}, i};
+    });
+    sort_in_space(unsorted_, shape_.query_dim, params_.kernel.reach.bandwidth, points, to, spare_,
+                  params_.executor);
     return points;
   }
 
-  void sort(Index head) {
+  void sort(Index head, WorkspaceLoan& workspace) {
     const Index batch = sequence_.batch;
     const Index kv_head = head / params_.shape.group();
-    read_rows(sequence_.keys, shape_.query_dim,
+    read_rows(sequence_.keys, shape_.query_dim, workspace,
               [&](Span keys, const Packed<T>& to) { params_.copy_keys(batch, kv_head, keys, to); });
     const auto key_order = sort_rows(shape_.keys, keys_);
-    read_rows(sequence_.keys, shape_.value_dim, [&](Span keys, const Packed<T>& to) {
+    read_rows(sequence_.keys, shape_.value_dim, workspace, [&](Span keys, const Packed<T>& to) {
       params_.copy_values(batch, kv_head, keys, to);
     });
-    gather_rows<T>(unsorted_, shape_.value_dim, key_order, values_);
-    read_rows(sequence_.queries, shape_.query_dim, [&](Span queries, const Packed<T>& to) {
+    gather_rows<T>(unsorted_, shape_.value_dim, key_order, values_, params_.executor);
+    read_rows(sequence_.queries, shape_.query_dim, workspace, [&](Span queries, const Packed<T>& to) {
       params_.queries.copy({&sequence_, head, queries, {}}, 1, to.data, to.row_stride);
     });
-    for (Index i = 0; const OrderedPoint& point : sort_rows(shape_.queries, queries_))
-      query_rows_[i++] =
-          sequence_.row_of_query(params_.shape, sequence_.queries.begin + point.index);
+    sort_rows(shape_.queries, queries_);
+    params_.executor.for_pieces(shape_.queries, sorted_piece, [&](Span some) {
+      for (Index i = some.begin; i < some.end; ++i)
+        query_rows_[i] = sequence_.row_of_query(params_.shape, sequence_.queries.begin + points_[i].index);
+    });
   }
 
   const Params<T>& params_;
@@ -108,8 +118,8 @@ class SortedSequence {
   Shape shape_;
   Index widest_;
   OrderedPoint* points_;
+  OrderedPoint* spare_;
   Index* query_rows_;
-  T* staging_;
   T* unsorted_;
   T* queries_;
   T* keys_;

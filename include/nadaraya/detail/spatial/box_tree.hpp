@@ -55,8 +55,8 @@ class BoxTree {
   }
 
   void join_leaves() const {
-    for (Index i = (2 * leaves_) * width_ - 1; i >= 2 * width_; --i) {
-      boxes_[i / width_ / 2 * width_ + i % width_].add(boxes_[i]);
+    for (Index node = 2 * leaves_ - 1; node >= 2; --node) {
+      for (Index c = 0; c < width_; ++c) boxes_[node / 2 * width_ + c].add(boxes_[node * width_ + c]);
     }
   }
 

@@ -2,9 +2,11 @@
 // whose cells are the nodes of a `BoxTree`.
 #pragma once
 
+#include <cmath>
 #include <span>
 
 #include "nadaraya/core/bandwidth.hpp"
+#include "nadaraya/core/executor.hpp"
 #include "nadaraya/detail/spatial/box_tree.hpp"
 
 namespace nadaraya::detail {
@@ -36,40 +38,122 @@ std::size_t widest_column(std::span<const OrderedPoint> points) {
   return widest;
 }
 
+/// Returns the size of the first part, which is a power of two.
 NADARAYA_LAZY
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the tree
-void split_in_space(std::span<OrderedPoint> points) {
-  if (std::ssize(points) <= BoxTree::leaf_keys) return;
+std::size_t split_cell(std::span<OrderedPoint> points) {
   const std::size_t half = std::bit_floor(points.size() - 1);
   std::nth_element(points.begin(), points.begin() + static_cast<Index>(half), points.end(),
                    [c = widest_column(points)](const OrderedPoint& a, const OrderedPoint& b) {
                      return a.at[c] < b.at[c];
                    });
+  return half;
+}
+
+NADARAYA_LAZY
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the tree
+void split_in_space(std::span<OrderedPoint> points) {
+  if (std::ssize(points) <= BoxTree::leaf_keys) return;
+  const std::size_t half = split_cell(points);
   split_in_space(points.first(half));
   split_in_space(points.subspan(half));
 }
 
+/// The points that one task takes.
+inline constexpr Index sorted_piece = 4096;
+
+/// The first split of a large cell, on all threads. Two bounds from a sample enclose the point at which
+/// it splits. The points are dealt into those below, between and above them, and only the few in
+/// between are left to select from. No step depends on the number of threads.
+NADARAYA_LAZY
+void split_large_cell(std::span<OrderedPoint> points, OrderedPoint* spare, const AnyExecutor& executor) {
+  const Index count = std::ssize(points);
+  const auto half = static_cast<Index>(std::bit_floor(points.size() - 1));
+  const std::size_t c = widest_column(points);
+  std::array<double, 4096> sample;
+  const Index size = std::min(std::ssize(sample), count / 64);
+  for (Index i = 0; i < size; ++i) sample.begin()[i] = points.begin()[i * (count / size)].at[c];
+  const auto bound = [&](Index margin) {
+    auto* const at = sample.data() + std::clamp<Index>(half / (count / size) + margin, 0, size - 1);
+    std::nth_element(sample.data(), at, sample.data() + size);
+    return *at;
+  };
+  const auto margin = static_cast<Index>(1.5 * std::sqrt(static_cast<double>(size)));  // 3 deviations
+  const auto part_of = [c, low = bound(-margin), high = bound(margin)](const OrderedPoint& point) {
+    return static_cast<std::size_t>(point.at[c] >= low) + static_cast<std::size_t>(point.at[c] > high);
+  };
+
+  constexpr Index most_pieces = 128;
+  const Index piece = divide_up(count, most_pieces);
+  std::array<std::array<Index, 3>, most_pieces> places{};
+  executor.for_pieces(count, piece, [&](Span some) {
+    std::array<Index, 3> counts{};
+    for (Index i = some.begin; i < some.end; ++i) ++counts[part_of(spare[i] = points.begin()[i])];
+    places.begin()[some.begin / piece] = counts;
+  });
+  Index next = 0;
+  for (std::size_t part = 0; part < 3; ++part) {
+    for (auto& own : places) next += std::exchange(own[part], next);
+  }
+  executor.for_pieces(count, piece, [&](Span some) {
+    std::array<Index, 3> own = places.begin()[some.begin / piece];
+    for (Index i = some.begin; i < some.end; ++i) points.begin()[own[part_of(spare[i])]++] = spare[i];
+  });
+  const std::array ends{Index{0}, places[0][1], places[0][2], count};
+  const auto end = std::upper_bound(ends.begin(), ends.end(), half);
+  std::nth_element(points.begin() + end[-1], points.begin() + half, points.begin() + *end,
+                   [c](const OrderedPoint& a, const OrderedPoint& b) { return a.at[c] < b.at[c]; });
+}
+
+/// The cells of one size at a time, since those are independent. `spare` has room for all points, or
+/// is null if one thread will do.
+NADARAYA_LAZY
+void split_all_in_space(std::span<OrderedPoint> points, OrderedPoint* spare, const AnyExecutor& executor) {
+  const Index count = std::ssize(points);
+  const auto cell = [&](Span own) { return std::span(points.data() + own.begin, points.data() + own.end); };
+  auto size = static_cast<Index>(std::bit_ceil(points.size()));
+  for (; spare != nullptr && size > sorted_piece; size /= 2) {
+    if (size >= std::max(32 * sorted_piece, count / 8)) {
+      for (Index first = 0; first + size / 2 < count; first += size)
+        split_large_cell(cell({first, std::min(count, first + size)}), spare, executor);
+      continue;
+    }
+    executor.for_pieces(count, size, [&](Span own) {
+      if (own.size() > size / 2) split_cell(cell(own));
+    });
+  }
+  executor.for_pieces(count, size, [&](Span own) { split_in_space(cell(own)); });
+}
+
 /// Copies the rows that `points` names, in its order. Both matrices are row-major with no gaps.
 template <class T>
-void gather_rows(const T* rows, Index width, std::span<const OrderedPoint> points, T* to) {
-  for (const OrderedPoint& point : points) to = std::copy_n(rows + point.index * width, width, to);
+void gather_rows(const T* rows, Index width, std::span<const OrderedPoint> points, T* to,
+                 const AnyExecutor& executor = {}) {
+  executor.for_pieces(std::ssize(points), sorted_piece, [&](Span some) {
+    for (Index i = some.begin; i < some.end; ++i)
+      std::copy_n(rows + points.begin()[i].index * width, width, to + i * width);
+  });
 }
 
 /// Sorts `points` by where the rows that they name lie, in the bandwidth's units, and gathers
 /// those.
 template <class T>
 void sort_in_space(const T* rows, Index width, const Bandwidth* bandwidth,
-                   std::span<OrderedPoint> points, T* to) {
+                   std::span<OrderedPoint> points, T* to, OrderedPoint* spare = nullptr,
+                   const AnyExecutor& executor = {}) {
   const bool has_units = bandwidth != nullptr && !bandwidth->is_per_query();
-  for (Index c = 0; c < width && width <= most_ordered_columns; ++c) {
-    const double unit = has_units ? for_item(*bandwidth, c) : 1;
-    for (OrderedPoint& point : points) {
-      const double x = rows[point.index * width + c] / unit;
-      point.at[static_cast<std::size_t>(c)] = is_finite(x) ? std::clamp(x, -1e300, 1e300) : 0;
-    }
+  if (width <= most_ordered_columns) {
+    executor.for_pieces(std::ssize(points), sorted_piece, [&](Span some) {
+      for (Index c = 0; c < width; ++c) {
+        const double unit = has_units ? for_item(*bandwidth, c) : 1;
+        for (OrderedPoint& point : std::span(points.data() + some.begin, points.data() + some.end)) {
+          const double x = rows[point.index * width + c] / unit;
+          point.at[static_cast<std::size_t>(c)] = is_finite(x) ? std::clamp(x, -1e300, 1e300) : 0;
+        }
+      }
+    });
+    split_all_in_space(points, spare, executor);
   }
-  if (width <= most_ordered_columns) split_in_space(points);
-  gather_rows<T>(rows, width, points, to);
+  gather_rows<T>(rows, width, points, to, executor);
 }
 
 }  // namespace nadaraya::detail

@@ -1,0 +1,118 @@
+// The tasks of the backward pass. Queries and keys both collect sums, so a key head of a sequence, here
+// a unit, is a grid of cells: its blocks of queries by pieces of its keys.
+//
+// A block always meets its pieces from the last to the first, and a piece its blocks from the first to
+// the last. One task can do that block by block. So can many, one diagonal of the grid at a time, since
+// no two cells of a diagonal share a row. Both ways give the same bits.
+#pragma once
+
+#include "nadaraya/detail/backward/loop.hpp"
+
+namespace nadaraya::detail {
+
+template <class T>
+class BackwardTasks {
+ public:
+  BackwardTasks(Schedule<T>& schedule, const BackwardParams<T>& back)
+      : schedule_(schedule),
+        back_(back),
+        params_(schedule.params),
+        units_(std::ssize(params_.sequences) * params_.shape.kv_heads),
+        count_(back.parameters_before(back.modifiers.size())) {
+    // It keeps five matrices for a tile of keys, where the forward pass keeps two. So that they
+    // share the same 256 KiB of cache, the keys and values get 96.
+    const Index row_bytes = (params_.shape.query_dim + params_.shape.value_dim) * Index{sizeof(T)};
+    schedule.tiling.tile_keys = std::clamp<Index>(
+        (Index{96} << 10) / std::max<Index>(1, row_bytes) & -32, 64, schedule.tiling.tile_keys);
+    for (const Sequence& sequence : params_.sequences) {
+      blocks_ = std::max(blocks_, sequence.blocks);
+      pieces_ = std::max(pieces_, pieces_of(sequence));
+    }
+  }
+
+  /// Returns the parameters' gradients.
+  std::vector<double> run() {
+    // Each block sums them by itself if that takes up to 4 MiB for all, and else each task does.
+    const Index room = std::max<Index>(1, (Index{1} << 19) / std::max<Index>(1, count_));
+    sums_by_block_ = units_ * blocks_ <= room;
+    const Index tasks = sums_by_block_ ? units_ : std::min({units_, room, Index{64}});
+    const Index lists = sums_by_block_ ? units_ * blocks_ : tasks;
+    parameters_.resize(static_cast<std::size_t>(std::max<Index>(1, lists) * count_));
+
+    const Index workers = params_.executor.workers_for(units_ * blocks_, schedule_.tiling.work);
+    if (sums_by_block_ && units_ % workers != 0 && units_ < 4 * workers) {
+      run_by_diagonals();
+    } else {
+      run_by_units(tasks);
+    }
+    for (Index i = count_; i < std::ssize(parameters_); ++i)
+      parameters_.begin()[i % count_] += parameters_.begin()[i];
+    parameters_.resize(static_cast<std::size_t>(count_));
+    return std::move(parameters_);
+  }
+
+ private:
+  /// Whole tiles, and about as many pieces as blocks.
+  [[nodiscard]] Index piece_keys(const Sequence& sequence) const {
+    return round_up(std::max<Index>(1, sequence.keys.size() / sequence.blocks),
+                    schedule_.tiling.tile_keys);
+  }
+  [[nodiscard]] Index pieces_of(const Sequence& sequence) const {
+    return std::max<Index>(1, divide_up(sequence.keys.size(), piece_keys(sequence)));
+  }
+  [[nodiscard]] const Sequence& sequence_of(Index unit) const {
+    return params_.sequences[static_cast<std::size_t>(unit / params_.shape.kv_heads)];
+  }
+
+  void run_cells(Arena memory, Index task, Index unit, Index block, Span pieces) {
+    const Sequence& sequence = sequence_of(unit);
+    const Span queries = Tiling::piece(sequence.queries, sequence.block_queries, block);
+    BackwardLoop<T>(schedule_, back_, memory)
+        .run({&sequence, unit % params_.shape.kv_heads, queries, {}}, piece_keys(sequence), pieces,
+             parameters_.data() + (sums_by_block_ ? unit * blocks_ + block : task) * count_);
+  }
+
+  void run_tasks(Index tasks, Callback<Index, Arena&> body) const {
+    schedule_.run(
+        tasks, [&](Arena& memory) { BackwardLoop<T>(schedule_, back_, memory); }, body);
+  }
+
+  void run_by_units(Index tasks) {
+    run_tasks(tasks, [&](Index task, Arena& memory) {
+      for (Index unit = task; unit < units_; unit += tasks) {
+        for (Index block = 0; block < sequence_of(unit).blocks; ++block) {
+          run_cells(memory, task, unit, block, {0, pieces_of(sequence_of(unit))});
+          memory.was_used = true;
+        }
+      }
+    });
+  }
+
+  void run_by_diagonals() {
+    for (Index shift = 1 - pieces_; shift < blocks_; ++shift) {
+      const Span blocks = intersect({0, blocks_}, {shift, shift + pieces_});
+      run_tasks(units_ * blocks.size(), [&](Index task, Arena& memory) {
+        const Index unit = task % units_;
+        const Index block = blocks.begin + task / units_;
+        const Index piece = block - shift;
+        if (block < sequence_of(unit).blocks && piece < pieces_of(sequence_of(unit))) {
+          run_cells(memory, task, unit, block, {piece, piece + 1});
+        } else {
+          BackwardLoop<T>(schedule_, back_, memory);  // a worker's first task clears its sums
+        }
+      });
+    }
+  }
+
+  const Schedule<T>& schedule_;
+  const BackwardParams<T>& back_;
+  const Params<T>& params_;
+  Index units_;
+  Index count_;       // of the parameters
+  Index blocks_ = 0;  // the most of any unit
+  Index pieces_ = 0;
+  bool sums_by_block_ = false;
+  std::vector<double> parameters_;
+};
+
+}  // namespace nadaraya::detail
