@@ -4,6 +4,7 @@ set(unit_tests
   core/errors_test.cpp
   core/threads_test.cpp
   detail/adapters/hooks_test.cpp
+  detail/adapters/product_bits_test.cpp
   detail/call/router_test.cpp
   detail/spatial/reach_test.cpp
   detail/simd/simd_test.cpp

@@ -1,48 +1,52 @@
-"""The error on the queries, keys and values of GPT-2, beside that of PyTorch in float32.
+"""The error on the queries, keys and values of real models, in every layer.
 
-Both are measured against PyTorch in float64. It fails if ours is more than twice theirs.
+It is the RMS error over the output's RMS, against PyTorch in float64, on every 16th query. It fails
+if ours in float is more than twice PyTorch's, if that of 16 bits is above that of PyTorch's bfloat16,
+or if that of 8 bits is above 2%.
 """
 
 import library
 import torch
-from prose import prose
-from race import print_header, print_row
+from activations import Layer, activations
+from race import print_header, print_row, rms_error
 from torch.nn.functional import scaled_dot_product_attention as sdpa
-from transformers import AutoModel, AutoTokenizer
 
-MODEL = "openai-community/gpt2"
-WORK = library.Workload(heads=12, kv_heads=12, queries=1024, keys=1024, width=64, causal=True)
+MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+TOKENS = 8192
+COLUMNS = ["float", "PyTorch's", "16 bits", "PyTorch's bfloat16", "8 bits"]
 
 
-def projections() -> list[torch.Tensor]:
-    """For each layer, its queries, keys and values as [3, 1, heads, tokens, width]."""
-    ids = AutoTokenizer.from_pretrained(MODEL)(prose(), truncation=True, max_length=WORK.keys)
-    model = AutoModel.from_pretrained(MODEL).eval()
-    found: list[torch.Tensor] = []
-    for block in model.h:
-        block.attn.c_attn.register_forward_hook(lambda _module, _inputs, out: found.append(out))
-    with torch.no_grad():
-        model(torch.tensor([ids.input_ids]))
-    shape = (1, WORK.keys, 3, WORK.heads, WORK.width)
-    return [x.view(shape).permute(2, 0, 3, 1, 4).contiguous() for x in found]
+def errors_of(layer: Layer) -> list[float]:
+    q, k, v = layer
+    _, heads, tokens, width = q.shape
+    work = library.Workload(heads, k.shape[1], tokens, tokens, width, causal=True)
+    rows = torch.arange(15, tokens, 16)
+    visible = torch.arange(tokens) <= rows[:, None]
+
+    def theirs(dtype: torch.dtype) -> torch.Tensor:
+        return sdpa(q[:, :, rows].to(dtype), k.to(dtype), v.to(dtype), visible, enable_gqa=True)
+
+    def ours(function: str, *bits: int) -> torch.Tensor:
+        return library.writing_to(torch.empty_like(q), function, *bits, work, q, k, v)()[:, :, rows]
+
+    results = [ours("attention"), theirs(torch.float32)]
+    results += [ours("attention_in_bits", 16), theirs(torch.bfloat16), ours("attention_in_bits", 8)]
+    exact = theirs(torch.float64)
+    return [rms_error(result, exact) for result in results]
 
 
 def main() -> None:
-    layers = projections()
-    print(f"{MODEL}, {WORK.keys} tokens, {library.isa()}")
-    print_header("Layer", "Largest error", "PyTorch's", "Ratio", "RMS error", "PyTorch's", "Ratio")
-    worst = 0.0
-    for layer, qkv in enumerate(layers):
-        exact = sdpa(*qkv.double(), is_causal=True)
-        errors = (library.attention(WORK, *qkv)() - exact, sdpa(*qkv, is_causal=True) - exact)
-        largest = [error.abs().max().item() for error in errors]
-        rms = [error.square().mean().sqrt().item() for error in errors]
-        ratios = (largest[0] / largest[1], rms[0] / rms[1])
-        print_row(layer, *largest, ratios[0], *rms, ratios[1])
-        if not all(ratio <= 2 for ratio in ratios):
-            raise SystemExit("The error is more than twice that of PyTorch.")
-        worst = max(worst, *ratios)
-    print(f"\nThe error is at most {worst:.2f} times that of PyTorch.")
+    print(library.isa())
+    library.set_threads(torch.get_num_threads())
+    print_header("Model", "Tokens", "Layer", *COLUMNS)
+    passes = True
+    for model in MODELS:
+        for number, layer in enumerate(activations(model, TOKENS)):
+            errors = errors_of(layer)
+            print_row(model, layer[0].shape[2], number, *errors)
+            passes &= errors[0] <= 2 * errors[1] and errors[2] <= errors[3] and errors[4] <= 0.02
+    if not passes:
+        raise SystemExit("An error is beyond its limit.")
 
 
 if __name__ == "__main__":

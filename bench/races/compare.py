@@ -2,23 +2,24 @@
 
 import argparse
 import platform
+from importlib.metadata import version
 from pathlib import Path
 
 import attention_race
+import bits_race
 import cache_race
 import cores_race
 import gradient_race
 import library
 import linear_race
-import onnxruntime
 import paged_race
 import smoothing_race
 import sweep
-import torch
 import variants_race
 
 RACES = [
     attention_race,
+    bits_race,
     cache_race,
     paged_race,
     smoothing_race,
@@ -50,7 +51,7 @@ def main() -> None:
             parser.error(f"there is no shape {prefix}")
 
     print(f"{processor()}, {library.isa()}")
-    print(f"PyTorch {torch.__version__}, ONNX Runtime {onnxruntime.__version__}")
+    print(", ".join(f"{name} {version(name)}" for name in ("torch", "onnxruntime", "openvino")))
     for race in RACES:
         if names := [
             name for name in race.SHAPES if name.startswith(tuple(arguments.shapes) or "")

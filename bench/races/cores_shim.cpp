@@ -31,18 +31,18 @@ struct Replay : nw::detail::TaskRecorder {
 
   void run_tasks(Index tasks, Index workers, nw::detail::Callback<Index, Index> run) const {
     constexpr double waking = 20e-6;  // assumed, for each loop
-    std::priority_queue<std::pair<double, Index>, std::vector<std::pair<double, Index>>, std::greater<>> idle;
-    for (Index worker = 0; worker < workers; ++worker) idle.emplace(waking, worker);
+    std::priority_queue<double, std::vector<double>, std::greater<>> idle;  // since when
+    for (Index worker = 0; worker < workers; ++worker) idle.push(waking);
     const nw::detail::FlushDenormals flush;
     const double start = now();
     double end = 0;
     for (Index task = 0; task < tasks; ++task) {
-      const auto [since, worker] = idle.top();
+      const double since = idle.top();
       idle.pop();
       const double before = now();
-      run(task, worker);
+      run(task, 0);  // a real worker has its scratch memory in a cache of its own
       const double until = since + now() - before;
-      idle.emplace(until, worker);
+      idle.push(until);
       end = std::max(end, until);
     }
     saved += now() - start - end;
@@ -87,7 +87,7 @@ EXPORTED double replay_fit(Index workers, Index count, double bandwidth, const f
                            const float* y, float* out) {
   const nw::Heads points(x, {1, 1, count, 2});
   return replayed(workers, [&](Replay& replay) {
-    nw::smooth_into(nw::Heads(out, {1, 1, count, 1}), points, points, nw::Heads(y, {1, 1, count, 1}),
-                    nw::Gaussian{bandwidth}, replay, workspace());
+    nw::smooth_into(nw::Heads(out, {1, 1, count, 1}), points, points,
+                    nw::Heads(y, {1, 1, count, 1}), nw::Gaussian{bandwidth}, replay, workspace());
   });
 }

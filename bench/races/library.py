@@ -13,7 +13,14 @@ Call = Callable[[], torch.Tensor]
 _shim = ctypes.CDLL(os.environ["NADARAYA_SHIM"])
 _native = ctypes.CDLL(os.environ["NADARAYA_SHIM"].removesuffix(".so") + "_native.so")
 _shim.isa.restype = ctypes.c_char_p
-for _name in ("flops", "spin_fma", "spin_dots", "replay_attention", "replay_gradients", "replay_fit"):
+for _name in (
+    "flops",
+    "spin_fma",
+    "spin_dots",
+    "replay_attention",
+    "replay_gradients",
+    "replay_fit",
+):
     getattr(_shim, _name).restype = ctypes.c_double
 
 

@@ -79,7 +79,9 @@ def race_appends(seconds: float) -> None:
 
 def run(names: list[str], seconds: float) -> None:
     if names != ["V5"]:
-        print_header("Shape", "First, second", "Threads", "First, ms", "Second, ms", "First / second")
+        print_header(
+            "Shape", "First, second", "Threads", "First, ms", "Second, ms", "First / second"
+        )
     for name in names:
         if name == "V5":
             race_appends(seconds)

@@ -66,6 +66,12 @@ def check_agreement(ours: Call, peers: Mapping[str, Call], tolerance: float) -> 
             raise SystemExit(f"the result differs from that of {name} by {difference:.2g}")
 
 
+def rms_error(got: torch.Tensor, wanted: torch.Tensor) -> float:
+    """Relative to the RMS of what is wanted."""
+    gap = torch.as_tensor(got).double().flatten() - wanted.double().flatten()
+    return (gap.norm() / wanted.double().norm()).item()
+
+
 def print_header(*titles: str) -> None:
     print()
     print_row(*titles)

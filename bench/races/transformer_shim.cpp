@@ -6,7 +6,7 @@ using namespace bench;
 namespace {
 
 std::tuple<std::optional<nw::KvCache<float>>, std::optional<nw::KvCache<Eigen::half>>,
-           std::optional<nw::KvCache<std::int8_t>>>
+           std::optional<nw::KvCache<std::int8_t>>, std::optional<nw::KvCache<nw::Int4>>>
     caches;
 
 }  // namespace
@@ -21,14 +21,18 @@ EXPORTED void fill_caches(const Workload* w, const float* k, const float* v) {
       caches);
 }
 
-EXPORTED void cached_attention(const Workload* w, Index storage_bytes, const float* q, float* out) {
+/// `product_bits` is 0 for exact products.
+EXPORTED void cached_attention(const Workload* w, Index storage_bits, Index product_bits,
+                               const float* q, float* out) {
+  const auto bits = product_bits != 0 ? std::optional(nw::ProductBits{product_bits}) : std::nullopt;
   const auto attend = [&](const auto& cache) {
-    nw::attention_into(query_view(*w, out), query_view(*w, q), cache.value(), threads(),
+    nw::attention_into(query_view(*w, out), query_view(*w, q), cache.value(), bits, threads(),
                        workspace());
   };
-  if (storage_bytes == 4) attend(std::get<0>(caches));
-  if (storage_bytes == 2) attend(std::get<1>(caches));
-  if (storage_bytes == 1) attend(std::get<2>(caches));
+  if (storage_bits == 32) attend(std::get<0>(caches));
+  if (storage_bits == 16) attend(std::get<1>(caches));
+  if (storage_bits == 8) attend(std::get<2>(caches));
+  if (storage_bits == 4) attend(std::get<3>(caches));
 }
 
 /// The gradients are tokens x (heads * width), and stay valid until the next call.
@@ -37,7 +41,6 @@ EXPORTED void forward_and_backward(const Workload* w, const float* q, const floa
   static nw::Gradients<float> kept;
   const auto causal = w->causal != 0 ? std::optional(nw::Causal{}) : std::nullopt;
   static nw::Partial<float> saved;
-  if (saved.out.rows() != w->queries || saved.out.cols() != w->heads * w->width) saved = {};
   nw::partial_into(saved, query_view(*w, q), key_view(*w, k), key_view(*w, v), nw::ScaledDot{},
                    causal, threads(), workspace());
   nw::backward_into(kept, query_view(*w, gradient), query_view(*w, q), key_view(*w, k),

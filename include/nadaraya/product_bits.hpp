@@ -7,8 +7,8 @@ namespace nadaraya {
 
 /// An option that lets the two products of attention, queries times keys and weights times values,
 /// round their factors to 16 or to 8 bits, where the processor then runs them faster. The data, the
-/// softmax, the sums and the result keep their types. Elsewhere, and for `double`, gradients and linear
-/// time, the call runs as without it. docs/numerics.md states the error.
+/// softmax, the sums and the result keep their types. Elsewhere, and for `double`, gradients and
+/// linear time, the call runs as without it. docs/numerics.md states the error.
 class ProductBits {
  public:
   /// Throws unless it is 8 or 16.
@@ -22,8 +22,9 @@ class ProductBits {
  private:
   /// Weights of 8 bits have no sign, which only logarithms make sure of.
   template <class T>
-  friend const detail::OtherProducts<T>* products_for([[maybe_unused]] const ProductBits& allowed,
-                                                      [[maybe_unused]] const detail::Params<T>& params) {
+  friend const detail::OtherProducts<T>* products_for(
+      [[maybe_unused]] const ProductBits& allowed,
+      [[maybe_unused]] const detail::Params<T>& params) {
 #ifdef NADARAYA_INTEGER_DOTS
     if constexpr (std::same_as<T, float>) {
       constexpr int byte = 2 * sizeof(T);  // 8, in a way that only a call with the option compiles

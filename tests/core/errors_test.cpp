@@ -87,7 +87,7 @@ TEST_F(Errors, ModifiersAndOutputOptions) {
 TEST_F(Errors, Partials) {
   nw::Partial<float> part = nw::partial(q, k, k, nw::ScaledDot{});
   EXPECT_REFUSED(nw::merge(part, nw::partial(k, k, k, nw::ScaledDot{})), "one shape");
-  EXPECT_REFUSED(nw::partial_into(part, k, k, k, nw::ScaledDot{}), "must be 5 x 4");
+  EXPECT_REFUSED(nw::partial_into(part, k, k, q, nw::ScaledDot{}), "a value for each key");
   EXPECT_TRUE(near(part.out, q));
 }
 

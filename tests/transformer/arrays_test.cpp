@@ -42,7 +42,7 @@ TEST(CacheArrays, GoTogetherAgainToTheSameBits) {
 /// One key of width 2 at position 5, written from the manual's description of version 1. It has to
 /// open in every later release.
 nw::CacheArrays version_one() {
-  nw::CacheArrays arrays{.header = {1, 5, 6, 1, 2, 2, 256, 0, 1, 7, 1, 0, 0, 0, 0, 0},
+  nw::CacheArrays arrays{.header = {1, 5, 6, 1, 2, 2, 256, 0, 1, 7, 1, 0, 0, 0, 0, 0, 0},
                          .keys = {32, 0, 0, 0, 0, 0, 0, 0x3f, 3, 0xfe},  // centre 1, scale 0.5
                          .values = {0, 0, 0, 0, 0, 0x40},                // no centre, scale 2
                          .key_centres = std::vector<float>(std::size_t{21} * 32),
@@ -76,7 +76,7 @@ TEST(CacheArrays, ThatDoNotFitTogetherAreRefused) {
   EXPECT_REFUSED(nw::from_arrays(version_one()), "the formats 5 and 6");
   EXPECT_REFUSED(open([](auto& a) { a = {}; }), "header is empty");
   EXPECT_REFUSED(open([](auto& a) { a.header[0] = 2; }), "the version 2");
-  EXPECT_REFUSED(open([](auto& a) { a.header.pop_back(); }), "16 entries");
+  EXPECT_REFUSED(open([](auto& a) { a.header.pop_back(); }), "17 entries");
   EXPECT_REFUSED(open([](auto& a) { a.header[3] = -1; }), "entry 3");
   EXPECT_REFUSED(open([](auto& a) { a.header[3] = Index{1} << 30; }), "bytes, but have 40");
   EXPECT_REFUSED(open([](auto& a) { a.header[10] = 0; }), "contradicts");

@@ -122,6 +122,28 @@ TEST(Positions, ThatAreWrongOrAmbiguousAreRefused) {
   EXPECT_EQ(positions_of(cache), (std::vector<Index>{0, 1, 1}));
 }
 
+TEST(Positions, ThatWereGivenAreNeverGuessedOrReplaced) {
+  const Matrix<float> x = Random().matrix(3, 2);
+  nw::KvCache plain({.key_dim = 2, .value_dim = 2});
+  plain.append(x, x);
+  auto cache = plain;
+  cache.append_at({1}, x.row(0), x.row(0));
+  EXPECT_REFUSED(nw::attention(x.row(0), cache, nw::Causal{}), "ambiguous");
+  cache.keep_branch(1, {});
+  EXPECT_EQ(nw::to_arrays(cache), nw::to_arrays(plain));
+
+  cache.append_at({3, 4, 10}, x, x);
+  EXPECT_REFUSED(nw::attention(x, cache, nw::Causal{}), "ambiguous");
+  EXPECT_TRUE(same(nw::attention(x.row(0), cache, nw::Causal{}), nw::attention(x.row(0), cache)));
+
+  cache = plain;
+  cache.append_at({3, 4, 5}, x, x);
+  EXPECT_TRUE(near(nw::attention(x, cache, nw::TreeMask{-1, 0, 0}, nw::Window{0, 0}), x));
+  EXPECT_TRUE(
+      near(nw::attention(x, cache, nw::TreeMask{-1, 0, 0}, nw::Window{1, 0}).row(2), x.row(2)));
+  EXPECT_REFUSED(cache.keep_branch(3, {0, 2}), "draft 2 is at position 5");
+}
+
 class DraftLayers : public testing::Test {
  protected:
   Random random;
@@ -219,8 +241,14 @@ TEST_F(DraftLayers, TextGoesOnAfterTheLargestPositionOfAnImage) {
   layer(rows.topRows(5), cache, nw::RopePositions{positions.topRows(5)}, nw::Causal{});
   cache = nw::from_arrays(nw::to_arrays(cache));
   EXPECT_TRUE(near(layer(rows.bottomRows(2), cache, nw::Causal{}), wanted.bottomRows(2)));
+  EXPECT_REFUSED(layer(rows.row(1), cache, nw::QueryPositions{1}, nw::Sinks{1}), "need them too");
+  auto renumbered = cache;
+  renumbered.evict(nw::SlidingWindow{2});
+  renumbered.renumber({0, 1}, rope);
+  renumbered.truncate(1);
+  EXPECT_TRUE(layer(rows.row(6), renumbered, nw::Causal{}).allFinite());
   cache.truncate(3);
-  EXPECT_REFUSED(layer(rows.bottomRows(2), cache, nw::Causal{}), "the next need them too");
+  EXPECT_REFUSED(layer(rows.bottomRows(2), cache, nw::Causal{}), "go back there need them too");
 }
 
 // A row that others are measured from must stay as it is, whatever is dropped or written again.

@@ -39,13 +39,14 @@ void draw(const Picture& picture, const Model& model, const Tokenizer& tokenizer
 }
 
 void run(const support::Arguments& command_line) {
-  support::Count most_tokens, thread_count, layer, head;
+  support::Count most_tokens, thread_count, bits, layer, head;
   support::Text svg;
   bool lists_ids = false;
   const support::Arguments arguments = support::parse_options(
       command_line, "generate MODEL \"PROMPT\"", 2,
       {{"--tokens", &most_tokens, "the most tokens to add (64, or fewer if the folder says so)"},
        {"--threads", &thread_count, "the threads to use (all)"},
+       {"--product-bits", &bits, "let attention multiply in 16 or 8 bits"},
        {"--ids", &lists_ids, "list the token ids on standard error"},
        {"--draw", &svg, "draw the weights of a head over the prompt,", "FILE.svg"},
        {"--layer", &layer, "of this layer (0)"},
@@ -55,7 +56,8 @@ void run(const support::Arguments& command_line) {
   const Picture picture{svg, layer.value_or(0), head.value_or(0)};
 
   const std::filesystem::path folder = arguments[0];
-  const Model model(folder);
+  Model model(folder);
+  if (bits) model.product_bits.emplace(*bits);
   const Tokenizer tokenizer = read_tokenizer(folder);
   const std::vector<int> prompt = tokenizer.encode(arguments[1]);
   if (prompt.empty()) throw std::runtime_error("the prompt is empty");

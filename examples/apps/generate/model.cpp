@@ -81,7 +81,7 @@ std::vector<int> Model::continuation(std::vector<int> prompt, Index most,
   std::vector caches(blocks.size(), blocks.front().attention.make_cache());
   nw::Workspace workspace;
   const auto attend = [&](std::size_t block, const Attention& layer, const Rows& x) {
-    return layer(x, caches[block], nw::Causal{}, threads, workspace);
+    return layer(x, caches[block], nw::Causal{}, product_bits, threads, workspace);
   };
   const Index start = std::ssize(prompt);
   const Index full_length = start + std::min(most, std::numeric_limits<Index>::max() - start);

@@ -37,6 +37,7 @@ class Model {
   std::vector<Block> blocks;
   Decoding decoding;
   Index most_positions = std::numeric_limits<Index>::max();
+  std::optional<nw::ProductBits> product_bits;  // for `continuation`
   std::optional<Index> steady_up_to;  // the length up to which the Rope's frequencies hold
 
   /// Throws on a setting that would change the tokens and is not supported.

@@ -7,7 +7,7 @@
 namespace generate {
 namespace {
 
-/// The text is read in chunks, with an eviction after each.
+/// The text is read in chunks, with an eviction after each. Products on integers need longer ones.
 constexpr Index chunk = 16;
 
 class Trial {
@@ -25,13 +25,14 @@ class Trial {
 
   /// Prints a row. `evict(cache)` runs on each layer's cache after each chunk.
   template <class Storage, class ValueStorage = Storage, class Evict>
-  void measure(const std::string& name, const Evict& evict) const {
+  void measure(const std::string& name, const Evict& evict,
+               std::optional<nw::ProductBits> bits = {}, Index step = chunk) const {
     std::vector caches(model_.blocks.size(),
                        model_.blocks.front().attention.make_cache<Storage, ValueStorage>());
     const auto attend = [&](std::size_t block, const Attention& layer, const Rows& x) {
       auto& cache = caches[block];
       Eigen::VectorXf totals(cache.size() + x.rows());
-      Rows out = layer(x, cache, nw::Causal{}, nw::KeyTotals{totals}, threads_);
+      Rows out = layer(x, cache, nw::Causal{}, nw::KeyTotals{totals}, bits, threads_);
       cache.add_weights(totals);
       evict(cache);
       return out;
@@ -39,9 +40,9 @@ class Trial {
     const Index count = std::ssize(tokens_) - 1;
     double loss = 0;
     Index largest = 0;
-    for (Index first = 0; first < count; first += chunk) {
+    for (Index first = 0; first < count; first += step) {
       const std::span<const int> part(tokens_.begin() + first,
-                                      tokens_.begin() + std::min(count, first + chunk));
+                                      tokens_.begin() + std::min(count, first + step));
       const Rows logits = model_.logits(model_.forward(part, first, attend, threads_), threads_);
       for (Index i = 0; i < logits.rows(); ++i) {
         const Eigen::ArrayXd row = logits.row(i).cast<double>().array() - logits.row(i).maxCoeff();
@@ -78,6 +79,9 @@ void run(const support::Arguments& command_line) {
   trial.measure<std::int8_t>("`std::int8_t`", keep_all);
   trial.measure<std::int8_t, nw::Int4>("`std::int8_t` keys, `Int4` values", keep_all);
   trial.measure<nw::Int4>("`Int4`", keep_all);
+  trial.measure<float>("`float`, `ProductBits{16}`", keep_all, nw::ProductBits{16}, 256);
+  trial.measure<float>("`float`, `ProductBits{8}`", keep_all, nw::ProductBits{8}, 256);
+  trial.measure<std::int8_t>("`std::int8_t`, `ProductBits{8}`", keep_all, nw::ProductBits{8}, 8);
 
   const Index budget = count / 4;
   const auto with = [](auto policy) {

@@ -39,6 +39,9 @@ struct KeyRun {
 struct KeyPositions {
   std::span<const Index> keys;  ///< one for each key, or none if they count from 0
   Index next = 0;               ///< one past the last query's position, by default
+  /// How many of the last keys simply took the next position. Before those, the positions were
+  /// given: a `TreeMask` leaves them alone, and queries are not guessed to be at others.
+  Index counted = detail::far_position;
 };
 
 /// It stands in a call for both the keys and the values, as a `KvCache` does. It has `key_shape()`,

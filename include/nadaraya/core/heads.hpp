@@ -128,7 +128,8 @@ concept Borrowable = InMemory<M> &&
     (std::is_lvalue_reference_v<M> || !may_hold_data<std::remove_cvref_t<M>>);
 
 template <class M>
-auto split_into_heads(M& matrix, Index count, Index batch, std::shared_ptr<const void> owner) {
+NADARAYA_INLINE auto split_into_heads(M& matrix, Index count, Index batch,
+                                      std::shared_ptr<const void> owner) {
   const Index tokens = batch > 0 ? matrix.rows() / batch : 0;
   const Index dim = matrix.cols() / count;
   const Index row = matrix.rowStride();
@@ -165,7 +166,9 @@ namespace detail {
 /// Any data as a view. A matrix is one head.
 template <Data M>
 auto view_of(M&& data) {
-  if constexpr (Dense<M>) {
+  if constexpr (Borrowable<M>) {
+    return split_into_heads(data, 1, 1, {});
+  } else if constexpr (Dense<M>) {
     return heads(std::forward<M>(data), 1);
   } else {
     return data;

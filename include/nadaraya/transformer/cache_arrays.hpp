@@ -38,7 +38,7 @@ struct CacheHeader {
   CacheHistory history = {};
 };
 
-using HeaderEntries = std::array<std::int64_t, 16>;
+using HeaderEntries = std::array<std::int64_t, 17>;
 
 struct CacheAccess {
   template <class K, class V>
@@ -105,8 +105,13 @@ struct CacheAccess {
         key += used.size();
       }
     }
-    centres = encoder.centres();
+    // Those that no row can use yet may be left from rows that were dropped.
     centres.resize(static_cast<std::size_t>(encoder.centre_numbers()));
+    const Index each = encoder.centre_numbers() / rows.options.heads;
+    const Index used =
+        rows.next_number > 0 ? (latest_centre(rows.next_number - 1) + 1) * each / centre_count : 0;
+    for (Index head = 0; head < rows.options.heads && used > 0; ++head)
+      std::copy_n(encoder.centres().begin() + head * each, used, centres.begin() + head * each);
   }
 
   NADARAYA_LAZY

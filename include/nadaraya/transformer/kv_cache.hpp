@@ -12,9 +12,6 @@ class Rope;
 
 namespace detail {
 
-template <class S>
-concept CacheStorage = Real<S> ||(!Format<S>::is_plain && requires { typename Format<S>::Range; });
-
 struct CacheAccess;
 
 }  // namespace detail
@@ -113,20 +110,18 @@ class KvCache {
   void clear() { truncate(0); }
 
   /// Of the last `drafts` keys it keeps those on the list, which counts them from 0 and runs from
-  /// the root to the last that was accepted. They are then the next positions of the sequence, as
-  /// if no other had been appended. Throws unless the list rises within the drafts, and, where
-  /// those came with positions, has one for each step from the lowest.
+  /// the root to the last that was accepted. They are then the next positions of the sequence, and
+  /// only the rounding of a quantised storage may show that there were others. Throws unless the
+  /// list rises within the drafts, and, where those came with positions, has one for each step from
+  /// the lowest.
   void keep_branch(Index drafts, const NumberList<Index>& accepted) {
     const char* const call = "KvCache::keep_branch";
     detail::require(0 <= drafts && drafts <= size(), call, "the drafts must be from 0 to the ",
                     size(), " keys, but are ", drafts);
     const Index first = size() - drafts;
     Index root = next_position();
-    bool is_listed = false;
-    for (Index key = first; key < size(); ++key) {
-      root = std::min(root, position_of(key));
-      is_listed = is_listed || position_of(key) != position_of(first) + key - first;
-    }
+    const bool is_listed = drafts > history_.counted;
+    for (Index key = first; key < size(); ++key) root = std::min(root, position_of(key));
     gone_.clear();
     Index next = first;
     for (Index i = 0; i < accepted.size(); ++i, ++next) {
@@ -142,7 +137,7 @@ class KvCache {
     keep_first(first + accepted.size());
     for (Index i = 0; i < accepted.size(); ++i) slots_.positions.begin()[first + i] = root + i;
     Index length = root + accepted.size();
-    for (Index key = 0; key < first && !slots_.rises; ++key)
+    for (Index key = 0; key < first && is_listed; ++key)
       length = std::max(length, position_of(key) + 1);
     end_at(length);
   }
@@ -234,7 +229,8 @@ class KvCache {
   /// These three make it a `KeySource`.
   [[nodiscard]] KeyShape key_shape() const { return rows_.key_shape(); }
   [[nodiscard]] KeyPositions key_positions(Index /*item*/) const {
-    return {counts_from_zero() ? std::span<const Index>() : slots_.positions, next_position()};
+    return {counts_from_zero() ? std::span<const Index>() : slots_.positions, next_position(),
+            history_.counted};
   }
   [[nodiscard]] KeyRun<Storage, ValueStorage> run_at(Index item, Index head, Index key) const {
     return rows_.run_at(item, head, key);
@@ -256,10 +252,12 @@ class KvCache {
     KvCache& cache;
     Index count = cache.size();
     Index length = cache.next_position();
+    Index counted = cache.history_.counted;
 
     void operator()() const {
       cache.keep_first(count);
       cache.slots_.next_position = length;
+      cache.history_.counted = counted;
     }
   };
   friend detail::Rollback<Undo> undo_of_appends(KvCache& cache) {
@@ -317,10 +315,14 @@ class KvCache {
     rows_.append(keys, values);
     for (Index i = 0; i < count; ++i)
       slots_.add(positions != nullptr ? gone_.begin()[i] : next_position());
+    history_.counted =
+        positions != nullptr ? 0 : std::min(history_.counted + count, detail::far_position);
     undo.commit();
   }
 
   void keep_first(Index keys) noexcept {
+    if (history_.counted < detail::far_position)
+      history_.counted = std::max<Index>(0, history_.counted - (size() - keys));
     rows_.keep_first(keys);
     slots_.keep_first(keys);
   }
@@ -334,7 +336,10 @@ class KvCache {
   void end_at(Index length) noexcept {
     slots_.next_position = length;
     if (!slots_.rises) slots_.note_order();
-    if (counts_from_zero()) history_.last_eviction = history_.rewound_until = 0;
+    if (counts_from_zero()) {
+      history_.last_eviction = history_.rewound_until = 0;
+      history_.counted = detail::far_position;
+    }
     if (length < history_.last_eviction) history_.rewound_until = history_.last_eviction;
     if (length == 0) history_ = {};
   }
@@ -342,12 +347,19 @@ class KvCache {
   void set_positions(const NumberList<Index>& positions) {
     std::vector<Index> copy;
     copy.reserve(slots_.positions.capacity());
-    for (Index key = 0; key < size(); ++key) copy.push_back(positions[key]);
-    slots_.next_position = copy.empty() ? 0 : *std::max_element(copy.begin(), copy.end()) + 1;
+    Index length = 0;
+    Index offset_from = 0;
+    for (Index key = 0; key < size(); ++key) {
+      copy.push_back(positions[key]);
+      length = std::max(length, copy.back() + 1);
+      if (position_of(key) < history_.rope_offset_from)
+        offset_from = std::max(offset_from, copy.back() + 1);
+    }
     slots_.positions = std::move(copy);
     slots_.note_order();
-    history_.last_eviction = history_.rewound_until = 0;
-    history_.rope_offset_from = std::min(history_.rope_offset_from, next_position());
+    history_.last_eviction = history_.rewound_until = history_.counted = 0;
+    history_.rope_offset_from = offset_from;
+    end_at(length);
   }
 
   detail::CacheRows<Storage, ValueStorage> rows_;

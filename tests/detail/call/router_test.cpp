@@ -78,7 +78,7 @@ TEST(Router, OnlyMasksWithHolesAreAskedPairByPair) {
   EXPECT_TRUE(asks(nw::BlockMask(nw::LeaveOneOut{}, 40, 40)));
 }
 
-TEST(Router, ALongDecodeWithFewHeadsSplitsItsKeys) {
+TEST(Router, CallsAreCutIntoEnoughTasks) {
   const auto tasks = [](Sizes sizes) {
     return look_at<Index>(
         sizes,
@@ -89,6 +89,8 @@ TEST(Router, ALongDecodeWithFewHeadsSplitsItsKeys) {
   };
   EXPECT_EQ(tasks({1, 65536, 64, 1}), 64);
   EXPECT_EQ(tasks({1, 500, 64, 1}), 1);
+  EXPECT_EQ(tasks({1024, 1024, 64, 12}), 132);
+  EXPECT_GE(tasks({128, 2000, 576, 1}), 4);
   EXPECT_EQ(tasks({1, 1000000, 64, 1}), 244);
   EXPECT_EQ(tasks({40, 65536, 64, 32}), 32);
 }

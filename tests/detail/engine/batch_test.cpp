@@ -86,5 +86,58 @@ TEST(BatchInvariance, HoldsForEachRowOfAProjection) {
   }
 }
 
+// With many workers the tasks come in another order, no tiles are kept, the backward pass goes by
+// diagonals, and large cells are sorted in pieces.
+TEST(ManyWorkers, GiveTheBitsOfOne) {
+  Random random;
+  const nw::Threads many{7};
+  Matrix<float> x = random.matrix(900, 2 * 48);
+  const Matrix<float> bias = random.matrix(1, 900);
+  const auto check = [&](const auto&... options) {
+    const View own = nw::heads(x, 2);
+    EXPECT_TRUE(same(nw::attention(own, own, own, options..., many),
+                     nw::attention(own, own, own, options...)));
+    const auto one = nw::backward(own, own, own, own, options..., nw::Wanted{.modifiers = true});
+    const auto all =
+        nw::backward(own, own, own, own, options..., nw::Wanted{.modifiers = true}, many);
+    EXPECT_TRUE(same(all.queries, one.queries) && same(all.keys, one.keys) &&
+                same(all.values, one.values));
+    EXPECT_EQ(all.modifiers, one.modifiers);
+  };
+  check(nw::Causal{});
+  check(nw::Segments{{0, 10, 700, 900}}, nw::Bias{bias});
+  x(600, 5) = NAN;
+  check(nw::Causal{});
+
+  Matrix<float> points = random.matrix(140000, 2);
+  points.col(1) = (points.col(1) * 300).array().round() / 100;  // with many ties
+  const Matrix<float> y = random.matrix(140000, 1);
+  const Matrix<float> fit = nw::smooth(points, points, y, nw::Epanechnikov{0.02});
+  EXPECT_TRUE(same(nw::smooth(points, points, y, nw::Epanechnikov{0.02}, many), fit));
+  EXPECT_TRUE(near(fit.topRows(5),
+                   nw::reference::smooth(points.topRows(5), points, y, nw::Epanechnikov{0.02})));
+}
+
+TEST(BatchInvariance, HoldsForGradients) {
+  const Matrix<float> x = Random().matrix(1400, 32);
+  const Matrix<float> first = x.topRows(700);
+  const View both = nw::heads(x, 1, 2);
+  const auto together = nw::backward(both, both, both, both, nw::Causal{});
+  const auto alone = nw::backward(first, first, first, first, nw::Causal{});
+  EXPECT_TRUE(same(together.queries.topRows(700), alone.queries));
+  EXPECT_TRUE(same(together.keys.topRows(700), alone.keys));
+}
+
+TEST(FewQueries, ReadColumnMajorKeysWhereTheyLie) {
+  Random random;
+  for (const Index keys : {64, 77, 300, 2100}) {
+    const Matrix<float> q = random.matrix(random.pick({1, 5}), 40);
+    Eigen::MatrixXf k = random.matrix(keys, 40), v = random.matrix(keys, 21);
+    EXPECT_TRUE(matches_reference(q, k, v, nw::Causal{}));
+    v(keys - 1, 2) = NAN;
+    EXPECT_TRUE(matches_reference(q, k, v, nw::Causal{}));
+  }
+}
+
 }  // namespace
 }  // namespace tests

@@ -1,16 +1,15 @@
-// The two products of a tile on integers, for `ProductBits`. The sums between tiles, and the softmax,
-// stay in float.
+// The two products of a tile on integers, for `ProductBits`. The sums between tiles, and the
+// softmax, stay in float.
 //
 //   score = step_q step_k (Q . K)       Q and K have 16 bits, and a step for each row
 //   sum_j w_j v_j = step_u sum_j U_j V_j     v_j = step_j V_j, and w_j step_j = step_u U_j
 //
-// A hidden key has a weight of 0, and so no part in step_u. U and V have 16 bits or 8. Queries and keys
-// keep 16 even then: in 8, the large channels of real keys would cost up to 3.5% of the output, and
-// centring them would let hidden keys in.
+// A hidden key has a weight of 0, and so no part in step_u. U and V have 16 bits or 8. Queries and
+// keys keep 16 even then: in 8, the large channels of real keys would cost up to 3.5% of the
+// output, and centring them would let hidden keys in.
 #pragma once
 
-#include "nadaraya/detail/engine/params.hpp"
-#include "nadaraya/detail/ops/integer_product.hpp"
+#include "nadaraya/detail/adapters/stored_integers.hpp"
 
 #ifdef NADARAYA_INTEGER_DOTS
 
@@ -21,7 +20,8 @@ template <int ValueBits>
 class IntegerTile {
  public:
   IntegerTile(const Shape& shape, Index rows, Index keys, Index slot_count, Arena& memory)
-      : width_(shape.query_dim),
+      : stored_(shape, memory),
+        width_(shape.query_dim),
         value_dim_(shape.value_dim),
         words_(round_up(width_, 2 * active_lanes<float>()) / 2),
         // No sum of 32 bits can overflow.
@@ -46,12 +46,18 @@ class IntegerTile {
     has_queries_ = false;
   }
 
-  bool dot(KeyTile<float>& tile, Scores<float> scores, const float* queries, Span keys, bool is_new) {
-    if (!pays(tile, width_) || width_ > 2048 || !has_words_) return false;
+  bool dot(KeyTile<float>& tile, Scores<float> scores, const float* queries, Span keys,
+           bool& is_new) {
+    const Index row = (queries - float_queries_.data) / float_queries_.stride;
+    const auto in_place = [&]<int Bits>(std::integral_constant<int, Bits> /*stored*/) {
+      if (!std::exchange(has_queries_, true)) stored_.round_queries<Bits>(float_queries_);
+      stored_.dot<Bits>(scores, row, tile.stored().keys.rows.from_row(keys.begin), keys.size());
+    };
+    if (on_stored_integers(tile, tile.stored().keys, in_place)) return true;
+    if (!pays(tile, width_) || width_ > 2048 || !fast_.of_16_bits) return false;
     if (!std::exchange(has_queries_, true)) round_queries();
     open(tile.slot());
-    if (is_new) round_keys(tile);
-    const Index row = (queries - float_queries_.data) / float_queries_.stride;
+    if (std::exchange(is_new, false)) round_keys(tile);
     scores.columns = round_up(keys.size(), active_lanes<float>());
     multiply_integers<16>({{.out = scores, .a = {queries_.row(row), words_}, .depth = words_},
                            query_steps_ + row,
@@ -60,22 +66,25 @@ class IntegerTile {
     return true;
   }
 
-  bool add_values(KeyTile<float>& tile, Product<float> product, Span keys, bool is_new) {
+  bool add_values(KeyTile<float>& tile, Product<float> product, Span keys, bool& is_new) {
+    const auto in_place = [&]<int Bits>(std::integral_constant<int, Bits> /*stored*/) {
+      stored_.multiply<Bits>(product, tile.stored().values.rows.from_row(keys.begin));
+    };
+    if (on_stored_integers(tile, tile.stored().values, in_place)) return true;
     if (!pays(tile, value_dim_)) return false;
     open(tile.slot());
-    if (is_new) round_values(tile);
+    if (std::exchange(is_new, false)) round_values(tile);
     const Index group = per_word * active_lanes<float>();
     for (Index first = keys.begin & -group; first < keys.end; first += run_keys) {
       const Span run{first, std::min(first + run_keys, round_up(keys.end, group))};
       round_weights(product.a, product.out.rows, keys, run);
-      multiply_integers<ValueBits>(
-          {{.out = {product.out.data, product.out.stride, product.out.rows,
-                    round_up(value_dim_, active_lanes<float>())},
-            .a = {weights_, weight_stride},
-            .depth = run.size() / per_word,
-            .rescale = std::exchange(product.rescale, adding<float>)},
-           weight_steps_},
-          values_.from(first / per_word, 0));
+      multiply_integers<ValueBits>({{.out = {product.out.data, product.out.stride, product.out.rows,
+                                             round_up(value_dim_, active_lanes<float>())},
+                                     .a = {weights_, weight_stride},
+                                     .depth = run.size() / per_word,
+                                     .rescale = std::exchange(product.rescale, adding<float>)},
+                                    weight_steps_},
+                                   values_.from(first / per_word, 0));
     }
     return true;
   }
@@ -89,6 +98,21 @@ class IntegerTile {
   static constexpr float most_value = ValueBits == 8 ? 127 : 2047;
   static constexpr Index weight_stride = run_keys / per_word + line<float>;
 
+  /// Calls `body` with the bits of rows that are stored as integers, if few rows read them.
+  template <class Body>
+  bool on_stored_integers([[maybe_unused]] const KeyTile<float>& tile,
+                          [[maybe_unused]] const StoredKeys<float>::Part& part,
+                          [[maybe_unused]] const Body& body) const {
+    if constexpr (ValueBits == 8) {
+      const Index bits = part.decoder->integer_bits;
+      if (bits == 0 || !fast_.of_stored_bytes || float_queries_.rows >= stored_.most_rows ||
+          tile.keys().size() < 128 || tile.has_narrow_values())
+        return false;
+      bits == 8 ? body(std::integral_constant<int, 8>()) : body(std::integral_constant<int, 4>());
+    }
+    return ValueBits == 8;
+  }
+
   void open(Index slot) {
     key_steps_ = slots_ + slot * slot_size_;
     value_steps_ = key_steps_ + capacity_;
@@ -101,9 +125,9 @@ class IntegerTile {
   template <class P>
   NADARAYA_INLINE auto words_of(const Rows<float>& rows, float* steps) const {
     const Index columns = round_up(width_, P::lanes);
-    largest_in_rows<P>(rows.rows, {0, columns}, steps, [&](Index row, Index c) NADARAYA_INLINE_LAMBDA {
-      return abs(P::load(rows.row(row) + c));
-    });
+    largest_in_rows<P>(rows.rows, {0, columns}, steps,
+                       [&](Index row, Index c)
+                           NADARAYA_INLINE_LAMBDA { return abs(P::load(rows.row(row) + c)); });
     find_steps<P>(rows.rows, most_, steps, reciprocals_);
     return [=, factors = reciprocals_](Index row, Index word) NADARAYA_INLINE_LAMBDA {
       return to_words<P, 16, true>(
@@ -134,7 +158,8 @@ class IntegerTile {
         for (Index word = 0; word < self.words_; word += P::lanes) {
           P square[static_cast<std::size_t>(P::lanes)];
           NADARAYA_UNROLL
-          for (int i = 0; i < P::lanes; ++i) square[i] = words(std::min(first + i, rows.rows - 1), word);
+          for (int i = 0; i < P::lanes; ++i)
+            square[i] = words(std::min(first + i, rows.rows - 1), word);
           transpose(square);
           NADARAYA_UNROLL
           for (int i = 0; i < P::lanes; ++i) square[i].store(self.keys_.address(word + i, first));
@@ -156,7 +181,8 @@ class IntegerTile {
         Index keys[per_word];
         NADARAYA_UNROLL
         for (int i = 0; i < per_word; ++i)
-          keys[i] = std::min((word & -P::lanes) * per_word + i * P::lanes + word % P::lanes, count - 1);
+          keys[i] =
+              std::min((word & -P::lanes) * per_word + i * P::lanes + word % P::lanes, count - 1);
         for (Index c = 0; c < columns; c += P::lanes) {
           to_words<P, ValueBits, true, dot_offset<typename P::Target>>(
               [&](int i) NADARAYA_INLINE_LAMBDA { return rows.template load<P>(keys[i], c); },
@@ -180,9 +206,10 @@ class IntegerTile {
         return P::load(weights.data + row * weights.row_stride + (key - keys.begin)) *
                P::load(steps + (key - run.begin));
       };
-      largest_in_rows<P>(rows, own, self.weight_steps_, [&](Index row, Index key) NADARAYA_INLINE_LAMBDA {
-        return ValueBits == 8 ? weight(row, key) : abs(weight(row, key));
-      });
+      largest_in_rows<P>(rows, own, self.weight_steps_,
+                         [&](Index row, Index key) NADARAYA_INLINE_LAMBDA {
+                           return ValueBits == 8 ? weight(row, key) : abs(weight(row, key));
+                         });
       find_steps<P>(rows, most_weight, self.weight_steps_, self.reciprocals_);
       for (Index first = run.begin; first < run.end; first += per_word * P::lanes) {
         const auto round = [&](const auto& is_own) NADARAYA_INLINE_LAMBDA {
@@ -204,7 +231,8 @@ class IntegerTile {
     });
   }
 
-  bool has_words_ = fast_integer_dots().of_16_bits;
+  IntegerDots fast_ = fast_integer_dots();
+  StoredIntegers<float> stored_;
   Index width_;
   Index value_dim_;
   Index words_;  // of a query or a key
@@ -235,8 +263,8 @@ inline constexpr OtherProducts<float> integer_products{
     },
     [](void* self, const Rows<float>& queries) { static_cast<Own*>(self)->start_block(queries); },
     [](void* self, KeyTile<float>& tile, Scores<float> scores, const float* queries, Span keys,
-       bool is_new) { return static_cast<Own*>(self)->dot(tile, scores, queries, keys, is_new); },
-    [](void* self, KeyTile<float>& tile, const Product<float>& product, Span keys, bool is_new) {
+       bool& is_new) { return static_cast<Own*>(self)->dot(tile, scores, queries, keys, is_new); },
+    [](void* self, KeyTile<float>& tile, const Product<float>& product, Span keys, bool& is_new) {
       return static_cast<Own*>(self)->add_values(tile, product, keys, is_new);
     }};
 

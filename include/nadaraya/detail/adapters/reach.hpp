@@ -83,7 +83,8 @@ void build_key_boxes(const Params<T>& params, WorkspaceLoan& workspace) {
                 const Packed<T> rows{lay_out(own), stride};
                 const Span keys = Tiling::piece(s.keys, KeyBoxes::part_keys, task % parts);
                 for (Index first = keys.begin; first < keys.end; first += chunk)
-                  add_to_boxes(params, boxes, s, task / parts, intersect(keys, {first, first + chunk}), rows);
+                  add_to_boxes(params, boxes, s, task / parts,
+                               intersect(keys, {first, first + chunk}), rows);
               });
     for (Index head = 0; head < shape.kv_heads; ++head) {
       boxes.tree(head).join_leaves();

@@ -79,8 +79,9 @@ class BackwardLoop {
     std::fill(first_sum_, memory.take<T>(0), T{0});
   }
 
-  /// The block against some pieces of its sequence's keys, the last one first. The sums of its queries
-  /// go on from those in the result, so it does not matter how the pieces are spread over calls.
+  /// The block against some pieces of its sequence's keys, the last one first. The sums of its
+  /// queries go on from those in the result, so it does not matter how the pieces are spread over
+  /// calls.
   void run(Block block, Index piece_keys, Span pieces, double* parameters) {
     block_ = block;
     parameters_ = parameters;
@@ -94,9 +95,10 @@ class BackwardLoop {
     }
     const Index group = params_.shape.group();
     for (Index i = 0; i < group && has_block_ && width() > 0; ++i) {
-      unpack<T, T>({of_queries_.address(i, 0), group * of_queries_.row_stride, &one<T>, 0},
-                   block.queries.size(), width(),
-                   rows_of(back_.of_queries, batch(), block.kv_head * group + i, block.queries.begin));
+      unpack<T, T>(
+          {of_queries_.address(i, 0), group * of_queries_.row_stride, &one<T>, 0},
+          block.queries.size(), width(),
+          rows_of(back_.of_queries, batch(), block.kv_head * group + i, block.queries.begin));
     }
   }
 

@@ -1,9 +1,9 @@
-// The tasks of the backward pass. Queries and keys both collect sums, so a key head of a sequence, here
-// a unit, is a grid of cells: its blocks of queries by pieces of its keys.
+// The tasks of the backward pass. Queries and keys both collect sums, so a key head of a sequence,
+// here a unit, is a grid of cells: its blocks of queries by pieces of its keys.
 //
-// A block always meets its pieces from the last to the first, and a piece its blocks from the first to
-// the last. One task can do that block by block. So can many, one diagonal of the grid at a time, since
-// no two cells of a diagonal share a row. Both ways give the same bits.
+// A block always meets its pieces from the last to the first, and a piece its blocks from the first
+// to the last. One task can do that block by block. So can many, one diagonal of the grid at a
+// time, since no two cells of a diagonal share a row. Both ways give the same bits.
 #pragma once
 
 #include "nadaraya/detail/backward/loop.hpp"

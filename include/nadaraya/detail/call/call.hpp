@@ -54,8 +54,9 @@ struct Call {
             bind_kernel_for(function, kernel);
         },
         options...);
-    if constexpr (count_of<ProductBits, Options...> > 0 && function != Function::backward) {
-      if (settings.product_bits != nullptr) params.products = products_for(*settings.product_bits, params);
+    if constexpr (count_of < ProductBits, Options... >> 0 && function != Function::backward) {
+      if (settings.product_bits != nullptr)
+        params.products = products_for(*settings.product_bits, params);
     }
     if constexpr ((std::same_as<OptionType<Options>, OverQueries> || ...)) {
       if (settings.over_queries == nullptr || function == Function::log_weights) return;

@@ -24,7 +24,8 @@ inline void place_tree(const Shape& shape, const TreeMask& tree, const Index* fi
   for (Index i = 0; i < keys; ++i) memory[i] = sequence.position_of_key(sequence.keys.begin + i);
   Index* const own = memory + keys - nodes;
   const auto breaks_run = [](Index a, Index b) { return b != a + 1; };
-  const bool has_own_positions = std::adjacent_find(own, own + nodes, breaks_run) != own + nodes;
+  const bool has_own_positions = sequence.has_given_positions ||
+                                 std::adjacent_find(own, own + nodes, breaks_run) != own + nodes;
   const Index entry = first_entry(shape, sequence, tree.size());
   for (Index node = 0; node < nodes; ++node) parent_of(tree, entry, node);
   if (!has_own_positions) place_nodes(tree, entry, nodes, own[0], own);

@@ -75,9 +75,8 @@ inline constexpr bool none_twice = ((std::same_as<OptionType<Arguments>, std::nu
 /// Gradients are only of plain numbers.
 template <class S, class T, class Keys, Function function>
 concept IsStorageFor = std::same_as<T, SumType<S>> &&
-    (Real<S> ||
-     (function != Function::backward &&
-      (Format<S>::element_columns > 0 || (Format<S>::is_centred && !reads_views<Keys>))));
+    (Real<S> || (function != Function::backward &&
+                 (Format<S>::element_columns > 0 || (CacheStorage<S> && !reads_views<Keys>))));
 
 /// Unless the rules `hold`, a call compiles nothing but `explain`, so that no more errors follow.
 template <Function function, class Query, class Keys, class... Arguments>

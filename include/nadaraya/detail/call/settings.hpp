@@ -101,11 +101,13 @@ class Settings {
     const Index* const end = sequence.key_positions + sequence.keys.size();
     sequence.unordered_keys = count_unordered({sequence.key_positions, end});
     const Index* const last = end - std::min(sequence.queries.size(), sequence.keys.size());
-    require(!uses_positions_ || offset_ != nullptr || has_listed_positions() ||
-                std::adjacent_find(last, end, std::greater_equal<>()) == end,
+    bool is_clear = std::adjacent_find(last, end, std::greater_equal<>()) == end;
+    for (Index i = 1; sequence.has_given_positions && i <= end - last; ++i)
+      is_clear = is_clear && end[-i] == sequence.position_of_query(sequence.queries.end - i);
+    require(is_clear || !uses_positions_ || offset_ != nullptr || has_listed_positions(),
             shape_.call,
-            "the positions of the last keys repeat or fall, so those of the queries are ambiguous: "
-            "add QueryPositions or a TreeMask");
+            "the last keys do not count up to the end of the sequence, so the positions of the "
+            "queries are ambiguous: add QueryPositions or a TreeMask");
   }
 
   template <class X>
@@ -223,6 +225,7 @@ class Settings {
           offset_ != nullptr
               ? for_item(*offset_, batch)
               : after_last_key - (aligns_what_is_used ? sequence.queries : queries).size();
+      sequence.has_given_positions = sequence.queries.size() > extent.counted;
       if (!sequence.queries.empty()) std::construct_at(end++, sequence);
       const Span padding{std::max(queries.begin, used_queries.end), queries.end};
       if (!padding.empty()) std::construct_at(end++, Sequence{batch, padding, {}});

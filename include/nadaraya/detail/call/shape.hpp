@@ -62,6 +62,7 @@ struct KeyExtent {
   Index count = 0;
   Index next_position = 0;           // one past that of the last query, by default
   const Index* positions = nullptr;  // null where they count from 0
+  Index counted = far_position;
 };
 
 template <KeySource Source>
@@ -74,10 +75,11 @@ KeyExtent extent_of([[maybe_unused]] const Source& source, const Shape& shape,
             "a count of keys must be from 0 to ", shape.keys, ", but is ", extent.count);
   }
   if constexpr (requires { source.key_positions(item); }) {
-    const auto [positions, next] = KeyPositions{source.key_positions(item)};
+    const auto [positions, next, counted] = KeyPositions{source.key_positions(item)};
     require(positions.empty() || std::ssize(positions) == extent.count, shape.call, "there are ",
             positions.size(), " positions for ", extent.count, " keys");
     extent.next_position = next;
+    extent.counted = counted;
     if (!positions.empty()) extent.positions = positions.data();
   }
   return extent;

@@ -38,6 +38,12 @@ struct AnyKeys {
   StoredKeys<T> (*gather)(const void* self, Index batch, Index head, std::span<const Index> keys,
                           RowAddresses&) = nullptr;
 
+  [[nodiscard]] Index address_of(Index batch, Index head, Index key) const {
+    RowAddresses unused;
+    return reinterpret_cast<Index>(
+        locate(self, batch, head, {key, key + 1}, unused).keys.rows.data);
+  }
+
   /// Packs any number of keys, or else their values.
   void copy(Index batch, Index head, Span keys, bool of_values, Index width,
             const Packed<T>& to) const {
@@ -55,25 +61,28 @@ template <class T>
 class KeyTile;
 
 /// Another way to run a tile's two products, such as on integers. `self` is a worker's own, from
-/// `lay_out`. A product returns false to leave the work to the tile, and then does so for the whole tile.
-/// `is_new` says that the keys, or the values, in the tile's slot have changed since it was last asked.
+/// `lay_out`. A product returns false to leave the work to the tile, and then does so for the whole
+/// tile. `is_new` says that the keys, or the values, in the tile's slot have changed since it last
+/// cleared that.
 template <class T>
 struct OtherProducts {
   void* (*lay_out)(const Shape&, Index block_rows, Index tile_keys, Index slot_count, Arena&);
   void (*start_block)(void* self, const Rows<T>& queries);
-  bool (*dot)(void* self, KeyTile<T>&, Scores<T>, const T* queries, Span keys, bool is_new);
-  bool (*add_values)(void* self, KeyTile<T>&, const Product<T>&, Span keys, bool is_new);
+  bool (*dot)(void* self, KeyTile<T>&, Scores<T>, const T* queries, Span keys, bool& is_new);
+  bool (*add_values)(void* self, KeyTile<T>&, const Product<T>&, Span keys, bool& is_new);
 };
 
 /// Each layout is packed when it is first asked for, and then serves all the rows of a block. A
-/// worker may also keep a head's tiles, each in a slot, for its next blocks. That changes no result.
+/// worker may also keep a head's tiles, each in a slot, for its next blocks. That changes no
+/// result.
 template <class T>
 class KeyTile {
  public:
   /// With up to this many rows of queries, packing would cost more than the products.
   static constexpr Index most_rows_in_place = 16;
 
-  KeyTile(const AnyKeys<T>& source, const Shape& shape, Index capacity, Index slot_count, Arena& memory)
+  KeyTile(const AnyKeys<T>& source, const Shape& shape, Index capacity, Index slot_count,
+          Arena& memory)
       : source_(source),
         width_(shape.query_dim),
         value_dim_(shape.value_dim),
@@ -83,10 +92,11 @@ class KeyTile {
         addresses_(memory.take<RowAddresses>(1)),
         key_rows_(memory.take<T>(capacity * round_up(width_, line<T>))),
         key_size_(Packed<T>::size_of_tall(width_, capacity)),
-        slot_size_(key_size_ + (has_narrow_values() ? Packed<T>::size_of_tall(value_dim_, capacity)
-                                                    : Packed<T>::size_of_tall(capacity, value_dim_))),
+        slot_size_(key_size_ + std::max(Packed<T>::size_of_tall(value_dim_, capacity),
+                                        Packed<T>::size_of_tall(capacity, value_dim_))),
         packed_(memory.take<T>(slot_count * slot_size_)) {
-    if (slots_ != nullptr && !memory.was_used) std::uninitialized_fill_n(slots_, slot_count, Slot{});
+    if (slots_ != nullptr && !memory.was_used)
+      std::uninitialized_fill_n(slots_, slot_count, Slot{});
   }
 
   void use(const OtherProducts<T>* products, void* own) {
@@ -102,10 +112,10 @@ class KeyTile {
 
   /// `number` counts the tile among those of its sequence, or is -1 for one that is not to be kept.
   void load(Index batch, Index head, Span keys, Index number) {
-    const bool is_kept = 0 <= number && number + 1 < slot_count_ && !has_narrow_values();
+    const bool is_kept = 0 <= number && number + 1 < slot_count_ && !are_narrow();
     slot_ = slots_ + (is_kept ? number + 1 : 0);
-    if (!is_kept || slot_->batch != batch || slot_->head != head || slot_->keys.begin != keys.begin ||
-        slot_->keys.end < keys.end || slot_->was_changed)
+    if (!is_kept || slot_->batch != batch || slot_->head != head ||
+        slot_->keys.begin != keys.begin || slot_->keys.end < keys.end || slot_->was_changed)
       *slot_ = {batch, head, keys};
     stored_ = source_.locate(source_.self, batch, head, slot_->keys, *addresses_);
     keys_ = keys;
@@ -146,16 +156,15 @@ class KeyTile {
     return packed;
   }
 
-  /// They would fill at most half a pack, so the keys go along the lanes instead.
-  [[nodiscard]] bool has_narrow_values() const { return 2 * value_dim_ <= lanes_; }
+  /// They would fill at most half a pack, so the keys go along the lanes instead. With few keys,
+  /// the sums across the lanes would cost more than that saves.
+  [[nodiscard]] bool has_narrow_values() const { return are_narrow() && count() > 2 * lanes_; }
 
   /// scores = queries . keys, on some columns of the tile's `keys`, which start at a whole line.
   void dot(Scores<T> scores, LeftFactor<T> queries, Span keys, Span columns) {
     if (other_ != nullptr && columns.size() == width_ &&
-        other_->dot(others_own_, *this, scores, queries.data, keys, slot_->are_keys_new)) {
-      slot_->are_keys_new = false;
+        other_->dot(others_own_, *this, scores, queries.data, keys, slot_->are_keys_new))
       return;
-    }
     // Each score of a thin product ends in a sum across the lanes, which only wide rows make up
     // for.
     const bool is_thin = rows_ <= std::clamp<Index>(width_ / 6, 8, most_rows_in_place);
@@ -164,6 +173,10 @@ class KeyTile {
       scores.columns = keys.size();
       stored_.keys.decoder->dot({.out = scores, .a = queries, .depth = width_},
                                 stored_.keys.rows.from_row(keys.begin));
+    } else if (is_thin && columns.size() == width_ && is_column_major(stored_.keys.rows)) {
+      scores.columns = keys.size();
+      stored_.keys.decoder->multiply({.out = scores, .a = queries, .depth = width_},
+                                     stored_.keys.rows.from_row(keys.begin).transposed());
     } else {
       scores.columns = (keys.size() + lanes_ - 1) & -lanes_;
       multiply({.out = scores, .a = queries, .depth = columns.size()},
@@ -176,12 +189,12 @@ class KeyTile {
     sums.columns = value_dim_;
     Product<T> product{.out = sums, .a = weights, .depth = keys.size(), .rescale = rescale};
     if (other_ != nullptr &&
-        other_->add_values(others_own_, *this, product, keys, slot_->are_values_new)) {
-      slot_->are_values_new = false;
+        other_->add_values(others_own_, *this, product, keys, slot_->are_values_new))
       return;
-    }
     if (has_narrow_values()) return multiply_narrow(product, values().from(0, keys.begin));
-    if (rows_ <= most_rows_in_place && !slot_->was_changed && stored_.values.rows.column_stride == 1)
+    const bool is_thin = rows_ <= most_rows_in_place && !slot_->was_changed && !are_narrow();
+    if (is_thin && is_column_major(stored_.values.rows)) return add_columns(product, keys);
+    if (is_thin && stored_.values.rows.column_stride == 1)
       return stored_.values.decoder->multiply(product, stored_.values.rows.from_row(keys.begin));
     // After a dominant key, each key of one run can lose half a unit in the last place of a sum.
     constexpr Index longest_run = 128;
@@ -194,7 +207,6 @@ class KeyTile {
     }
   }
 
-  
  private:
   struct Slot {
     Index batch = -1;
@@ -206,6 +218,28 @@ class KeyTile {
     bool are_keys_new = true;  // to the other products
     bool are_values_new = true;
   };
+
+  [[nodiscard]] bool are_narrow() const { return 2 * value_dim_ <= lanes_; }
+
+  /// Only long columns are worth reading where they lie.
+  [[nodiscard]] bool is_column_major(const StoredRows& rows) const {
+    return rows.column_stride != 1 && rows.row_stride == 1 && rows.addresses == nullptr &&
+           keys_.size() >= 64;
+  }
+
+  /// Each sum is the dot product of a row of weights and a column of the values.
+  void add_columns(const Product<T>& product, Span keys) {
+    slot_->has_values = false;
+    const Rows<T> added{packed_ + slot() * slot_size_ + key_size_, value_dim_, product.out.rows,
+                        value_dim_};
+    stored_.values.decoder->dot({.out = added, .a = product.a, .depth = keys.size()},
+                                stored_.values.rows.from_row(keys.begin).transposed());
+    for (Index row = 0; row < added.rows; ++row) {
+      const T rescale = product.rescale.factors[row * product.rescale.step];
+      for (Index c = 0; c < value_dim_; ++c)
+        product.out.row(row)[c] = rescale * product.out.row(row)[c] + added.row(row)[c];
+    }
+  }
 
   const AnyKeys<T>& source_;
   Index width_;

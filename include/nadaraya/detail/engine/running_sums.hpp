@@ -56,7 +56,8 @@ struct RunningSums {
       for (Index first = row * stride; first < row * stride + width; first += line<T>) {
         std::array<Sum, static_cast<std::size_t>(line<T>)> merged;
         for (Index i = 0; i < line<T>; ++i)
-          merged.begin()[i] = static_cast<Sum>(values[first + i] * ours + other.values[first + i] * theirs);
+          merged.begin()[i] =
+              static_cast<Sum>(values[first + i] * ours + other.values[first + i] * theirs);
         std::copy(merged.begin(), merged.end(), values + first);
       }
       total[row] = static_cast<Sum>(total[row] * ours + other.total[row] * theirs);

@@ -36,12 +36,26 @@ struct Schedule {
   NADARAYA_ONCE Schedule(const Params<T>& of, WorkspaceLoan& memory,
                          BlockSize size = BlockSize::balanced)
       : params(of), workspace(memory), tiling(of.shape, of.sequences, sizeof(T), size) {
-    tiling.has_many_workers = of.executor.concurrency() > 4;
+    // Many workers need all long tasks to start early, and rarely get two blocks of one head.
+    const bool has_many_workers = of.executor.concurrency() > 4;
+    if (has_many_workers) tiling.kept_tiles = 0;
+    tiling.mixes_heads = has_many_workers || (tiling.split_rows > 0 && heads_share_pages());
     if (of.skips_by_reach) of.kernel.skipping->build_boxes(of, memory);
   }
 
   void run(Index tasks, Callback<Arena&> lay_out, Callback<Index, Arena&> body) const {
     run_tasks(params.executor, workspace, tasks, tiling.work, lay_out, body);
+  }
+
+ private:
+  /// As with token-major keys. Each head then finds the addresses that the last has looked up.
+  [[nodiscard]] bool heads_share_pages() const {
+    const Sequence& first = params.sequences.front();
+    if (params.shape.kv_heads < 2 || first.keys.empty()) return false;
+    const auto address = [&](Index head) {
+      return params.keys.address_of(first.batch, head, first.keys.begin);
+    };
+    return std::abs(address(1) - address(0)) <= 4096;
   }
 };
 

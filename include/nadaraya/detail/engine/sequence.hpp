@@ -15,7 +15,8 @@ struct Sequence {
   Index query_position = 0;                // of the first query, unless they are listed
   const Index* key_positions = nullptr;    // without them the keys count from 0
   const Index* query_positions = nullptr;  // one for each query
-  Index unordered_keys = 0;  // the last keys, as of a tree of drafts; see `count_unordered`
+  Index unordered_keys = 0;          // the last keys, as of a tree of drafts; see `count_unordered`
+  bool has_given_positions = false;  // of the keys that its queries would sit at
 
   const Index* query_rows = nullptr;  // where the call had the queries, if they were reordered
 

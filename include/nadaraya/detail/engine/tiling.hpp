@@ -22,9 +22,9 @@ class Tiling {
   Index longest = 0;     // the most keys in a sequence
   Index tasks = 0;
   Index split_rows = 0;
-  Index kept_tiles = 0;  // by each worker
-  bool has_many_workers = false;  // which changes only the order of the tasks
-  double work = 0;  // multiply-adds, were nothing masked
+  Index kept_tiles = 0;      // by each worker
+  bool mixes_heads = false;  // in the order of the tasks, which changes no result
+  double work = 0;           // multiply-adds, were nothing masked
 
   Tiling(const Shape& shape, std::span<Sequence> sequences, Index scalar_bytes, BlockSize size)
       : sequences_(sequences), kv_heads_(shape.kv_heads), group_(shape.group()) {
@@ -69,23 +69,17 @@ class Tiling {
                                [&](const Sequence& s) { return s.first_task <= task; }) -
           1);
     const Index index = task - sequence.first_task;
-    // The heads of a split come together, since they may lie in the same pages of memory. With many
-    // workers so do those of a block, so that all long tasks start early.
-    const bool mixes_heads = sequence.splits > 1 || has_many_workers;
-    const Index head = mixes_heads ? index % kv_heads_ : index / sequence.blocks;
-    const Index rest = mixes_heads ? index / kv_heads_ : index % sequence.blocks;
+    const Index each = sequence.blocks * sequence.splits;
+    const Index head = mixes_heads ? index % kv_heads_ : index / each;
+    const Index rest = mixes_heads ? index / kv_heads_ : index % each;
     const Index split = rest % sequence.splits;
     // The last queries come first: under a causal mask they take longest.
     const Index block = sequence.blocks - 1 - rest / sequence.splits;
     const Index first_split = (head * sequence.blocks + block) * sequence.splits;
     Span keys = piece(sequence.keys, sequence.split_keys, split);
     if (split + 1 == sequence.splits) keys.end = sequence.keys.end;
-    return {&sequence,
-            head,
-            piece(sequence.queries, sequence.block_queries, block),
-            keys,
-            split,
-            sequence.first_split_row + first_split * rows_in_split(sequence)};
+    return {&sequence, head,  piece(sequence.queries, sequence.block_queries, block),
+            keys,      split, sequence.first_split_row + first_split * rows_in_split(sequence)};
   }
 
   static Span piece(Span whole, Index size, Index index) {
@@ -118,10 +112,10 @@ class Tiling {
   void split_keys(Sequence& sequence, Index width) const {
     const Index keys = sequence.keys.size();
     const Index rows = sequence.block_queries * group_;
-    // A split has from one tile to four: half a million multiply-adds, beside which starting and
+    // A split has from one tile to four: a million multiply-adds, beside which starting and
     // merging it cost little.
     Index least = 256;
-    while (least < 1024 && least * rows * width < Index{1} << 19) least *= 2;
+    while (least < 1024 && least * rows * width < Index{1} << 20) least *= 2;
     if (sequence.blocks == 1 && rows <= strip_rows && !sequence.skips_by_reach) {
       // Decoding sequences that share their first keys are split at the same points, and a split
       // fits a second-level cache. See routes/shared_keys.hpp.
@@ -133,7 +127,8 @@ class Tiling {
     }
     // The sums of all splits wait in memory, and so are held to 4 MiB of float.
     const Index unsplit = sequence.blocks * kv_heads_;
-    const Index room = (Index{1} << 21) / std::max<Index>(1, unsplit * rows * std::max<Index>(32, width));
+    const Index room =
+        (Index{1} << 21) / std::max<Index>(1, unsplit * rows * std::max<Index>(32, width));
     const Index most = unsplit < 16 ? std::min(room, wanted_tasks / 2 / unsplit) : 1;
     const Index size = sequence.blocks == 1 && !sequence.skips_by_reach ? least : 1024;
     sequence.splits = std::max<Index>(1, std::min(keys / size, most));

@@ -80,7 +80,7 @@ struct CentredFormat {
   static constexpr bool is_plain = false;
   static constexpr bool is_centred = true;
   static constexpr Index element_columns = 0;
-  using Range = float;
+  static constexpr double largest = std::numeric_limits<float>::max();
 
   const Block* blocks;
   const float* centre;
@@ -114,11 +114,11 @@ struct CentredFormat {
     std::memcpy(row, &start, 4);
     auto* const to = reinterpret_cast<Block*>(row + 4);
     const Index count = padded / block_columns;
-    float largest[4];
+    float tops[4];
     for (Index i = 0; i < count; ++i, from += block_columns) {
-      if (i % 4 == 0) largest_in_blocks<P>(from, count - i, largest);
+      if (i % 4 == 0) largest_in_blocks<P>(from, count - i, tops);
       if (is_finite_row || std::all_of(from, from + block_columns, is_finite<float>)) {
-        to[i].template encode<P>(from, largest[i % 4]);
+        to[i].template encode<P>(from, tops[i % 4]);
       } else {
         to[i] = {convert<decltype(Block::scale)>(not_a_number<float>()), {}};
       }

@@ -1,5 +1,7 @@
 // How a row of keys or values is stored. This is the one place where a storage format plugs in:
-// specialise `Format<S>` for its type S, as int8.hpp does.
+// specialise `Format<S>` for its type S, with the members of the one below. transformer/ggml.hpp
+// has a short one for views. For a cache it also needs `largest`, `code` and `store`, and may set
+// `most_columns`; int8.hpp has a centred one, whose `store` is that of centres.hpp.
 #pragma once
 
 #include "nadaraya/detail/ops/thin_product.hpp"
@@ -12,15 +14,19 @@ inline constexpr Index block_columns = 32;
 /// An object of it is one row, opened for reading. This is the format of plain numbers.
 template <class S>
 struct Format {
-  /// Whether a row is an array `numbers`, which may have any stride and end anywhere.
+  /// Only the four real types are plain: their rows may have any stride, and end anywhere. All
+  /// other rows are contiguous, and padded to whole blocks.
   static constexpr bool is_plain = true;
   /// Whether a row starts with the place of its centre; see centres.hpp.
   static constexpr bool is_centred = false;
   /// The numbers in one S, if a caller's view may hold it. Otherwise 0.
   static constexpr Index element_columns = Real<S> ? 1 : 0;
-  /// The type whose range a cache of it has.
-  using Range = S;
-  /// What a cache's exported arrays call it.
+  /// A cache refuses a finite number beyond this, which would round to infinity.
+  static constexpr double largest = std::same_as<S, Eigen::half> ? 0x1.ffdffep15
+                                    : std::same_as<S, Eigen::bfloat16>
+                                        ? 0x1.fefffep127
+                                        : std::numeric_limits<SumType<S>>::max();
+  /// What a cache's exported arrays call it. No two have the same; docs/engines.md lists them.
   static constexpr Index code = std::same_as<S, float>         ? 1
                                 : std::same_as<S, double>      ? 2
                                 : std::same_as<S, Eigen::half> ? 3
@@ -51,18 +57,22 @@ struct Format {
   }
 };
 
+template <class S>
+concept CacheStorage = Real<S> ||(!Format<S>::is_plain && requires { Format<S>::largest; });
+
 /// A format as functions of a whole tile, which is all that the engine knows of it.
 template <class T>
 struct Decoder {
   PackFunction<T> pack;
   void (*dot)(const Product<T>&, const StoredRows&);
   void (*multiply)(const Product<T>&, const StoredRows&);
+  Index integer_bits = 0;  // 8 or 4 for the rows of int8.hpp and int4.hpp, else 0
 };
 
 /// A format that needs more than `load`, as int4.hpp does, specialises this too.
 template <class T, class S, bool IsListed = false>
-inline constexpr Decoder<T> decoder_of{pack<T, Format<S>, IsListed>,
-                                       dot_in_place<T, Format<S>, IsListed>,
-                                       multiply_in_place<T, Format<S>, IsListed>};
+inline constexpr Decoder<T> decoder_of{
+    pack<T, Format<S>, IsListed>, dot_in_place<T, Format<S>, IsListed>,
+    multiply_in_place<T, Format<S>, IsListed>, std::same_as<S, std::int8_t> ? 8 : 0};
 
 }  // namespace nadaraya::detail

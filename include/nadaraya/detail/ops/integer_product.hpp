@@ -2,8 +2,8 @@
 //
 //   out[i][j] = rescale[i] * out[i][j] + row_scale[i] * column_scale[j] * (a b)[i][j]
 //
-// Each row is rounded on a scale of its own, so no query, key or value costs another its digits. The
-// words lie in arrays of float, in the layouts of product.hpp. A word joins the same lane of
+// Each row is rounded on a scale of its own, so no query, key or value costs another its digits.
+// The words lie in arrays of float, in the layouts of product.hpp. A word joins the same lane of
 // neighbouring packs, on both sides alike, so making it takes no shuffle.
 #pragma once
 
@@ -17,7 +17,7 @@ namespace nadaraya::detail {
 /// The depth counts words.
 struct IntegerProduct : Product<float> {
   const float* row_scales = nullptr;
-  const float* column_scales = nullptr;  // 1 if there are none
+  const float* column_scales = nullptr;
 };
 
 template <class P, int Bits, int Height, int Packs, bool MayOverhang>
@@ -67,11 +67,13 @@ NADARAYA_INLINE void integer_tile(const IntegerProduct& p, const Packed<float>& 
 }
 
 template <class P, int Bits, int Packs>
-NADARAYA_INLINE void integer_columns(const IntegerProduct& p, const Packed<float>& b, Index column) {
+NADARAYA_INLINE void integer_columns(const IntegerProduct& p, const Packed<float>& b,
+                                     Index column) {
   for (; column + Packs * P::lanes <= p.out.columns; column += Packs * P::lanes) {
     Index row = 0;
     if constexpr (Packs == P::Target::product_packs) {
-      for (; row + 6 <= p.out.rows; row += 6) integer_tile<P, Bits, 6, Packs, false>(p, b, row, column);
+      for (; row + 6 <= p.out.rows; row += 6)
+        integer_tile<P, Bits, 6, Packs, false>(p, b, row, column);
     }
     for (; row < p.out.rows; row += 6) integer_tile<P, Bits, 6, Packs, true>(p, b, row, column);
   }
@@ -86,6 +88,13 @@ void multiply_integers(const IntegerProduct& p, const Packed<float>& b) {
   });
 }
 
+struct LargerBits {
+  template <class P>
+  NADARAYA_INLINE P operator()(const P& a, const P& b) const {
+    return larger_bits(a, b);
+  }
+};
+
 /// Sets `largest[row]` to the largest of `size(row, column)` over some whole packs of columns, for
 /// rows up to a multiple of four. It is NaN if one is.
 template <class P, class Size>
@@ -96,8 +105,7 @@ NADARAYA_INLINE void largest_in_rows(Index rows, Span columns, float* largest, c
       NADARAYA_UNROLL
       for (int i = 0; i < 4; ++i) tops[i] = larger_bits(P(size(four[i], c)), tops[i]);
     }
-    store_four(tops, largest + four[0],
-               [](const P& a, const P& b) NADARAYA_INLINE_LAMBDA { return larger_bits(a, b); });
+    store_four(tops, largest + four[0], LargerBits{});
   });
 }
 

@@ -15,12 +15,8 @@ const Index* order_by_shared_keys(const Schedule<T>& schedule) {
   const Index tasks = schedule.tiling.tasks;
   Index* const order = schedule.workspace.template reserve<Index>(Use::task_order, 2 * tasks);
   Index* const addresses = order + tasks;
-  RowAddresses unused;
   const auto address_of = [&](Index batch, Index head, Span keys) {
-    if (keys.empty()) return Index{0};
-    const Span first{keys.begin, keys.begin + 1};
-    return reinterpret_cast<Index>(
-        params.keys.locate(params.keys.self, batch, head, first, unused).keys.rows.data);
+    return keys.empty() ? 0 : params.keys.address_of(batch, head, keys.begin);
   };
   const auto sort = [&](Index count) {
     for (Index i = 0; i < count; ++i) order[i] = i;

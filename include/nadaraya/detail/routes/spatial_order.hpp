@@ -79,7 +79,8 @@ class SortedSequence {
                 const Span some = Tiling::piece(tokens, chunk, task);
                 read(some, staging);
                 for (Index i = 0; i < some.size(); ++i)
-                  std::copy_n(staging.address(i, 0), columns, unsorted_ + (task * chunk + i) * columns);
+                  std::copy_n(staging.address(i, 0), columns,
+                              unsorted_ + (task * chunk + i) * columns);
               });
   }
 
@@ -103,13 +104,15 @@ class SortedSequence {
       params_.copy_values(batch, kv_head, keys, to);
     });
     gather_rows<T>(unsorted_, shape_.value_dim, key_order, values_, params_.executor);
-    read_rows(sequence_.queries, shape_.query_dim, workspace, [&](Span queries, const Packed<T>& to) {
-      params_.queries.copy({&sequence_, head, queries, {}}, 1, to.data, to.row_stride);
-    });
+    read_rows(sequence_.queries, shape_.query_dim, workspace,
+              [&](Span queries, const Packed<T>& to) {
+                params_.queries.copy({&sequence_, head, queries, {}}, 1, to.data, to.row_stride);
+              });
     sort_rows(shape_.queries, queries_);
     params_.executor.for_pieces(shape_.queries, sorted_piece, [&](Span some) {
       for (Index i = some.begin; i < some.end; ++i)
-        query_rows_[i] = sequence_.row_of_query(params_.shape, sequence_.queries.begin + points_[i].index);
+        query_rows_[i] =
+            sequence_.row_of_query(params_.shape, sequence_.queries.begin + points_[i].index);
     });
   }
 

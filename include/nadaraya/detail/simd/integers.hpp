@@ -7,8 +7,8 @@
 
 namespace nadaraya::detail {
 
-/// `vectorized` on floats, for a body that needs `add_dots` of so many bits. It is compiled only for
-/// the instruction sets that have that, and `fast_integer_dots` must have allowed it.
+/// `vectorized` on floats, for a body that needs `add_dots` of so many bits. It is compiled only
+/// for the instruction sets that have that, and `fast_integer_dots` must have allowed it.
 template <int Bits, class Body>
 NADARAYA_INLINE void with_dots(const Body& body) {
   vectorized<float>([body]<class P>() NADARAYA_INLINE_LAMBDA {
@@ -26,8 +26,8 @@ NADARAYA_INLINE P to_words(const Number& number, const Factor& factor) {
   typename P::Integers words{};
   NADARAYA_UNROLL
   for (int i = 0; i < 32 / Bits; ++i) {
-    const auto bits = reinterpret_cast<typename P::Integers>(
-        fma(P(number(i)), P(factor(i)), P(magic)).value);
+    const auto bits =
+        reinterpret_cast<typename P::Integers>(fma(P(number(i)), P(factor(i)), P(magic)).value);
     words |= (bits & (IsSigned || i == 0 ? field : ~0U)) << (i * Bits);
   }
   return P::from_bits(words);

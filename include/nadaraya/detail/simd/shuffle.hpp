@@ -78,16 +78,17 @@ NADARAYA_INLINE void store_four(const P (&x)[4], typename P::Scalar* to, const J
   }
 }
 
-/// Transposes the square of `P::lanes` packs.
-template <int Step = 1, class P>
+/// Transposes the square of `P::lanes` packs, or each square of `Side` lanes in `Side` packs.
+template <int Step = 1, int Side = 0, class P>
 NADARAYA_INLINE void transpose(P* square) {
-  if constexpr (Step < P::lanes) {
+  constexpr int side = Side > 0 ? Side : static_cast<int>(P::lanes);
+  if constexpr (Step < side) {
     NADARAYA_UNROLL
-    for (int pair = 0; pair < P::lanes / 2; ++pair) {
+    for (int pair = 0; pair < side / 2; ++pair) {
       const int i = pair / Step * 2 * Step + pair % Step;
       butterfly<Step>(square[i], square[i + Step], LaneList<P>{});
     }
-    transpose<2 * Step>(square);
+    transpose<2 * Step, Side>(square);
   }
 }
 

@@ -56,7 +56,8 @@ class BoxTree {
 
   void join_leaves() const {
     for (Index node = 2 * leaves_ - 1; node >= 2; --node) {
-      for (Index c = 0; c < width_; ++c) boxes_[node / 2 * width_ + c].add(boxes_[node * width_ + c]);
+      for (Index c = 0; c < width_; ++c)
+        boxes_[node / 2 * width_ + c].add(boxes_[node * width_ + c]);
     }
   }
 

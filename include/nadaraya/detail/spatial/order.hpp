@@ -61,11 +61,12 @@ void split_in_space(std::span<OrderedPoint> points) {
 /// The points that one task takes.
 inline constexpr Index sorted_piece = 4096;
 
-/// The first split of a large cell, on all threads. Two bounds from a sample enclose the point at which
-/// it splits. The points are dealt into those below, between and above them, and only the few in
-/// between are left to select from. No step depends on the number of threads.
+/// The first split of a large cell, on all threads. Two bounds from a sample enclose the point at
+/// which it splits. The points are dealt into those below, between and above them, and only the few
+/// in between are left to select from. No step depends on the number of threads.
 NADARAYA_LAZY
-void split_large_cell(std::span<OrderedPoint> points, OrderedPoint* spare, const AnyExecutor& executor) {
+void split_large_cell(std::span<OrderedPoint> points, OrderedPoint* spare,
+                      const AnyExecutor& executor) {
   const Index count = std::ssize(points);
   const auto half = static_cast<Index>(std::bit_floor(points.size() - 1));
   const std::size_t c = widest_column(points);
@@ -77,9 +78,11 @@ void split_large_cell(std::span<OrderedPoint> points, OrderedPoint* spare, const
     std::nth_element(sample.data(), at, sample.data() + size);
     return *at;
   };
-  const auto margin = static_cast<Index>(1.5 * std::sqrt(static_cast<double>(size)));  // 3 deviations
+  const auto margin =
+      static_cast<Index>(1.5 * std::sqrt(static_cast<double>(size)));  // 3 deviations
   const auto part_of = [c, low = bound(-margin), high = bound(margin)](const OrderedPoint& point) {
-    return static_cast<std::size_t>(point.at[c] >= low) + static_cast<std::size_t>(point.at[c] > high);
+    return static_cast<std::size_t>(point.at[c] >= low) +
+           static_cast<std::size_t>(point.at[c] > high);
   };
 
   constexpr Index most_pieces = 128;
@@ -96,7 +99,8 @@ void split_large_cell(std::span<OrderedPoint> points, OrderedPoint* spare, const
   }
   executor.for_pieces(count, piece, [&](Span some) {
     std::array<Index, 3> own = places.begin()[some.begin / piece];
-    for (Index i = some.begin; i < some.end; ++i) points.begin()[own[part_of(spare[i])]++] = spare[i];
+    for (Index i = some.begin; i < some.end; ++i)
+      points.begin()[own[part_of(spare[i])]++] = spare[i];
   });
   const std::array ends{Index{0}, places[0][1], places[0][2], count};
   const auto end = std::upper_bound(ends.begin(), ends.end(), half);
@@ -104,12 +108,15 @@ void split_large_cell(std::span<OrderedPoint> points, OrderedPoint* spare, const
                    [c](const OrderedPoint& a, const OrderedPoint& b) { return a.at[c] < b.at[c]; });
 }
 
-/// The cells of one size at a time, since those are independent. `spare` has room for all points, or
-/// is null if one thread will do.
+/// The cells of one size at a time, since those are independent. `spare` has room for all points,
+/// or is null if one thread will do.
 NADARAYA_LAZY
-void split_all_in_space(std::span<OrderedPoint> points, OrderedPoint* spare, const AnyExecutor& executor) {
+void split_all_in_space(std::span<OrderedPoint> points, OrderedPoint* spare,
+                        const AnyExecutor& executor) {
   const Index count = std::ssize(points);
-  const auto cell = [&](Span own) { return std::span(points.data() + own.begin, points.data() + own.end); };
+  const auto cell = [&](Span own) {
+    return std::span(points.data() + own.begin, points.data() + own.end);
+  };
   auto size = static_cast<Index>(std::bit_ceil(points.size()));
   for (; spare != nullptr && size > sorted_piece; size /= 2) {
     if (size >= std::max(32 * sorted_piece, count / 8)) {
@@ -145,7 +152,8 @@ void sort_in_space(const T* rows, Index width, const Bandwidth* bandwidth,
     executor.for_pieces(std::ssize(points), sorted_piece, [&](Span some) {
       for (Index c = 0; c < width; ++c) {
         const double unit = has_units ? for_item(*bandwidth, c) : 1;
-        for (OrderedPoint& point : std::span(points.data() + some.begin, points.data() + some.end)) {
+        for (OrderedPoint& point :
+             std::span(points.data() + some.begin, points.data() + some.end)) {
           const double x = rows[point.index * width + c] / unit;
           point.at[static_cast<std::size_t>(c)] = is_finite(x) ? std::clamp(x, -1e300, 1e300) : 0;
         }

@@ -104,7 +104,7 @@ class Encoder {
 
   /// Returns false if a number is out of range, or is not finite.
   bool store(const Rows<const T>& rows, const Centring& first, std::byte* to) {
-    const T largest = convert<T>(Eigen::NumTraits<typename F::Range>::highest());
+    const auto largest = static_cast<T>(F::largest);
     return vectorized<T>([=, padded = padded_, bytes = row_bytes(),
                           copy = staging_.reserve<T>(0)]<class P>() NADARAYA_INLINE_LAMBDA {
       P all_misfits(0);
@@ -143,8 +143,8 @@ class Encoder {
   NADARAYA_COLD void check_range(const Heads<const From>& from, Index head, Span tokens) const {
     for (Index i = tokens.begin * width_; i < tokens.end * width_; ++i) {
       const auto x = convert<double>(from(0, head, i / width_, i % width_));
-      require(!is_finite(x) || is_finite(convert<double>(convert<typename F::Range>(x))),
-              "KvCache::append", x, " is too large for the cache's storage");
+      require(!is_finite(x) || std::abs(x) <= F::largest, "KvCache::append", x,
+              " is too large for the cache's storage");
     }
   }
 

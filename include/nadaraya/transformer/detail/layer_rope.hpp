@@ -52,8 +52,11 @@ class LayerRope {
     key_lengths_ = nullptr;
     query_lengths_ = nullptr;
     shape_.keys = tokens;
-    require(is_given || tokens == 0 || first_ >= history_.rope_offset_from, call,
-            "the cache was cut back into tokens that had RopePositions, so the next need them too");
+    const Index lowest =
+        positions_.empty() ? first_ : *std::min_element(positions_.begin(), positions_.end());
+    require(is_given || tokens == 0 || lowest >= history_.rope_offset_from, call,
+            "the cache has had RopePositions beyond position ", lowest,
+            ", so tokens that go back there need them too");
     const Index before = history_.rope_length > 0 ? history_.rope_length : first_;
     length_ = table_ ? RopeAccess::length_of(*rope, shape_, *table_)
                      : first_ + history_.rope_offset + tokens;
@@ -65,7 +68,12 @@ class LayerRope {
             call, "the cached keys were turned for a length of ", before,
             ", but beyond its original_length the Rope has other frequencies for ", length_,
             ": clear the cache, and give it all tokens in one call");
-    sets_offset_ = is_given;
+    for (Index i = 0; is_given && i < tokens; ++i) {
+      const Index usual =
+          (positions_.empty() ? first_ + i : positions_.begin()[i]) + history_.rope_offset;
+      table_.value().for_each_in_row(
+          i, [&](Index own) { sets_offset_ = sets_offset_ || own != usual; });
+    }
   }
 
   /// Whether a token's position may differ from its place in its own segment.
@@ -85,7 +93,7 @@ class LayerRope {
     CacheHistory& history = history_of(cache);
     history.rope_length = std::max<Index>(1, length_);
     if (!sets_offset_) return;
-    history.rope_offset = length_ - cache.next_position();
+    history.rope_offset = std::max(length_, first_ + history_.rope_offset) - cache.next_position();
     history.rope_offset_from = cache.next_position();
   }
 

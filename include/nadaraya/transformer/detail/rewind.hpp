@@ -14,6 +14,7 @@ struct CacheHistory {
   // After `RopePositions`, a layer turns the tokens from a position on by that plus an offset.
   Index rope_offset = 0;
   Index rope_offset_from = 0;
+  Index counted = far_position;  // as in `KeyPositions`
 };
 
 /// Whether a mask lets a query see a key that is not in the cache. One that reads the data's

@@ -1,8 +1,9 @@
 // Multiply-adds of small integers. A lane is a word of 32 bits, which holds two integers of 16 bits
-// or four of 8, and `add_dots` adds the dot product of two such words to a sum of 32 bits. The packs
-// here only carry those bits.
+// or four of 8, and `add_dots` adds the dot product of two such words to a sum of 32 bits. The
+// packs here only carry those bits.
 //
-// The instructions are written in assembly, so that the loops around them need no target of their own.
+// The instructions are written in assembly, so that the loops around them need no target of their
+// own.
 #pragma once
 
 #include "nadaraya/detail/simd/dispatch.hpp"
@@ -20,14 +21,15 @@ namespace nadaraya::detail {
 /// Which of them this processor runs faster than it does `float`.
 struct IntegerDots {
   bool of_16_bits = false;
-  bool of_8_bits = false;  // unsigned times signed
+  bool of_8_bits = false;        // unsigned times signed
+  bool of_stored_bytes = false;  // the same, with `load_parts` and `transpose_bytes`
 };
 
 inline IntegerDots fast_integer_dots() {
 #if defined(NADARAYA_X86)
   // AVX-512 without VNNI has as few ports for a multiply and an add as for one multiply-add.
   const bool has_vnni = active_isa() == IsaLevel::avx512 && __builtin_cpu_supports("avx512vnni");
-  return {has_vnni || active_isa() == IsaLevel::avx2, has_vnni};
+  return {has_vnni || active_isa() == IsaLevel::avx2, has_vnni, has_vnni};
 #elif defined(NADARAYA_NEON) && defined(__ARM_FEATURE_DOTPROD)
   return {false, true};
 #elif defined(NADARAYA_NEON) && defined(__linux__)
@@ -52,9 +54,11 @@ inline constexpr bool has_dots<Avx512, Bits> = true;
 template <>
 inline constexpr bool has_dots<Avx2, 16> = true;
 
+#define NADARAYA_AVX512 [[gnu::target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma,f16c")]]
+
 template <int Bits>
-[[gnu::target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma,f16c")]] inline void add_dots(
-    Pack<float, Avx512>& sums, const Pack<float, Avx512>& a, const Pack<float, Avx512>& b) {
+NADARAYA_AVX512 inline void add_dots(Pack<float, Avx512>& sums, const Pack<float, Avx512>& a,
+                                     const Pack<float, Avx512>& b) {
   auto value = sums.value;
   if constexpr (Bits == 16) {
     asm("vpdpwssd {%2, %1, %0|%0, %1, %2}" : "+v"(value) : "v"(a.value), "v"(b.value));
@@ -63,6 +67,41 @@ template <int Bits>
   }
   sums.value = value;
 }
+
+/// A pack from 2 or 4 equal parts, of which part i lies `offset` bytes after `from[i * step]`.
+template <int Parts>
+NADARAYA_AVX512 inline void load_parts(Pack<float, Avx512>& to, const std::byte* const* from,
+                                       Index step, Index offset) {
+  const auto part = [&](int i) -> const auto& {
+    return *reinterpret_cast<const std::array<char, 64 / Parts>*>(from[i * step] + offset);
+  };
+  Vector<float, 16> value;
+  if constexpr (Parts == 2) {
+    asm("vmovups {%1, %t0|%t0, %1}\n\tvinsertf32x8 {$1, %2, %0, %0|%0, %0, %2, 1}"
+        : "=v"(value)
+        : "m"(part(0)), "m"(part(1)));
+  } else {
+    asm("vmovups {%1, %x0|%x0, %1}\n\tvinsertf32x4 {$1, %2, %t0, %t0|%t0, %t0, %2, 1}\n\t"
+        "vinsertf32x4 {$2, %3, %0, %0|%0, %0, %3, 2}\n\tvinsertf32x4 {$3, %4, %0, %0|%0, %0, %4, 3}"
+        : "=v"(value)
+        : "m"(part(0)), "m"(part(1)), "m"(part(2)), "m"(part(3)));
+  }
+  to.value = value;
+}
+
+/// Transposes the 4 x 4 bytes of each four words.
+NADARAYA_LAZY
+NADARAYA_AVX512 inline void transpose_bytes(Pack<float, Avx512>& words) {
+  constexpr std::uint32_t first = 0x0c080400;
+  constexpr std::uint32_t next = 0x01010101;
+  const Vector<std::uint32_t, 16> order =
+      Vector<std::uint32_t, 16>{0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3} * next + first;
+  auto value = words.value;
+  asm("vpshufb {%1, %0, %0|%0, %0, %1}" : "+v"(value) : "v"(order));
+  words.value = value;
+}
+
+#undef NADARAYA_AVX512
 
 template <int Bits>
 [[gnu::target("avx2,fma,f16c")]] inline void add_dots(Pack<float, Avx2>& sums,
