@@ -1,8 +1,8 @@
 """The error on the queries, keys and values of real models, in every layer.
 
-It is the RMS error over the output's RMS, against PyTorch in float64, on every 16th query. It fails
-if ours in float is more than twice PyTorch's, if that of 16 bits is above that of PyTorch's bfloat16,
-or if that of 8 bits is above 2%.
+It is the RMS error over the output's RMS, against PyTorch in float64, on every 16th query. It
+fails if ours in float is more than twice PyTorch's, if that of 16 bits is above that of PyTorch's
+bfloat16, or if that of 8 bits is above 2%.
 """
 
 import library

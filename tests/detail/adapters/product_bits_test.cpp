@@ -113,14 +113,14 @@ void check_stored_integers() {
     const Index queries = random.pick({1, 2, 3, 15});
     Matrix<float> k = random.matrix(keys, width), v = random.matrix(keys, width + 8);
     const Matrix<float> q = random.matrix(queries, 3 * width, -2, 2);
-    if (seed % 2 == 1) k.col(1).array() += 40, v.col(2).array() += 10;  // so that they are centred
+    if (seed % 2 == 1) k.col(1).array() += 40, v.col(2).array() += 100;  // so that they are centred
     const auto attend = [&](Bits bits) {
       nw::KvCache<K, V> cache(
           {.key_dim = width, .value_dim = width + 8, .page_tokens = seed % 3 == 0 ? 16 : 256});
       cache.append(k, v);
       Matrix<float> out = nw::attention(q, cache, nw::Causal{}, bits);
       for (Index head = 0; head < 3 && seed % 2 == 1; ++head)
-        out.col(head * (width + 8) + 2).array() -= 10;
+        out.col(head * (width + 8) + 2).array() -= 100;
       return out;
     };
     const Matrix<float> clean = attend(Bits(8));
