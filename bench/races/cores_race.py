@@ -5,19 +5,19 @@ import library
 import torch
 from race import print_header, print_row
 
-SHAPES = ["W1", "W2", "W3", "W4", "W5"]
+SHAPES = ["M1", "M2", "M3", "M4", "M5"]
 
 
 def call_of(name: str) -> tuple[str, str, tuple[object, ...]]:
     """A title, a function of the shim, and its arguments after the workers."""
-    if name == "W5":
+    if name == "M5":
         # As in S5, each query has about 1,000 points in reach.
         x, y = torch.rand(10**6, 2), torch.rand(10**6)
         return "A million-point fit", "replay_fit", (10**6, 0.0025, x, y, torch.empty_like(y))
-    shape = {"W1": "P2", "W2": "P3", "W3": "D2", "W4": "P3"}[name]
+    shape = {"M1": "P2", "M2": "P3", "M3": "D2", "M4": "P3"}[name]
     work = attention_race.SHAPES[shape]
     q, k, v = attention_race.inputs(work)
-    if name == "W4":
+    if name == "M4":
         return "G3", "replay_gradients", (work, q, k, v, torch.randn_like(q))
     return shape, "replay_attention", (work, q, k, v, torch.empty_like(q))
 

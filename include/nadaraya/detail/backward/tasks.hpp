@@ -1,9 +1,9 @@
 // The tasks of the backward pass. Queries and keys both collect sums, so a key head of a sequence,
-// here a unit, is a grid of cells: its blocks of queries by pieces of its keys.
+// here a unit, is a grid of cells: bands of its blocks of queries, by pieces of its keys.
 //
 // A block always meets its pieces from the last to the first, and a piece its blocks from the first
-// to the last. One task can do that block by block. So can many, one diagonal of the grid at a
-// time, since no two cells of a diagonal share a row. Both ways give the same bits.
+// to the last. One task can do that band by band. So can many, one diagonal of the grid at a time,
+// since no two cells of a diagonal share a row. Both ways give the same bits.
 #pragma once
 
 #include "nadaraya/detail/backward/loop.hpp"
@@ -25,22 +25,22 @@ class BackwardTasks {
     schedule.tiling.tile_keys = std::clamp<Index>(
         (Index{96} << 10) / std::max<Index>(1, row_bytes) & -32, 64, schedule.tiling.tile_keys);
     for (const Sequence& sequence : params_.sequences) {
-      blocks_ = std::max(blocks_, sequence.blocks);
+      bands_ = std::max(bands_, bands_of(sequence));
       pieces_ = std::max(pieces_, pieces_of(sequence));
     }
   }
 
   /// Returns the parameters' gradients.
   std::vector<double> run() {
-    // Each block sums them by itself if that takes up to 4 MiB for all, and else each task does.
+    // Each band sums them by itself if that takes up to 4 MiB for all, and else each task does.
     const Index room = std::max<Index>(1, (Index{1} << 19) / std::max<Index>(1, count_));
-    sums_by_block_ = units_ * blocks_ <= room;
-    const Index tasks = sums_by_block_ ? units_ : std::min({units_, room, Index{64}});
-    const Index lists = sums_by_block_ ? units_ * blocks_ : tasks;
+    sums_by_band_ = units_ * bands_ <= room;
+    const Index tasks = sums_by_band_ ? units_ : std::min({units_, room, Index{64}});
+    const Index lists = sums_by_band_ ? units_ * bands_ : tasks;
     parameters_.resize(static_cast<std::size_t>(std::max<Index>(1, lists) * count_));
 
-    const Index workers = params_.executor.workers_for(units_ * blocks_, schedule_.tiling.work);
-    if (sums_by_block_ && units_ % workers != 0 && units_ < 4 * workers) {
+    const Index workers = params_.executor.workers_for(units_ * bands_, schedule_.tiling.work);
+    if (sums_by_band_ && units_ % workers != 0 && units_ < 4 * workers) {
       run_by_diagonals();
     } else {
       run_by_units(tasks);
@@ -52,9 +52,15 @@ class BackwardTasks {
   }
 
  private:
-  /// Whole tiles, and about as many pieces as blocks.
+  /// Each cell costs a little even where all of it is masked, so there are at most 32 bands.
+  static Index band_blocks(const Sequence& sequence) { return divide_up(sequence.blocks, 32); }
+  static Index bands_of(const Sequence& sequence) {
+    return divide_up(sequence.blocks, band_blocks(sequence));
+  }
+
+  /// Whole tiles, and about as many pieces as bands.
   [[nodiscard]] Index piece_keys(const Sequence& sequence) const {
-    return round_up(std::max<Index>(1, sequence.keys.size() / sequence.blocks),
+    return round_up(std::max<Index>(1, divide_up(sequence.keys.size(), bands_of(sequence))),
                     schedule_.tiling.tile_keys);
   }
   [[nodiscard]] Index pieces_of(const Sequence& sequence) const {
@@ -64,42 +70,43 @@ class BackwardTasks {
     return params_.sequences[static_cast<std::size_t>(unit / params_.shape.kv_heads)];
   }
 
-  void run_cells(Arena memory, Index task, Index unit, Index block, Span pieces) {
+  void run_cells(BackwardLoop<T>& loop, Index task, Index unit, Index band, Span pieces) {
     const Sequence& sequence = sequence_of(unit);
-    const Span queries = Tiling::piece(sequence.queries, sequence.block_queries, block);
-    BackwardLoop<T>(schedule_, back_, memory)
-        .run({&sequence, unit % params_.shape.kv_heads, queries, {}}, piece_keys(sequence), pieces,
-             parameters_.data() + (sums_by_block_ ? unit * blocks_ + block : task) * count_);
+    const Span blocks = Tiling::piece({0, sequence.blocks}, band_blocks(sequence), band);
+    for (Index block = blocks.begin; block < blocks.end; ++block) {
+      const Span queries = Tiling::piece(sequence.queries, sequence.block_queries, block);
+      loop.run({&sequence, unit % params_.shape.kv_heads, queries, {}}, piece_keys(sequence),
+               pieces, parameters_.data() + (sums_by_band_ ? unit * bands_ + band : task) * count_);
+    }
   }
 
-  void run_tasks(Index tasks, Callback<Index, Arena&> body) const {
+  void run_tasks(Index tasks, Callback<Index, BackwardLoop<T>&> body) const {
     schedule_.run(
-        tasks, [&](Arena& memory) { BackwardLoop<T>(schedule_, back_, memory); }, body);
+        tasks, [&](Arena& memory) { BackwardLoop<T>(schedule_, back_, memory); },
+        [&](Index task, Arena& memory) {
+          BackwardLoop<T> loop(schedule_, back_, memory);
+          body(task, loop);
+        });
   }
 
   void run_by_units(Index tasks) {
-    run_tasks(tasks, [&](Index task, Arena& memory) {
+    run_tasks(tasks, [&](Index task, BackwardLoop<T>& loop) {
       for (Index unit = task; unit < units_; unit += tasks) {
-        for (Index block = 0; block < sequence_of(unit).blocks; ++block) {
-          run_cells(memory, task, unit, block, {0, pieces_of(sequence_of(unit))});
-          memory.was_used = true;
-        }
+        for (Index band = 0; band < bands_of(sequence_of(unit)); ++band)
+          run_cells(loop, task, unit, band, {0, pieces_of(sequence_of(unit))});
       }
     });
   }
 
   void run_by_diagonals() {
-    for (Index shift = 1 - pieces_; shift < blocks_; ++shift) {
-      const Span blocks = intersect({0, blocks_}, {shift, shift + pieces_});
-      run_tasks(units_ * blocks.size(), [&](Index task, Arena& memory) {
+    for (Index shift = 1 - pieces_; shift < bands_; ++shift) {
+      const Span bands = intersect({0, bands_}, {shift, shift + pieces_});
+      run_tasks(units_ * bands.size(), [&](Index task, BackwardLoop<T>& loop) {
         const Index unit = task % units_;
-        const Index block = blocks.begin + task / units_;
-        const Index piece = block - shift;
-        if (block < sequence_of(unit).blocks && piece < pieces_of(sequence_of(unit))) {
-          run_cells(memory, task, unit, block, {piece, piece + 1});
-        } else {
-          BackwardLoop<T>(schedule_, back_, memory);  // a worker's first task clears its sums
-        }
+        const Index band = bands.begin + task / units_;
+        const Index piece = band - shift;
+        if (piece < pieces_of(sequence_of(unit)))
+          run_cells(loop, task, unit, band, {piece, piece + 1});
       });
     }
   }
@@ -108,10 +115,10 @@ class BackwardTasks {
   const BackwardParams<T>& back_;
   const Params<T>& params_;
   Index units_;
-  Index count_;       // of the parameters
-  Index blocks_ = 0;  // the most of any unit
+  Index count_;      // of the parameters
+  Index bands_ = 0;  // the most of any unit
   Index pieces_ = 0;
-  bool sums_by_block_ = false;
+  bool sums_by_band_ = false;
   std::vector<double> parameters_;
 };
 
