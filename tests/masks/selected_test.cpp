@@ -69,12 +69,14 @@ TEST(SelectedKeys, ServeBatchesPagesAndTheOtherResults) {
 
   const std::vector<Index> counts{4, 2};
   Pool pool(random, {50, 31}, 1, 8, 3);
-  EXPECT_TRUE(near(nw::attention(q, pool.paged(counts), selected),
-                   pool.one_by_one(q, counts, [&](View some, View keys, View values, Index first) {
-                     return nw::reference::attention(
-                         some, keys, values,
-                         flags.block(first, 0, some.shape().tokens, keys.shape().tokens));
-                   })));
+  EXPECT_TRUE(
+      near(nw::attention(q, pool.paged(counts), selected),
+           pool.one_by_one(
+               q, counts, [&](const View& some, const View& keys, const View& values, Index first) {
+                 return nw::reference::attention(
+                     some, keys, values,
+                     flags.block(first, 0, some.shape().tokens, keys.shape().tokens));
+               })));
 }
 
 // All keys are one row, so that the lists are all there is to read.

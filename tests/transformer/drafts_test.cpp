@@ -54,12 +54,12 @@ TEST(Drafts, ABatchHasATreeForEachSequence) {
   const std::vector<Index> counts{4, 1, 3}, parents{-1, 0, 0, 1, -1, -1, -1, 1};
   Pool pool(random, {9, 5, 3}, 1, 8, 2);
   const Matrix<float> q = random.matrix(8, 8);
-  EXPECT_TRUE(near(nw::attention(q, pool.paged(counts), nw::TreeMask{parents}, nw::Alibi{}),
-                   pool.one_by_one(q, counts, [&](View own, View k, View v, Index first) {
-                     const std::span part(&parents.begin()[first],
-                                          static_cast<std::size_t>(own.shape().tokens));
-                     return nw::reference::attention(own, k, v, nw::TreeMask{part}, nw::Alibi{});
-                   })));
+  EXPECT_TRUE(near(
+      nw::attention(q, pool.paged(counts), nw::TreeMask{parents}, nw::Alibi{}),
+      pool.one_by_one(q, counts, [&](const View& own, const View& k, const View& v, Index first) {
+        const std::span part(&parents.begin()[first], static_cast<std::size_t>(own.shape().tokens));
+        return nw::reference::attention(own, k, v, nw::TreeMask{part}, nw::Alibi{});
+      })));
   const View batch = nw::heads(q, 1, 2);
   EXPECT_TRUE(matches_reference(batch, batch, batch, nw::TreeMask{-1, 0, 0, 1}, nw::Alibi{}));
   EXPECT_TRUE(matches_reference(batch, batch, batch, nw::TreeMask{parents}, nw::Alibi{}));

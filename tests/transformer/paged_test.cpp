@@ -18,7 +18,7 @@ TEST(PagedKeys, RaggedBatchesEqualEachSequenceAlone) {
     const auto window = random.maybe(nw::Window{50, 0});
     EXPECT_TRUE(near(nw::attention(q, pool.paged(counts), nw::Causal{}, nw::Alibi{}, window),
                      pool.one_by_one(q, counts,
-                                     [&](View own, View k, View v, Index) {
+                                     [&](const View& own, const View& k, const View& v, Index) {
                                        return nw::reference::attention(own, k, v, nw::Causal{},
                                                                        nw::Alibi{}, window);
                                      })))
@@ -32,10 +32,11 @@ TEST(PagedKeys, ServeOtherKernelsAndResults) {
   Pool pool(random, {700, 33}, 1, 3, 4);
   const Matrix<float> q = random.matrix(22, 3);
   const auto check = [&](const auto& kernel) {
-    EXPECT_TRUE(near(nw::partial(q, pool.paged(counts), kernel).out,
-                     pool.one_by_one(q, counts, [&](View own, View k, View v, Index) {
-                       return nw::reference::smooth(own, k, v, kernel);
-                     })));
+    EXPECT_TRUE(
+        near(nw::partial(q, pool.paged(counts), kernel).out,
+             pool.one_by_one(q, counts, [&](const View& own, const View& k, const View& v, Index) {
+               return nw::reference::smooth(own, k, v, kernel);
+             })));
   };
   check(nw::Gaussian{0.3});
   check(nw::Features{nw::EluPlusOne{}});

@@ -99,10 +99,11 @@ TEST(ProductBits, ReadPages) {
   const std::vector<Index> counts{100, 1};
   Pool pool(random, {300, 700}, 1, 64, 16);
   const Matrix<float> q = random.matrix(101, 64);
-  EXPECT_TRUE(same(nw::attention(q, pool.paged(counts), nw::Causal{}, Bits(8)),
-                   pool.one_by_one(q, counts, [](View own, View k, View v, Index) {
-                     return nw::attention(own, k, v, nw::Causal{}, Bits(8));
-                   })));
+  EXPECT_TRUE(
+      same(nw::attention(q, pool.paged(counts), nw::Causal{}, Bits(8)),
+           pool.one_by_one(q, counts, [](const View& own, const View& k, const View& v, Index) {
+             return nw::attention(own, k, v, nw::Causal{}, Bits(8));
+           })));
 }
 
 template <class K, class V>
@@ -118,13 +119,12 @@ void check_stored_integers() {
       nw::KvCache<K, V> cache(
           {.key_dim = width, .value_dim = width + 8, .page_tokens = seed % 3 == 0 ? 16 : 256});
       cache.append(k, v);
-      Matrix<float> out = nw::attention(q, cache, nw::Causal{}, bits);
-      for (Index head = 0; head < 3 && seed % 2 == 1; ++head)
-        out.col(head * (width + 8) + 2).array() -= 100;
-      return out;
+      return nw::attention(q, cache, nw::Causal{}, bits);
     };
     const Matrix<float> clean = attend(Bits(8));
-    EXPECT_LT(error_of(clean, attend({})), allowed_for(8)) << seed;
+    // The large column would hide the error of the others.
+    const Matrix<float> offset = ((clean.array() > 50).template cast<float>() * 100).matrix();
+    EXPECT_LT(error_of(clean - offset, attend({}) - offset), allowed_for(8)) << seed;
     k(keys - 1, 0) = v(keys - 1, 0) = NAN;
     const Matrix<float> spoiled = attend(Bits(8));
     EXPECT_TRUE(near(spoiled.topRows(queries - 1), clean.topRows(queries - 1))) << seed;

@@ -10,7 +10,7 @@ TEST(BatchInvariance, HoldsForPrefillAndDecodeFromPages) {
   Pool pool(random, {5000, 300, 17, 2500, 3100, 1024}, 2, 32, 16);
   const Matrix<float> q = random.matrix(378, 8 * 32);
   const auto alone = [&](const auto&... options) {
-    return pool.one_by_one(q, counts, [&](View own, View k, View v, Index) {
+    return pool.one_by_one(q, counts, [&](const View& own, const View& k, const View& v, Index) {
       return nw::attention(own, k, v, options...);
     });
   };
@@ -31,10 +31,11 @@ TEST(BatchInvariance, HoldsForSharedPrefixesWhichRunSideBySide) {
     pool.values[item].topRows(2048) = pool.values[0].topRows(2048);
   }
   const Matrix<float> q = random.matrix(5, 4 * 32);
-  EXPECT_TRUE(same(nw::attention(q, pool.paged(counts), nw::Causal{}),
-                   pool.one_by_one(q, counts, [](View own, View k, View v, Index) {
-                     return nw::attention(own, k, v, nw::Causal{});
-                   })));
+  EXPECT_TRUE(
+      same(nw::attention(q, pool.paged(counts), nw::Causal{}),
+           pool.one_by_one(q, counts, [](const View& own, const View& k, const View& v, Index) {
+             return nw::attention(own, k, v, nw::Causal{});
+           })));
 
   // Each head's two shared splits are read by their three tasks in a row.
   const auto count_rereads = [](nw::detail::Call<float>& call) {

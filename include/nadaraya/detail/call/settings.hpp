@@ -194,9 +194,10 @@ class Settings {
                 sequence.position_of_key(key) == key,
             shape_.call,
             "a mask that was made from indices needs each token at the position that it had then, "
-            "but the queries from ",
-            sequence.queries.begin, " on are at ", queries.begin, " to ", queries.end - 1,
-            " and key ", key, " at ", sequence.position_of_key(key));
+            "but query ",
+            sequence.queries.begin, " is at ", first,
+            counts_up ? "" : ", the others do not follow it,", " and key ", key, " at ",
+            sequence.position_of_key(key));
   }
 
   Sequence* add_sequences(Index batch, Span all_queries, const KeyExtent& extent,

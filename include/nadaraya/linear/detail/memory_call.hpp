@@ -79,8 +79,8 @@ class MemoryCall {
             " heads, and the keys a number that divides those, but they have ", v.heads, " and ",
             k.heads);
     const Index query_heads = params.data[0].shape.heads;
-    require(query_heads % k.heads == 0, call, "the query heads must be a multiple of the ", k.heads,
-            " key heads, but are ", query_heads);
+    require(query_heads % k.heads == 0, call, "the query heads must be a multiple of the ",
+            k.heads == wanted.heads ? "state's " : "keys' ", k.heads, ", but are ", query_heads);
     add_part(params.rule, rule.forget);
     add_part(params.rule, rule.write);
     add_part(params.rule, rule.momentum);
