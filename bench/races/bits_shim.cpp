@@ -23,7 +23,7 @@ EXPORTED double spin_dots([[maybe_unused]] Index rounds) {
     for (int i = 0; i < chains; ++i) sums[i] = P(i);
     for (Index round = 0; round < rounds; ++round) {
       NADARAYA_UNROLL
-      for (int i = 0; i < chains; ++i) nw::detail::add_dots<16>(sums[i], P(1), P(1));
+      for (P& sum : sums) nw::detail::add_dots<16>(sum, P(1), P(1));
     }
     P all(0);
     NADARAYA_UNROLL
