@@ -15,6 +15,12 @@ NADARAYA_ONCE inline void run_tasks(const AnyExecutor& executor, WorkspaceLoan& 
   Arena sizes;
   lay_out(sizes);
   const Index workers = executor.workers_for(tasks, work);
+  if (sizes.used == 0) {
+    return executor.run(tasks, workers, [&](Index task, Index /*worker*/) {
+      Arena none;
+      body(task, none);
+    });
+  }
   // Each worker's memory starts with a line that says whether it has had a task.
   const Index size = 64 + sizes.used;
   auto* const memory = workspace.reserve<std::byte>(Use::workers, workers * size);
