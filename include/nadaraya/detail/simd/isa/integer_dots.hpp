@@ -76,12 +76,13 @@ NADARAYA_AVX512 inline void load_parts(Pack<float, Avx512>& to, const std::byte*
     return *reinterpret_cast<const std::array<char, 64 / Parts>*>(from[i * step] + offset);
   };
   Vector<float, 16> value;
+  // No operand is named in a narrower width, which Clang 19 gets wrong for the upper 16 registers.
   if constexpr (Parts == 2) {
-    asm("vmovups {%1, %t0|%t0, %1}\n\tvinsertf32x8 {$1, %2, %0, %0|%0, %0, %2, 1}"
+    asm("vbroadcastf32x8 {%1, %0|%0, %1}\n\tvinsertf32x8 {$1, %2, %0, %0|%0, %0, %2, 1}"
         : "=v"(value)
         : "m"(part(0)), "m"(part(1)));
   } else {
-    asm("vmovups {%1, %x0|%x0, %1}\n\tvinsertf32x4 {$1, %2, %t0, %t0|%t0, %t0, %2, 1}\n\t"
+    asm("vbroadcastf32x4 {%1, %0|%0, %1}\n\tvinsertf32x4 {$1, %2, %0, %0|%0, %0, %2, 1}\n\t"
         "vinsertf32x4 {$2, %3, %0, %0|%0, %0, %3, 2}\n\tvinsertf32x4 {$3, %4, %0, %0|%0, %0, %4, 3}"
         : "=v"(value)
         : "m"(part(0)), "m"(part(1)), "m"(part(2)), "m"(part(3)));
