@@ -1,16 +1,11 @@
 // Fits a curve to y, with its band.
 #pragma once
 
+#include <nadaraya/nadaraya.hpp>
+
 #include "examples/apps/smooth/job.hpp"
 
 namespace smoothing {
-
-struct CurveOptions {
-  std::string y_name;
-  nw::Degree degree{1};
-  std::optional<nw::Robust> robust = {};
-  nw::Band band = nw::Band::pointwise;
-};
 
 inline auto regression(const Job& job, const CurveOptions& options, double bandwidth) {
   // Nine digits of a quadratic through tight clusters have to be summed pair by pair.
@@ -87,7 +82,7 @@ inline void fit_curve(const Job& job, const CurveOptions& options) {
 
   job.status.show("Drawing");
   draw_curve(job, options, grid, band, printed.size());
-  job.print(printed, csv::text_cell(options.y_name) + ",standard_error,lower,upper",
+  job.print(printed, {options.y_name, "standard_error", "lower", "upper"},
             {band.fit.data(), band.standard_error.data(), band.lower.data(), band.upper.data()});
   if (options.robust) {
     job.status.note("Gave no weight to " +

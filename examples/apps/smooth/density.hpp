@@ -1,6 +1,8 @@
 // Estimates the density of x.
 #pragma once
 
+#include <nadaraya/nadaraya.hpp>
+
 #include "examples/apps/smooth/job.hpp"
 
 namespace smoothing {
@@ -49,7 +51,7 @@ inline void fit_density(const Job& job, double lower, double upper) {
   plot.save(job.picture);
   const VectorXd density = estimate.density(printed, job.threads);
   const VectorXd cdf = estimate.cdf(printed, job.threads);
-  job.print(printed, "density,cdf", {density.data(), cdf.data()});
+  job.print(printed, {"density", "cdf"}, {density.data(), cdf.data()});
   job.report(h);
 }
 

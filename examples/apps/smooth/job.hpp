@@ -1,11 +1,13 @@
 // What a curve and a density share: the rows, the options of both, and the reports on the way.
 #pragma once
 
-#include <nadaraya/nadaraya.hpp>
+#include <iostream>
+#include <nadaraya/core/options.hpp>
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/stats/options.hpp>
+#include <optional>
 #include <unistd.h>
 
-#include "examples/apps/smooth/values.hpp"
-#include "examples/apps/support/command_line.hpp"
 #include "examples/support/plot.hpp"
 
 namespace smoothing {
@@ -45,54 +47,43 @@ struct Job {
 
   // In rising order, so that the order of the file does not matter.
   VectorXd x, y, weights;
-  bool x_is_dates = false;
+  /// For dates: the day, counted from 1970, from which x counts days.
+  std::optional<long> first_day;
 
   nw::Threads threads{std::max(1U, std::thread::hardware_concurrency())};
   Status status;
 
   /// A small sample is summed exactly.
-  [[nodiscard]] std::optional<nw::Tolerance> tolerance(double relative_error) const {
-    return x.size() > 4000 ? std::optional(nw::Tolerance{relative_error}) : std::nullopt;
-  }
+  [[nodiscard]] std::optional<nw::Tolerance> tolerance(double relative_error) const;
 
   [[nodiscard]] std::optional<nw::SampleWeights> sample_weights() const {
     return weights.size() > 0 ? std::optional(nw::SampleWeights{weights}) : std::nullopt;
   }
 
-  /// Dates are drawn in years, unless they span too few for round ones.
-  [[nodiscard]] bool is_drawn_in_years() const { return x_is_dates && days() >= 2000; }
-  [[nodiscard]] VectorXd drawn(const VectorXd& places) const {
-    if (is_drawn_in_years()) return 1970 + places.array() / 365.2425;
-    return places;
-  }
-  [[nodiscard]] support::Axis x_axis() const {
-    if (!x_is_dates || is_drawn_in_years()) return {x_name};
-    return {x_name, false, [with_time = days() < 5](double day) {
-              return csv::date_text(day, with_time).substr(with_time ? 5 : 0);
-            }};
-  }
+  /// Values of x as they stand on `x_axis`.
+  [[nodiscard]] VectorXd drawn(const VectorXd& places) const;
+  [[nodiscard]] support::Axis x_axis() const;
 
-  /// The places, and beside them the first rows of the columns. `names` are cells of CSV.
-  void print(const VectorXd& places, const std::string& names,
-             const std::vector<const double*>& columns) const {
-    status.show("");
-    const bool with_time = (places.array() != places.array().floor()).any();
-    std::cout << csv::text_cell(x_name) << ',' << names << '\n';
-    for (Index i = 0; i < places.size(); ++i) {
-      std::string line = x_is_dates ? csv::date_text(places[i], with_time) : number(places[i], 15);
-      for (const double* const column : columns) line += ',' + number(column[i], 10);
-      std::cout << line << '\n';
-    }
-    if (!std::cout.flush()) throw std::runtime_error("the result could not be written");
-  }
+  /// Prints the rising places as CSV, and beside them the first rows of the named columns.
+  void print(const VectorXd& places, const std::vector<std::string>& names,
+             const std::vector<const double*>& columns) const;
 
-  void report(double chosen) const {
-    status.note("Fitted " + std::to_string(x.size()) + " rows with a bandwidth of " +
-                number(chosen, 4) + (x_is_dates ? " days" : "") + ", and drew " + picture);
-  }
-
- private:
-  [[nodiscard]] double days() const { return x.maxCoeff() - x.minCoeff(); }
+  void report(double chosen) const;
 };
+
+struct CurveOptions {
+  std::string y_name;
+  nw::Degree degree{1};
+  std::optional<nw::Robust> robust = {};
+  nw::Band band = nw::Band::pointwise;
+};
+
+struct DensityOptions {
+  double lower, upper;  // the bounds of x, which may be infinite
+};
+
+/// Fits the rows, draws the picture and prints the result.
+void fit(const Job& job, const CurveOptions& options);
+void fit(const Job& job, const DensityOptions& options);
 
 }  // namespace smoothing

@@ -1,7 +1,8 @@
 // Fits a curve to two columns of a CSV file, or a density to one. The result goes to standard
 // output as CSV, and all else to standard error.
-#include "examples/apps/smooth/curve.hpp"
-#include "examples/apps/smooth/density.hpp"
+#include "examples/apps/smooth/job.hpp"
+#include "examples/apps/smooth/values.hpp"
+#include "examples/apps/support/command_line.hpp"
 
 namespace {
 
@@ -88,16 +89,16 @@ void read_rows(const Flags& flags, Job& job) {
   job.x = column(0);
   job.y = column(1);
   if (flags.weights) job.weights = column(2);
-  job.x_is_dates = points.x_is_dates;
+  if (points.x_is_dates) job.first_day = 0;
 }
 
 /// `side` is -1 for the lower bound and 1 for the upper.
 double read_bound(const Job& job, const support::Text& text, const std::string& name, double side) {
   if (!text) return side * std::numeric_limits<double>::infinity();
   const std::optional<double> bound =
-      job.x_is_dates ? csv::to_days(*text) : csv::to_number(*text, '.');
+      job.first_day ? csv::to_days(*text) : csv::to_number(*text, '.');
   if (!bound)
-    throw std::runtime_error(name + " needs " + (job.x_is_dates ? "an ISO date" : "a number") +
+    throw std::runtime_error(name + " needs " + (job.first_day ? "an ISO date" : "a number") +
                              ", not " + *text);
   const Index outside = (side * job.x.array() > side * *bound).count();
   Flags::require(outside == 0, std::to_string(outside) + " rows lie beyond " + name + ' ' + *text);
@@ -113,9 +114,9 @@ void run(const support::Arguments& command_line) {
   job.even_points = flags.points.value_or(0);
   if (flags.bandwidth) job.bandwidth = csv::to_number(*flags.bandwidth, '.');
   read_rows(flags, job);
-  if (!flags.density) return fit_curve(job, curve);
-  fit_density(job, read_bound(job, flags.lower, "--lower", -1),
-              read_bound(job, flags.upper, "--upper", 1));
+  if (!flags.density) return fit(job, curve);
+  fit(job, DensityOptions{read_bound(job, flags.lower, "--lower", -1),
+                          read_bound(job, flags.upper, "--upper", 1)});
 }
 
 }  // namespace
