@@ -1,110 +1,229 @@
+#include "examples/apps/smooth/points.hpp"
+#include "examples/apps/smooth/text.hpp"
 #include "examples/apps/smooth/values.hpp"
 #include "tests/examples/files.hpp"
 
 namespace tests {
 namespace {
 
-csv::Points read(const std::string& text) { return csv::read_points(text, "x", "y é"); }
+using namespace std::string_literals;
+using Numbers = std::vector<double>;
+using Texts = std::vector<std::string>;
+
+csv::Points read(const std::string& text, csv::ReadOptions options = {}) {
+  if (!options.x) {
+    options.x = "x";
+    options.y = "y é";
+  }
+  return csv::read_points(text, options);
+}
+
+/// Dates are in days since 1970.
+Numbers xs(const std::string& text, const csv::ReadOptions& options = {}) {
+  const csv::Points points = read(text, options);
+  Numbers values;
+  for (const csv::Point& row : points.rows)
+    values.push_back(row.x + static_cast<double>(points.first_day.value_or(0)));
+  return values;
+}
+
+Numbers ys(const std::string& text, const csv::ReadOptions& options = {}) {
+  Numbers values;
+  for (const csv::Point& row : read(text, options).rows) values.push_back(row.y);
+  return values;
+}
+
+std::string with_x(const Texts& cells) {
+  std::string text = "x;y é\n";
+  for (const std::string& cell : cells) text += cell + ";1\n";
+  return text;
+}
 
 TEST(Csv, FilesAsPeopleSaveThem) {
-  for (const std::string& text : std::vector<std::string>{
-           "x,y é\n1,0.5\n2,-1234.5\n", "\uFEFFy é;x\r\n0,5;1\r\n\r\n;\r\n-1.234,5;2\r\n",
-           "A \"title\", x\n\nn\tx\ty é\n#1\t1\t0,5\n\t3\tNA\n\t4\n\t2\t\u22121 234,5",
-           "\"x\" , \"y é\",\"a \"\"b\"\"\"\r1,.5,\"c,\nd\"\r2,\"-1,234.5\",\r",
-           "X|y \xE9\n1|5e-1\n# a remark\nX|y \xE9\n+2|-1234.5\n",
-           "  x   \"y é\"\n  1   0.5 \n  2   -1234.5\n"}) {
-    const csv::Points points = read(text);
-    EXPECT_EQ(points.x, (std::vector{1.0, 2.0})) << text;
-    EXPECT_EQ(points.y, (std::vector{0.5, -1234.5})) << text;
+  for (const std::string& text :
+       Texts{"x,y é\n1,0.5\n2,-1234.5\n", "\uFEFFy é;x\r\n0,5;1\r\n\r\n;\r\n-1.234,5;2\r\n\x1A",
+             "A \"title\", x\n\nn\tx\ty é\n\"#1\"\t1\t0,5\n\t3\tNA\n\t4\n\t2\t\u22121 234,5",
+             "\"x\" , \"y é\",\"a \"\"b\"\"\"\r1,.5,\"c,\nd\"\r2,\"-1,234.5\",\r",
+             "X|y \xE9\n1|5e-1\n# a \"remark\nX|y \xE9\n+2|-1234.5\n",
+             "  x   \"y é\"\n  1   0.5 \n  2   -1234.5\n",
+             "sep=;\nX;Y É\n1;0.5\n2;-1'234.5\nSource: a survey of 2021;\n",
+             "x,\"y\ne\u0301\"\n1,0.5\n2,-1234.5\n", "x,y é\n1,0.5\n\uFEFFy é,x\n-1234.5,2\n",
+             "Of,x,y é\ny é,n,x\n0.5,,1\n-1234.5,7,2\n", "# x \"y é\"\n1 0.5\n2 -1234.5\n",
+             "# x, y é\n#;x;y é\n1;1;0,5\n#N/A;2;-1234,5\n"}) {
+    EXPECT_EQ(xs(text), (Numbers{1, 2})) << text;
+    EXPECT_EQ(ys(text), (Numbers{0.5, -1234.5})) << text;
   }
-  const std::u16string wide_text = u"\uFEFFx\ty é\n1\t2\n";
-  EXPECT_EQ(read({reinterpret_cast<const char*>(wide_text.data()), 2 * wide_text.size()}).y,
-            std::vector{2.0});
+  EXPECT_EQ(xs("n,GRÖSSE\n#DIV/0!,2\n", {"Größe"}), Numbers{2});
+  EXPECT_FAILS(read("x:y é\n1:2\n"), "--separator");
+  EXPECT_EQ(ys("x:y é\n1:2\n", {.separator = ":"}), Numbers{2});
 }
 
 TEST(Csv, AStrayQuoteSwallowsNoRow) {
-  for (const std::string text : {"n,x,y é\n\"Big\" storm,1,2\n5\" pipe,3,4\n\"a\",5,6\n",
+  for (const std::string text : {"n,x,y é\n\"a \"\"b\"\", c\",1,2\n5\" pipe,3,4\n\"a\",5,6\n",
                                  "\"A title\nx,y é\n1,2\n3,4\n5,6\n"})
-    EXPECT_EQ(read(text).y, (std::vector{2.0, 4.0, 6.0})) << text;
-  EXPECT_FAILS(read("n,x,y é\n\"a,1,2\n\"b\",3,4\n"), "line 2: a quote is not closed");
+    EXPECT_EQ(ys(text), (Numbers{2, 4, 6})) << text;
+  for (const std::string rows :
+       {"\"a,1,2\n\"b\",3,4\n", "\"Big\" storm,1,2\n\"a\",5,6\n", "\"Big\" storm,1,\"2\"\n"})
+    EXPECT_FAILS(read("n,x,y é\n" + rows), "line 2: a quote is not closed");
   EXPECT_FAILS(read("n,x,y é\r\n\"a\r\nb\",1,2\r\n\r\nc,3,z\r\n"), "line 5");
 }
 
-TEST(Csv, EncodingsWithNoByteOrderMark) {
-  using namespace std::string_literals;
-  EXPECT_EQ(csv::to_utf8("x\0\xE9\0\x3D\xD8\x00\xDE\n"s), "xé\U0001F600");
-  EXPECT_EQ(csv::to_utf8("\0x\0\xE9"s), "xé");
-  EXPECT_EQ(csv::to_utf8("\xB0\x43 \x80\x81"), "°C €\u0081");
+TEST(Csv, Encodings) {
+  const std::u16string units = u"\uFEFFx\ty é\n1\t2\n";
+  const std::string wide(reinterpret_cast<const char*>(units.data()), 2 * units.size());
+  EXPECT_EQ(ys(wide), Numbers{2});
+  EXPECT_FAILS(read(wide.substr(2)), "--encoding");
+  EXPECT_EQ(csv::to_utf8("x\0\xE9\0\x3D\xD8\x00\xDE"s, "utf-16le"), "xé\U0001F600");
+  EXPECT_EQ(csv::to_utf8("\xB0\x43 \x80", "windows-1252"), "°C €");
+  EXPECT_EQ(ys("x,\xB0\x43\n1,2\n", {"x", "°C"}), Numbers{2});
+  EXPECT_FAILS(read("x,\xF6\xE5\n1,2\n", {"x", "це"}), "--encoding");
+  EXPECT_EQ(ys("x,\xF6\xE5\n1,2\n", {"x", "це", {}, "windows-1251"}), Numbers{2});
+  EXPECT_FAILS(read("x,y é\n1,\x96"
+                    "2\n"),
+               "--encoding");
+  EXPECT_FAILS(read("x,y é\n1,2\n", {.encoding = "runes"}), "--encoding knows no \"runes\"");
+  EXPECT_FAILS(read("PK\3\4\x14\0\0\0"s), "spreadsheet");
 }
 
 TEST(Csv, AnAmbiguousMarkFollowsTheOtherCells) {
-  EXPECT_EQ(read("x;y é\n0.5;1.234\n").y, std::vector{1.234});
-  EXPECT_EQ(read("x;y é\n1;1,234\n").y, std::vector{1.234});
-  EXPECT_EQ(read("x,y é\n1,\"1,234\"\n").notes,
-            std::vector<std::string>{"Took \".\" as the decimal mark."});
+  EXPECT_EQ(ys("x;y é\n0.5;1.234\n"), Numbers{1.234});
+  EXPECT_EQ(ys("x;y é;z\n1;1.250;0.5\n"), Numbers{1.25});
+  EXPECT_EQ(ys("x;y é;z\n1;1.250;0,5\n"), Numbers{1250});
+  EXPECT_EQ(ys("x,y é,z\n1,\"1,250\",0.5\n"), Numbers{1250});
+  EXPECT_EQ(ys("x,y é\n1,\"0,250\"\n"), Numbers{0.25});
+  EXPECT_EQ(ys("x;y é\n1;1,234\n"), Numbers{1.234});
+  EXPECT_EQ(ys("x,y é\n1,1.234\n"), Numbers{1.234});
+  for (const std::string text : {"x;y é\n1;1.250\n", "x,y é\n1,\"1,250\"\n", "x\ty é\n1\t1,250\n",
+                                 "x;y é;a;b\n1;1,250;0.5;0,5\n", "x,y é,list\n1,1.250,\"1,2\"\n"}) {
+    EXPECT_FAILS(read(text),
+                 "250\" in the column \"y é\" may have decimals or thousands: give --decimal");
+    EXPECT_EQ(ys(text, {.decimal = "point"}).at(0) * ys(text, {.decimal = "comma"}).at(0),
+              1.25 * 1250);
+  }
+  EXPECT_EQ(ys("x;y é\n1;1.250\n", {.decimal = "comma"}), Numbers{1250});
 }
 
 TEST(Csv, IsoDates) {
-  const csv::Points points = read(
-      "x,y é\n1970-01-02,1\n19700103,1\n1970-02,1\n1970-01-01T18:00:00.0+06:00,1\n1969-12-31 "
-      "18:00Z,1\n");
-  EXPECT_TRUE(points.x_is_dates);
-  EXPECT_EQ(points.x, (std::vector{1.0, 2.0, 31.0, 0.5, -0.25}));
-  EXPECT_EQ(csv::date_text(-0.25, true), "1969-12-31T18:00:00");
+  EXPECT_EQ(xs(with_x({"1970-01-02", "19700103", "1970-02", "1970-01-01T18:00:00.0+06:00",
+                       "1969-12-31 18:00Z", "1970-01-01T05:30-00:30", "19700101T060000+0600",
+                       "1970-01-01T24:00", "1970-01-01T12:00:00,0 UTC", "1970-01-01T12"})),
+            (Numbers{1, 2, 31, 0.5, -0.25, 0.25, 0, 1, 0.5, 0.5}));
+  EXPECT_EQ(csv::time_text(0, -0.25, 0), "1969-12-31T18:00:00");
+  for (const std::string time : {"25:00", "12:60", "12:00:61", "12:00 05", "13:00 PM", "12:00 EST"})
+    EXPECT_FALSE(csv::to_time("1970-01-01 " + time, "")) << time;
+}
+
+TEST(Csv, DatesInOtherSpellings) {
+  const Numbers days = xs(with_x({"2021-01-15", "2021-02-03T18:00"}));
+  EXPECT_EQ(days, (Numbers{18642, 18661.75}));
+  for (const Texts& cells : std::vector<Texts>{{"15.01.2021", "03.02.2021 18:00"},
+                                               {"01/15/2021", "2/3/2021 6:00:00 PM"},
+                                               {"1/15/21", "2/3/21, 6:00 pm"},
+                                               {"15 Jan 2021", "3 February 2021 18:00:00"},
+                                               {"15-JAN-21", "03-FEB-21 18:00"},
+                                               {"Jan 15, 2021", "February 3, 2021 6 PM"},
+                                               {"15. 1. 2021", "3. 2. 2021 18:00"},
+                                               {"2021/1/15", "2021.02.03 18:00"}})
+    EXPECT_EQ(xs(with_x(cells)), days) << cells[0];
+  EXPECT_EQ(xs(with_x({"Feb 1970", "03/1970"})), (Numbers{31, 59}));
+  EXPECT_EQ(xs(with_x({"2021.01", "2021.02"})), (Numbers{2021.01, 2021.02}));
+}
+
+TEST(Csv, AnAmbiguousDateNamesItsOption) {
+  const std::string text = with_x({"01/01/1970", "01/02/1970"});
+  EXPECT_FAILS(read(text),
+               "line 3: \"01/02/1970\" in the column \"x\" may have its day and month "
+               "in another order: give --date-order dmy or mdy");
+  EXPECT_EQ(xs(text, {.date_order = "dmy"}), (Numbers{0, 31}));
+  EXPECT_EQ(xs(text, {.date_order = "mdy"}), (Numbers{0, 1}));
+  EXPECT_FAILS(read(with_x({"15.01.21"})), "dmy or ymd");
+  EXPECT_FAILS(read(with_x({"15/01/2021", "01/16/2021"})), "line 3");
+  EXPECT_FAILS(read(with_x({"3/29/58"})), "needs its year in four digits");
+}
+
+TEST(Csv, ATimeKeepsTheDecimalsOfItsSecond) {
+  const Texts cells{"2024-05-01T12:00:00.000000001", "2024-05-01T12:00:00.800000000",
+                    "2024-05-03T23:59:59.123456789"};
+  const csv::Points points = read(with_x(cells));
+  for (std::size_t i = 0; i < cells.size(); ++i)
+    EXPECT_EQ(csv::time_text(points.first_day.value_or(0), points.rows.at(i).x, 9), cells[i]);
 }
 
 TEST(Csv, DatesThatWereSavedAsNumbers) {
   for (const std::string date :
-       {"19700103.0", "19700103,00", "1.970010300000000000e+07", "19,700,103"}) {
-    const csv::Points points = read("x;y é\n19700102.0;1\n" + date + ";1\n");
-    EXPECT_TRUE(points.x_is_dates) << date;
-    EXPECT_EQ(points.x, (std::vector{1.0, 2.0})) << date;
-  }
-  const csv::Points numbers = read("x,y é\n19700102.0,1\n19700103.5,1\n19700104.0,1\n");
-  EXPECT_EQ(numbers.x, (std::vector{19700102.0, 19700103.5, 19700104.0}));
-  EXPECT_EQ(numbers.notes,
-            std::vector<std::string>{
-                "Took \"x\" as numbers, since \"19700103.5\" on line 3 is no date."});
+       {"19700103.0", "19700103,00", "1.970010300000000000e+07", "19,700,103"})
+    EXPECT_EQ(xs(with_x({"19700102.0", date})), (Numbers{1, 2})) << date;
+  const std::string text = with_x({"19700102.0", "19700103.5", "19700104.0"});
+  EXPECT_FAILS(read(text), "line 3: \"19700103.5\" in the column \"x\" is no date");
+  EXPECT_EQ(xs(text, {.date_order = "none"}), (Numbers{19700102, 19700103.5, 19700104}));
+  EXPECT_EQ(xs(with_x({"19700102", "21000000", "22000000"})), (Numbers{19700102, 21e6, 22e6}));
 }
 
 TEST(Csv, WhatIsWrongIsNamedWithItsLine) {
   EXPECT_FAILS(read("x,y é\n1,2\n\n3,4kg\n"), "line 4: \"4kg\" in the column \"y é\" is no number");
   EXPECT_FAILS(read("x,y é\n1,2,5\n"), "line 2: it has 3 cells");
   EXPECT_FAILS(read("x,y é\n1,inf\n"), "line 2");
+  EXPECT_FAILS(read("x,y é\n1,1e999\n"), "line 2");
+  EXPECT_FAILS(read("x,y é\n1,2\n3;4\n"), "line 3");
   EXPECT_FAILS(read("x,y é\n2023-02-28,1\n2023-02-29,1\n"), "line 3: \"2023-02-29\"");
   EXPECT_FAILS(read("x,y é\n1,\"2\n3,4\n"), "line 2: a quote is never closed");
   EXPECT_FAILS(read("x,x,y é\n"), "two columns");
-  EXPECT_FAILS(read("title\nx;z\n1;2\n"), "line 2 has \"x\", \"z\"");
+  EXPECT_FAILS(read("title\nx;z\n1;2\n"), "line 2: there is no column \"y é\" among \"x\", \"z\"");
   EXPECT_FAILS(read(""), "empty");
+  std::string wide = "x";
+  for (int i = 1; i < 20'000; ++i) wide += ",c" + std::to_string(i);
+  EXPECT_FAILS(read(wide), "\"c6\", \"c7\" and 19992 more");
 }
 
 TEST(Csv, RowsThatAreLeftOutAreCounted) {
-  EXPECT_EQ(read("n,x,y é\n#1,1,2\n#2,2,3,4\n#3,,5\n").notes,
-            (std::vector<std::string>{"Left out 1 rows with a missing cell.",
-                                      "Left out 1 lines that start with #."}));
+  const csv::Points points = read("n,x,y é\n#c,3,300\n #2,2,3,4\nd,,5\ne,1,2\n");
+  EXPECT_EQ(points.rows, (std::vector<csv::Point>{{1, 2, 1}}));
+  EXPECT_EQ(points.notes, (Texts{"Left out 1 row with a missing cell.",
+                                 "Left out 2 lines with # at the start."}));
+}
+
+TEST(Csv, TotalsAreNoData) {
+  const std::string header = "n,x,y é\n";
+  const std::string rows = "a,1,5\nb,2,10\nc,3,20\nd,4,25\n";
+  const Numbers y{5, 10, 20, 25};
+  for (const std::string last :
+       {"Total,10,60", "GRAND TOTAL:,2.5,60", "Summe,10,60", ",Total,60", "Total,,60"})
+    EXPECT_EQ(ys(header + rows + last), y) << last;
+  EXPECT_EQ(read(header + rows + "Total,10,60").notes, Texts{"Left out 1 row of totals."});
+  for (const std::string& unclear :
+       Texts{rows + ",10,60", rows + "Razem,10,60", rows + "Mean,2.5,15", "Total,10,60\n" + rows,
+             "a,1,5\nb,2,10\nA Total,3,15\nc,3,20\nd,4,25\nB Total,7,45\n"}) {
+    EXPECT_FAILS(read(header + unclear), "a row of totals: give --totals omit or keep");
+    EXPECT_EQ(ys(header + unclear, {.totals = "omit"}), y) << unclear;
+    EXPECT_GT(ys(header + unclear, {.totals = "keep"}).size(), 4U) << unclear;
+  }
+  for (const std::string data : {"a,1,5\nTotal Recall,2,10\nc,3,20\nd,4,25\n",
+                                 "average,1,5\ngood,2,10\npoor,3,20\naverage,4,25\n"})
+    EXPECT_EQ(ys(header + data), y) << data;
 }
 
 TEST(Csv, NamesStayText) {
   EXPECT_EQ(csv::text_cell("=1+1"), "'=1+1");
   EXPECT_EQ(csv::text_cell("a,\"b\""), "\"a,\"\"b\"\"\"");
+  EXPECT_EQ(csv::excerpt("\x1B[2J\n" + std::string(99, 'a')),
+            "\" [2J " + std::string(35, 'a') + "…\"");
 }
 
 TEST(Csv, OneColumnAlone) {
   for (const std::string text : {"x\n1.5\n\n2\n", "x\r\n1,5\r\nNA\r\n2\r\n", "\"x\"\n\"1,5\"\n2",
                                  "X\n\nn;x\na;1,5\nb;2\n", "n x\n7 1.5\n8 2\n"})
-    EXPECT_EQ(csv::read_points(text, "x", {}).x, (std::vector{1.5, 2.0})) << text;
-  EXPECT_EQ(csv::read_points("x\n1.234\n", "x", {}).x, std::vector{1.234});
-  EXPECT_FAILS(csv::read_points("z\n1\n", "x", {}), "no line has the column \"x\"");
+    EXPECT_EQ(xs(text, {"x"}), (Numbers{1.5, 2})) << text;
+  EXPECT_EQ(xs("x\n1.234\n", {"x"}), Numbers{1.234});
+  EXPECT_FAILS(read("z\n1\n", {"x"}), "there is no column \"x\"");
 }
 
 TEST(Csv, Weights) {
-  const csv::Points points = csv::read_points("w,x,y\n2,1,5\n0,2,6\n,3,7\n.5,4,8\n", "x", "y", "w");
-  EXPECT_EQ(points.y, (std::vector{5.0, 8.0}));
-  EXPECT_EQ(points.weights, (std::vector{2.0, 0.5}));
-  EXPECT_EQ(points.notes, (std::vector<std::string>{"Left out 1 rows with a missing cell.",
-                                                    "Left out 1 rows of weight 0."}));
-  EXPECT_FAILS(csv::read_points("x,w\n1,1\n2,-3\n", "x", {}, "w"),
-               "line 3: the weight -3 is negative");
+  const csv::Points points = read("w,x,y\n2,1,5\n0,2,6\n,3,7\n.5,4,8\n", {"x", "y", "w"});
+  EXPECT_EQ(points.rows, (std::vector<csv::Point>{{1, 5, 2}, {4, 8, 0.5}}));
+  EXPECT_EQ(points.notes,
+            (Texts{"Left out 1 row with a missing cell.", "Left out 1 row of weight 0."}));
+  EXPECT_FAILS(read("x,w\n1,1\n2,-3\n", {"x", {}, "w"}),
+               "line 3: \"-3\" in the column \"w\" is a negative weight");
 }
 
 }  // namespace

@@ -58,3 +58,17 @@ refused '--y is required'
 refused '--degree needs' --y y --degree 3
 refused '--band needs' --y y --band wide
 refused 'takes none of' --density --robust 3
+refused '--decimal: dot not in' --y y --decimal dot
+refused '--separator needs' --y y --separator ';;'
+
+# printed X...: the program prints each x as the file has it.
+printed() {
+  { echo x,y && printf '%s,1\n' "$@"; } >in.csv
+  smooth --y y --bandwidth 1
+  cmp <(cut -d, -f1 in.csv) <(cut -d, -f1 out.csv) || fail "$*"
+}
+printed 2024-05-01T12:00:00.{0,2,4,6,8}00
+printed 2024-05-0{1,2,3}T12:00:00.000001
+printed 1958-03-29 1969-12-31 2024-02-29
+printed 17145648001234{56,57,58}
+printed 0.1 0.3 0.30000000000000004

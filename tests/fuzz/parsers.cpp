@@ -1,5 +1,6 @@
 // A libFuzzer target for the examples' parsers. NADARAYA_PARSER is safetensors, csv or tokenizer.
 #include "examples/apps/generate/tokenizer.hpp"
+#include "examples/apps/smooth/points.hpp"
 #include "examples/apps/smooth/values.hpp"
 #include "examples/apps/support/safetensors.hpp"
 
@@ -13,9 +14,12 @@ void read_safetensors(const std::string& bytes) {
 }
 
 void read_csv(const std::string& bytes) {
-  const csv::Points points = csv::read_points(bytes, "x", "y");
-  for (const double x : points.x) {
-    if (!std::isfinite(x) || (points.x_is_dates && csv::date_text(x, true).empty())) std::abort();
+  const csv::Points points = csv::read_points(bytes, {"x", "y"});
+  for (const csv::Point& row : points.rows) {
+    if (!std::isfinite(row.x) || !std::isfinite(row.y)) std::abort();
+    if (points.first_day && !csv::to_time(csv::time_text(*points.first_day, row.x, 9), "") &&
+        std::abs(static_cast<double>(*points.first_day) + row.x) < 3e5)
+      std::abort();
   }
 }
 

@@ -1,6 +1,7 @@
 // Fits a curve to two columns of a CSV file, or a density to one. The result goes to standard
 // output as CSV, and all else to standard error.
 #include "examples/apps/smooth/job.hpp"
+#include "examples/apps/smooth/points.hpp"
 #include "examples/apps/smooth/values.hpp"
 #include "examples/apps/support/command_line.hpp"
 
@@ -8,8 +9,8 @@ namespace {
 
 using namespace smoothing;
 
-struct Flags {
-  support::Text x, y, weights, svg, bandwidth, band, lower, upper;
+struct Flags : csv::ReadOptions {
+  support::Text svg, bandwidth, band, lower, upper;
   support::Count points, degree, robust;
   bool density = false;
   std::string path;
@@ -17,7 +18,7 @@ struct Flags {
   explicit Flags(const support::Arguments& command_line) {
     path = support::parse_options(
         command_line, "smooth FILE.csv", 1,
-        {{"--x", &x, "numbers or ISO dates", "COLUMN", true},
+        {{"--x", &x, "numbers or dates", "COLUMN", true},
          {"--y", &y, "the numbers to smooth", "COLUMN"},
          {"--density", &density, "estimate the density of x, with no --y"},
          {"--weights", &weights, "how much each row counts (all the same)", "COLUMN"},
@@ -30,7 +31,14 @@ struct Flags {
          {"--robust", &robust, "weigh down outliers in N passes, of which 3 are usual (0)"},
          {"--band", &band, "pointwise, bias-corrected or simultaneous (pointwise)", "KIND"},
          {"--lower", &lower, "the least that x can be, for a density (no bound)", "X"},
-         {"--upper", &upper, "the most that x can be, for a density (no bound)", "X"}})[0];
+         {"--upper", &upper, "the most that x can be, for a density (no bound)", "X"},
+         {"--encoding", &encoding, "such as windows-1251 (a byte order mark's, or UTF-8)", "NAME"},
+         {"--separator", &separator, "a character, or tab (as the header shows)", "CHAR"},
+         {"--decimal", &decimal, "the decimal mark (as the cells show)", "point|comma"},
+         {"--date-order", &date_order, "none is for numbers (as x shows)", "dmy|mdy|ymd|none"},
+         {"--totals", &totals, "what to do with rows that may be totals", "omit|keep"}})[0];
+    require(!separator || separator == "tab" || (separator->size() == 1 && separator != "\""),
+            "--separator needs one character, or tab");
     require(density || y, "--y is required for a curve; for the density of x, give --density");
     require(!density || !(y || degree || robust || band),
             "--density takes none of --y, --degree, --robust and --band");
@@ -64,39 +72,37 @@ struct Flags {
 
 void read_rows(const Flags& flags, Job& job) {
   job.status.show("Reading the file");
-  const std::string bytes = support::read_file(flags.path);
+  std::string bytes = support::read_file(flags.path);
   csv::Points points;
   try {
-    points = csv::read_points(bytes, job.x_name, flags.y, flags.weights);
+    points = csv::read_points(std::move(bytes), flags);
   } catch (const std::runtime_error& error) {
     support::fail(flags.path, error.what());
   }
-  const auto rows = std::ssize(points.x);
+  for (const std::string& note : points.notes) job.status.note(note);
+  std::sort(points.rows.begin(), points.rows.end());
+  const auto rows = std::ssize(points.rows);
   if (rows < 3)
     support::fail(flags.path, "a fit needs 3 complete rows, but it has " + std::to_string(rows));
-  if (std::count(points.x.begin(), points.x.end(), points.x[0]) == rows)
+  if (points.rows.front().x == points.rows.back().x)
     support::fail(flags.path, "the column \"" + job.x_name + "\" is constant");
-  for (const std::string& note : points.notes) job.status.note(note);
-
-  std::vector<std::array<double, 3>> sorted;
-  for (std::size_t i = 0; i < points.x.size(); ++i)
-    sorted.push_back(
-        {points.x[i], flags.y ? points.y[i] : 0, flags.weights ? points.weights[i] : 1});
-  std::sort(sorted.begin(), sorted.end());
-  const auto column = [&](std::size_t c) -> VectorXd {
-    return VectorXd::NullaryExpr(rows, [&](Index i) { return sorted.begin()[i][c]; });
+  const auto column = [&](double csv::Point::*member) -> VectorXd {
+    return VectorXd::NullaryExpr(rows, [&](Index i) { return points.rows.begin()[i].*member; });
   };
-  job.x = column(0);
-  job.y = column(1);
-  if (flags.weights) job.weights = column(2);
-  if (points.x_is_dates) job.first_day = 0;
+  job.x = column(&csv::Point::x);
+  job.y = column(&csv::Point::y);
+  if (flags.weights) job.weights = column(&csv::Point::weight);
+  job.first_day = points.first_day;
 }
 
 /// `side` is -1 for the lower bound and 1 for the upper.
 double read_bound(const Job& job, const support::Text& text, const std::string& name, double side) {
   if (!text) return side * std::numeric_limits<double>::infinity();
-  const std::optional<double> bound =
-      job.first_day ? csv::to_days(*text) : csv::to_number(*text, '.');
+  std::optional<double> bound = csv::to_number(*text, '.');
+  if (job.first_day) {
+    const std::optional<csv::Time> time = csv::to_time(*text, "");
+    bound = time ? std::optional(time->days_since(*job.first_day)) : std::nullopt;
+  }
   if (!bound)
     throw std::runtime_error(name + " needs " + (job.first_day ? "an ISO date" : "a number") +
                              ", not " + *text);

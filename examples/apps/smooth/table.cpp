@@ -1,104 +1,202 @@
 #include "examples/apps/smooth/table.hpp"
 
 #include <algorithm>
-
-#include "examples/apps/smooth/records.hpp"
+#include <array>
+#include <csv.h>
+#include <limits>
+#include <memory>
+#include <stdexcept>
+#include <tuple>
+#include <utility>
 
 namespace csv {
 namespace {
 
-bool is_blank(const Record& record) {
-  return std::all_of(record.cells.begin(), record.cells.end(),
-                     [](const std::string& cell) { return cell.empty(); });
-}
+using Names = std::vector<std::string>;
 
-Columns read_below(Records& records, const Record& header, char separator,
-                   const std::vector<std::string>& names) {
-  const auto index_of = [&](const std::string& name) {
-    if (std::count(header.cells.begin(), header.cells.end(), name) > 1)
-      fail(header.line, "two columns are called \"" + name + '"');
-    return static_cast<std::size_t>(std::find(header.cells.begin(), header.cells.end(), name) -
-                                    header.cells.begin());
-  };
-  std::vector<std::size_t> places(names.size());
-  std::transform(names.begin(), names.end(), places.begin(), index_of);
-  Columns columns{std::vector<std::vector<Cell>>(names.size()), separator};
-  while (!records.done()) {
-    Record record = records.next(true);
-    if (is_blank(record) || record.cells == header.cells) continue;
-    while (record.cells.size() > header.cells.size() && record.cells.back().empty())
-      record.cells.pop_back();
-    const bool is_comment =
-        record.cells.front().starts_with('#') && record.cells.size() != header.cells.size();
-    columns.comments += is_comment ? 1 : 0;
-    if (is_comment) continue;
-    // Between spaces a missing cell leaves no trace, and would shift the others.
-    if (record.cells.size() > header.cells.size() ||
-        (separator == ' ' && record.cells.size() < header.cells.size())) {
-      fail(record.line, "it has " + std::to_string(record.cells.size()) +
-                            " cells, but the header has " + std::to_string(header.cells.size()));
-    }
-    record.cells.resize(header.cells.size());
-    for (std::size_t i = 0; i < places.size(); ++i)
-      columns.cells[i].push_back({record.line, record.cells[places[i]]});
+/// The text that is left, and the number of its first line.
+struct Lines {
+  std::string_view rest;
+  long number = 1;
+
+  std::string_view next() {
+    const auto is_break = [](char c) { return c == '\r' || c == '\n'; };
+    std::string_view line(rest.begin(), std::find_if(rest.begin(), rest.end(), is_break));
+    rest.remove_prefix(line.size());
+    rest.remove_prefix(rest.starts_with("\r\n") ? 2 : rest.empty() ? 0 : 1);
+    ++number;
+    return line.substr(line.starts_with("\uFEFF") ? 3 : 0);
   }
-  return columns;
+};
+
+struct Record {
+  long line;
+  char separator;
+  Names cells = {};
+  std::string text = {};
+  bool has_ended = false, has_stray_quote = false;
+};
+
+void add_cell(void* bytes, std::size_t size, void* target) {
+  Record& record = *static_cast<Record*>(target);
+  if (bytes == nullptr && record.separator == ' ') return;  // a run of spaces separates once
+  const std::string_view cell(static_cast<const char*>(bytes), size);
+  record.cells.push_back(trimmed(cell));
+  // libcsv reads on past a stray quote. A cell that spans separators must be quoted by the rules.
+  if (cell.find('"') == cell.npos ||
+      cell.find_first_of(std::string{record.separator, '\n'}) == cell.npos)
+    return;
+  std::string quoted(2 * size + 2, '\0');
+  quoted.resize(csv_write(quoted.data(), quoted.size(), bytes, size));
+  record.has_stray_quote |= record.text.find(quoted) == std::string::npos;
 }
 
-/// Those of the names that a record has, as it spells them. Case counts only if a cell has a name
-/// exactly.
-std::vector<std::string> spellings_in(const Record& record, const std::vector<std::string>& names) {
-  std::vector<std::string> spellings;
+Record read_record(Lines& lines, char separator, long max_lines) {
+  csv_parser parser{};
+  csv_init(&parser, CSV_REPALL_NL | CSV_EMPTY_IS_NULL);
+  const std::unique_ptr<csv_parser, void (*)(csv_parser*)> owner(&parser, csv_free);
+  csv_set_delim(&parser, static_cast<unsigned char>(separator));
+  const auto end = [](int, void* record) { static_cast<Record*>(record)->has_ended = true; };
+  Record record{lines.number, separator};
+  while (!record.has_ended && !lines.rest.empty() && lines.number - record.line < max_lines) {
+    const std::size_t start = record.text.size();
+    const std::size_t size = record.text.append(lines.next()).append("\n").size() - start;
+    csv_set_blk_size(&parser, record.text.size());
+    if (csv_parse(&parser, &record.text[start], size, add_cell, end, &record) != size)
+      throw std::bad_alloc();
+  }
+  return record;
+}
+
+/// The places of a name in a record. Case counts only if a cell has the name exactly.
+std::vector<std::size_t> places_of(const std::string& name, const Names& cells) {
+  const bool is_exact = std::count(cells.begin(), cells.end(), name) > 0;
+  std::vector<std::size_t> places;
+  for (std::size_t i = 0; i < cells.size(); ++i) {
+    if (is_exact ? cells[i] == name : has_name(cells[i], name)) places.push_back(i);
+  }
+  return places;
+}
+
+Names absent_from(const Record& record, Names names) {
+  std::erase_if(names, [&](const auto& name) { return !places_of(name, record.cells).empty(); });
+  return names;
+}
+
+std::vector<std::size_t> columns_of(const Record& header, const Names& names) {
+  std::vector<std::size_t> places;
   for (const std::string& name : names) {
-    auto found = std::find(record.cells.begin(), record.cells.end(), name);
-    if (found == record.cells.end()) {
-      found = std::find_if(record.cells.begin(), record.cells.end(), [&](const std::string& cell) {
-        return lower_case(cell) == lower_case(name);
-      });
-    }
-    if (found != record.cells.end()) spellings.push_back(*found);
+    const std::vector<std::size_t> found = places_of(name, header.cells);
+    if (found.size() > 1) fail(header.line, "two columns are called " + excerpt(name));
+    places.push_back(found.front());
   }
-  return spellings;
+  return places;
 }
 
-std::string quoted_list(const std::vector<std::string>& names, const std::string& between) {
+/// A spreadsheet's error starts with # too, and is a cell.
+bool is_comment(const std::string& line) {
+  constexpr std::array errors{"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"};
+  return line.starts_with('#') &&
+         std::none_of(errors.begin(), errors.end(), [&](auto e) { return line.starts_with(e); });
+}
+
+bool starts_as_value(const std::string& cell) { return cell.find_first_of("0123456789+-.,") == 0; }
+
+bool is_label_of_totals(const std::string& cell) {
+  constexpr std::array<std::string_view, 15> words{
+      "sum",  "summe", "somme", "suma",    "summa",   "totaal", "Итого", "合计",
+      "合計", "all",   "mean",  "overall", "average", "avg",    "median"};
+  const std::string word = lower_case(cell.substr(0, cell.find(':')));
+  return word.find("total") != word.npos || word.find("gesamt") != word.npos ||
+         std::count(words.begin(), words.end(), word) > 0;
+}
+
+Table read_below(Lines lines, Record header, const Names& names) {
+  Table table{header.separator};
+  for (const std::string& name : names) table.columns.push_back({name});
+  for (std::vector<std::size_t> places = columns_of(header, names); !lines.rest.empty();) {
+    if (is_comment(trimmed(Lines(lines).next()))) {
+      lines.next();
+      ++table.comments;
+      continue;
+    }
+    Record record = read_record(lines, table.separator, std::numeric_limits<long>::max());
+    if (!record.has_ended) fail(record.line, "a quote is never closed");
+    if (record.has_stray_quote) fail(record.line, "a quote is not closed where its cell ends");
+    Names& cells = record.cells;
+    if (cells == header.cells) continue;
+    const std::size_t count = cells.size();
+    while (!cells.empty() && cells.back().empty()) cells.pop_back();
+    if (cells.empty()) continue;
+    // A title can have the names too, and a file that was appended can have them in another order.
+    if (!starts_as_value(names.back()) &&
+        (cells.size() <= places.back() || !starts_as_value(cells[places.back()])) &&
+        absent_from(record, names).empty()) {
+      cells.resize(count);
+      header = record;
+      places = columns_of(header, names);
+      continue;
+    }
+    // A remark, such as the source of the data, is a row with no values.
+    if (cells.size() == 1 && names.size() > 1 && !starts_as_value(cells[0])) cells.clear();
+    // Between spaces a missing cell leaves no trace, and would shift the others.
+    if (cells.size() > header.cells.size() ||
+        (table.separator == ' ' && count < header.cells.size())) {
+      fail(record.line, "it has " + std::to_string(count) + " cells, but the header on line " +
+                            std::to_string(header.line) + " has " +
+                            std::to_string(header.cells.size()));
+    }
+    const auto label = std::find_if(cells.begin(), cells.end(), is_label_of_totals);
+    table.rows.push_back({record.line, label == cells.end() ? "" : std::exchange(*label, "")});
+    for (const std::string& cell : cells) {
+      if (table.sample.size() < 10'000 && cell.find_first_of(".,") != std::string::npos)
+        table.sample.push_back(cell);
+    }
+    cells.resize(header.cells.size());
+    for (std::size_t c = 0; c < places.size(); ++c)
+      table.columns[c].cells.push_back(cells[places[c]]);
+  }
+  return table;
+}
+
+std::string listed(const Names& names) {
   std::string list;
-  for (const std::string& name : names)
-    list += (list.empty() ? "" : between) + '"' + name.substr(0, 60) + '"';
-  return list;
+  for (std::size_t i = 0; i < std::min<std::size_t>(names.size(), 8); ++i)
+    list += (i > 0 ? ", " : "") + excerpt(names[i]);
+  return list + (names.size() > 8 ? " and " + std::to_string(names.size() - 8) + " more" : "");
 }
 
 }  // namespace
 
-Columns find_columns(std::string_view text, const std::vector<std::string>& names) {
-  Record likeliest;
-  for (const char separator : {',', ';', '\t', '|', ' '}) {
-    Records records(text, separator);
-    for (int tries = 0; tries < 1000 && !records.done(); ++tries) {
-      Record record = records.next(false);
-      if (separator == ' ' && record.cells.back().empty()) record.cells.pop_back();
-      const std::vector<std::string> spellings = spellings_in(record, names);
-      // A file of one column is read as if with tabs, since a comma in it belongs to a number.
-      if (spellings.size() == names.size() && (record.cells.size() > 1 || separator == '\t'))
-        return read_below(records, record, separator, spellings);
-      const auto merit = [&](const Record& r) {
-        return std::pair(spellings_in(r, names).size(), r.cells.size());
-      };
-      if (separator != ' ' && !is_blank(record) && merit(record) > merit(likeliest))
-        likeliest = record;
+Table read_table(std::string_view text, const Names& names, std::string_view separators) {
+  Record likeliest{0, ','};
+  std::pair<long, std::size_t> best_merit{-std::ssize(names), 0};
+  // NumPy writes its header as a comment. That counts only if no other line is the header.
+  for (const bool reads_comments : {false, true}) {
+    for (const char tried : separators) {
+      Lines start{text};
+      for (;
+           !start.rest.empty() && start.number <= 1000 && text.size() - start.rest.size() < 1 << 20;
+           start.next()) {
+        Lines lines = start;
+        if (reads_comments && lines.rest.starts_with('#')) lines.rest.remove_prefix(1);
+        const Record record = read_record(lines, tried, 10);
+        if (!record.has_ended || record.cells.empty() || (tried == ' ' && record.cells[0] == "#"))
+          continue;
+        const Names absent = absent_from(record, names);
+        // A file of one column is read as if with tabs, since a comma in it belongs to a number.
+        if (absent.empty() && (record.cells.size() > 1 || tried == '\t' || separators.size() == 1))
+          return read_below(lines, record, names);
+        const std::pair merit(-std::ssize(absent), tried == ' ' ? 1 : record.cells.size());
+        if (merit > best_merit) std::tie(best_merit, likeliest) = std::tie(merit, record);
+      }
     }
   }
   if (likeliest.cells.empty()) throw std::runtime_error("it is empty");
-  throw std::runtime_error(std::string("no line has the column") + (names.size() > 1 ? "s " : " ") +
-                           quoted_list(names, " and ") + "; line " +
-                           std::to_string(likeliest.line) + " has " +
-                           quoted_list(likeliest.cells, ", "));
-}
-
-std::string text_cell(const std::string& name) {
-  std::string cell = name.find_first_of("=+-@\t\r") == 0 ? "'" : "";
-  for (const char c : name) cell += c == '"' ? "\"\"" : std::string{c};
-  return cell.find_first_of("\",;\t\r\n") == std::string::npos ? cell : '"' + cell + '"';
+  fail(likeliest.line,
+       "there is no column " + listed(absent_from(likeliest, names)) + " among " +
+           listed(likeliest.cells) +
+           (likeliest.cells.size() == 1 ? "; --separator says what parts them" : ""));
 }
 
 }  // namespace csv

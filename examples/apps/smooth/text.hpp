@@ -1,17 +1,29 @@
-// The text of a file and of its cells.
+// The text of a file, of its cells and of the messages about them.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
 namespace csv {
 
-/// From UTF-8, UTF-16 or Windows-1252, without a byte order mark. Throws if the bytes are no text.
-std::string to_utf8(std::string_view bytes);
+/// From the named encoding, or else from that of the byte order mark.
+std::string to_utf8(std::string bytes, const std::optional<std::string>& encoding);
+
+/// Whether a cell has the name, apart from case and from how accents and spaces are stored.
+bool has_name(const std::string& cell, const std::string& name);
 
 std::string trimmed(std::string_view text);
 
 /// Of the ASCII letters.
 std::string lower_case(std::string text);
+
+/// The start of a text, in quotes and on one line.
+std::string excerpt(std::string_view text);
+
+[[noreturn]] void fail(long line, const std::string& problem);
+
+/// A name as a cell that no spreadsheet takes for a formula.
+std::string text_cell(const std::string& name);
 
 }  // namespace csv

@@ -1,6 +1,7 @@
 #include "examples/apps/support/command_line.hpp"
 
 #include <CLI/CLI.hpp>
+#include <sstream>
 
 namespace support {
 namespace {
@@ -18,9 +19,13 @@ void declare(CLI::App& app, const Option& option) {
       *std::get<Text*>(option.target) = value;
     }
   };
-  app.add_option_function<std::string>(option.name, store, option.help)
-      ->type_name(option.value_name)
-      ->required(option.is_required);
+  CLI::Option* const declared =
+      app.add_option_function<std::string>(option.name, store, option.help);
+  declared->type_name(option.value_name)->required(option.is_required);
+  std::vector<std::string> choices;
+  std::istringstream words(option.value_name);
+  for (std::string word; std::getline(words, word, '|');) choices.push_back(word);
+  if (choices.size() > 1) declared->check(CLI::IsMember(choices).description(""));
 }
 
 }  // namespace

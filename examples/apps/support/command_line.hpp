@@ -15,7 +15,7 @@ struct Option {
   std::string name;
   std::variant<bool*, Text*, Count*> target;
   std::string help;
-  std::string value_name = "N";
+  std::string value_name = "N";  // or all the values that it takes, as in "on|off"
   bool is_required = false;
 };
 
