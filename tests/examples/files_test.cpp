@@ -24,7 +24,7 @@ TEST(Safetensors, ClaimsAreCheckedAgainstTheFile) {
   EXPECT_FAILS(one_tensor({1, 3}, {0, 4}), "does not match its bytes");
   EXPECT_FAILS(one_tensor({1L << 32, 1L << 32}, {0, 0}), "too large");
   EXPECT_FAILS(one_tensor({-1, -2}, {0, 4}), "no natural number");
-  EXPECT_FAILS(one_tensor({1, 2}, {0, 4}, "F8"), "unsupported type F8");
+  EXPECT_FAILS(one_tensor({1, 2}, {0, 4}, "F8")["w"].matrix<float>(), "unsupported type F8");
   EXPECT_FAILS(one_tensor({1, 2}, "all"), "header is damaged");
   EXPECT_FAILS(support::Safetensors("file", "version https://git-lfs"), "no safetensors file");
   EXPECT_FAILS(support::Safetensors("file", ""), "too short");

@@ -99,6 +99,18 @@ TEST_F(TinyLlama, DecodingEqualsOnePass) {
   EXPECT_FAILS(logits({7}), "tokenizer.json has the token 7");
 }
 
+TEST_F(TinyLlama, OnlyTheTypeOfATensorThatIsUsedMatters) {
+  add_head();
+  add("unused", {1});
+  header["unused"]["shape"] = {4};
+  for (const std::string type : {"I8", "F8_E4M3"}) {
+    header["unused"]["dtype"] = type;
+    EXPECT_EQ(added(), with_own_head);
+  }
+  header["lm_head.weight"]["dtype"] = "F8_E4M3";
+  EXPECT_FAILS(load(), "lm_head.weight is quantised, as F8_E4M3");
+}
+
 TEST_F(TinyLlama, AMismatchedOrTruncatedFileIsNamed) {
   config["eos_token_id"] = 1e30;
   EXPECT_FAILS(load(), "config.json: 1e+30 is no token id");

@@ -17,6 +17,8 @@ TEST(Tokenizer, MergesByRankWithinWords) {
   EXPECT_EQ(tokenizer.encode("aba  a<e>!e\u0301<e>"), (std::vector{0, 4, 2, 5, 21, 6, 7, 20}));
   EXPECT_EQ(tokenizer.decode(5) + tokenizer.decode(6) + tokenizer.decode(7), " aé");
   EXPECT_FAILS(tokenizer.encode("\xff"), "not UTF-8");
+  EXPECT_FAILS(tokenizer.encode("a\U00050000"), "newer than the Unicode tables");
+  EXPECT_EQ(tokenizer.encode("a\U0001FAFF").at(0), 0);
 }
 
 TEST(Tokenizer, RefusesAnIdThatIsNoInt) {

@@ -55,7 +55,7 @@ class Checkpoint {
       support::fail(file->path(), name + " is " + json(found->shape).dump() +
                                       ", but config.json calls for " + json(shape).dump());
     }
-    if (found->dtype.find('F') == std::string::npos)
+    if (!std::set<std::string>{"F64", "F32", "F16", "BF16"}.contains(found->dtype))
       support::fail(file->path(), name + " is quantised, as " + found->dtype);
     if (!found->is_finite()) support::fail(file->path(), name + " has a NaN or an infinity");
     return *found;

@@ -42,6 +42,13 @@ class Splitter {
     // Only to PCRE2 is U+180E a space. It sees another format character of the same length.
     const std::string seen = replaced(text, "\u180E", "\u200B");
     const Match match = new_match();
+    // A newer Unicode may have a letter where PCRE2 knows nothing. The blocks of emoji get none.
+    static const auto unknown = compiled(R"((?![\x{1F000}-\x{1FAFF}\x{FFFE}\x{FFFF}])\p{Cn})");
+    if (pcre2_match(unknown.get(), units(text), text.size(), 0, 0, match.get(), nullptr) > 0) {
+      const PCRE2_SIZE* const ends = pcre2_get_ovector_pointer(match.get());
+      throw std::runtime_error("the character " + text.substr(ends[0], ends[1] - ends[0]) +
+                               " is newer than the Unicode tables of PCRE2, so it cannot be cut");
+    }
     std::vector<std::string> words;
     std::size_t done = 0;
     while (done < text.size()) {

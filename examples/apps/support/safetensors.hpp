@@ -22,6 +22,9 @@ struct Tensor {
   /// All elements as T, with a column for each index of the last axis.
   template <class T>
   [[nodiscard]] nadaraya::Matrix<T> matrix() const {
+    bool is_known = false;
+    visit_type(dtype, [&](auto /*element*/) { is_known = true; });
+    if (!is_known) throw std::runtime_error("a tensor has the unsupported type " + dtype);
     const Index columns = shape.empty() ? 1 : shape.back();
     nadaraya::Matrix<T> out(columns > 0 ? size / columns : 0, columns);
     visit_type(dtype, [&]<class S>(S element) {
@@ -158,17 +161,17 @@ class Safetensors {
       fail(path_, "it is truncated: " + name + " lies past its end");
     Tensor tensor{entry.at("dtype").get<std::string>(), {}, data.substr(begin, end - begin), 1};
 
-    std::size_t element_bytes = 0;
-    Tensor::visit_type(tensor.dtype, [&](auto element) { element_bytes = sizeof element; });
-    if (element_bytes == 0) fail(path_, name + " has the unsupported type " + tensor.dtype);
     constexpr std::size_t most = std::size_t{1} << 48;
     for (const auto& axis : entry.at("shape")) {
       if (count(axis) > most / std::max<std::size_t>(1, static_cast<std::size_t>(tensor.size)))
         fail(path_, "the shape of " + name + " is too large");
       tensor.size *= tensor.shape.emplace_back(static_cast<Index>(count(axis)));
     }
-    if (static_cast<std::size_t>(tensor.size) * element_bytes != tensor.bytes.size())
-      fail(path_, "the shape of " + name + " does not match its bytes");
+    // A tensor of an unknown type does no harm until it is read.
+    Tensor::visit_type(tensor.dtype, [&](auto element) {
+      if (static_cast<std::size_t>(tensor.size) * sizeof element != tensor.bytes.size())
+        fail(path_, "the shape of " + name + " does not match its bytes");
+    });
     return tensor;
   }
 
