@@ -109,7 +109,8 @@ TEST(Csv, IsoDates) {
                        "1970-01-01T24:00", "1970-01-01T12:00:00,0 UTC", "1970-01-01T12"})),
             (Numbers{1, 2, 31, 0.5, -0.25, 0.25, 0, 1, 0.5, 0.5}));
   EXPECT_EQ(csv::time_text(0, -0.25, 0), "1969-12-31T18:00:00");
-  for (const std::string time : {"25:00", "12:60", "12:00:61", "12:00 05", "13:00 PM", "12:00 EST"})
+  for (const std::string time : {"25:00", "12:60", "12:00:61", "12:00:999999999999", "1001:00",
+                                 "12:00-:00", "12:00+530", "12:00 05", "13:00 PM", "12:00 EST"})
     EXPECT_FALSE(csv::to_time("1970-01-01 " + time, "")) << time;
 }
 
@@ -191,7 +192,8 @@ TEST(Csv, TotalsAreNoData) {
     EXPECT_EQ(ys(header + rows + last), y) << last;
   EXPECT_EQ(read(header + rows + "Total,10,60").notes, Texts{"Left out 1 row of totals."});
   for (const std::string& unclear :
-       Texts{rows + ",10,60", rows + "Razem,10,60", rows + "Mean,2.5,15", "Total,10,60\n" + rows,
+       Texts{rows + ",10,60", rows + "Razem,10,60", rows + "Mean,2.5,15",
+             rows + "Sum,10,60\nMean,2.5,15", "Total,10,60\n" + rows,
              "a,1,5\nb,2,10\nA Total,3,15\nc,3,20\nd,4,25\nB Total,7,45\n"}) {
     EXPECT_FAILS(read(header + unclear), "a row of totals: give --totals omit or keep");
     EXPECT_EQ(ys(header + unclear, {.totals = "omit"}), y) << unclear;
@@ -200,6 +202,8 @@ TEST(Csv, TotalsAreNoData) {
   for (const std::string data : {"a,1,5\nTotal Recall,2,10\nc,3,20\nd,4,25\n",
                                  "average,1,5\ngood,2,10\npoor,3,20\naverage,4,25\n"})
     EXPECT_EQ(ys(header + data), y) << data;
+  EXPECT_FAILS(read(header + rows + "Total,10,60\nSD,1.3,9\n"), "line 6: \"Total\" may mark");
+  EXPECT_EQ(ys(header + "all,1,5\nall,2,10\nc,3,20\nd,4,25\n,10,60", {.totals = "omit"}), y);
 }
 
 TEST(Csv, NamesStayText) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <set>
 #include <tuple>
 
@@ -127,37 +128,35 @@ Numbers read_x(const Table& table, const ReadOptions& options, std::optional<lon
   return x;
 }
 
-/// Totals stand first or last, with subtotals between. A lone last row that has both the label and
-/// the sum is surely one. Returns how many rows it removed.
+/// A last row that has both a label and the sum is surely one of totals, and a row with less may
+/// be. Returns how many rows it removed.
 long remove_totals(std::vector<Point>& points, const std::vector<Row>& rows,
                    const ReadOptions& options) {
-  const auto ends_in_sum = [&](double Point::*column) {
-    double sum = 0;
-    for (std::size_t i = 0; i + 1 < points.size(); ++i) sum += points[i].*column;
-    return std::abs(points.back().*column - sum) < 1e-3 * std::abs(sum);
+  std::map<std::string, std::size_t> uses;
+  for (const Row& row : rows) ++uses[row.label];
+  const auto is_near = [](double a, double sum) {
+    return std::abs(a - sum) < 1e-3 * std::abs(sum);
   };
-  const auto labelled =
-      std::count_if(rows.begin(), rows.end(), [](const Row& row) { return !row.label.empty(); });
-  if (options.totals == "keep" || labelled == std::ssize(rows)) return 0;
-  // A word such as "average" that recurs is a category.
-  const auto is_total = [&](const Row& row) {
-    return lower_case(row.label).find("total") != std::string::npos ||
-           (!row.label.empty() && std::count_if(rows.begin(), rows.end(), [&](const Row& r) {
-                                    return r.label == row.label;
-                                  }) == 1);
-  };
-  const bool is_sum = ends_in_sum(options.y ? &Point::y : &Point::x);
-  const bool is_bare_sum = is_sum && rows.size() > 3 && ends_in_sum(&Point::x);
-  const bool is_last = is_total(rows.back()) || is_bare_sum;
-  if (!options.totals && !is_last && !is_total(rows.front())) return 0;
-  if (!options.totals && !(is_sum && labelled == 1 && !rows.back().label.empty())) {
-    const Row& row = is_last ? rows.back() : rows.front();
-    fail(row.line, (row.label.empty() ? "the sum of the rows above" : excerpt(row.label)) +
-                       " may mark a row of totals: give --totals omit or keep");
-  }
   std::vector<Point> kept;
-  for (std::size_t i = 0; i < rows.size() - (is_bare_sum ? 1 : 0); ++i) {
-    if (rows[i].label.empty()) kept.push_back(points[i]);
+  Point sum{};
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    const auto& [line, label] = rows[i];
+    // A word that all rows have is a category, as is one such as "average" that recurs.
+    const bool has_label = !label.empty() && uses[label] < rows.size() &&
+                           (uses[label] == 1 || lower_case(label).find("total") != label.npos);
+    const bool is_last = i + 1 == rows.size();
+    const bool sums_x = is_near(points[i].x, sum.x);
+    const bool is_sum = options.y ? is_near(points[i].y, sum.y) : sums_x;
+    const bool may_be_total = has_label ? is_sum || is_last || i == 0 || options.totals
+                                        : is_sum && sums_x && is_last && i > 2;
+    if (may_be_total && !options.totals && !(has_label && is_sum && is_last)) {
+      fail(line, (has_label ? excerpt(label) : "the sum of the rows above") +
+                     " may mark a row of totals: give --totals omit or keep");
+    }
+    if (may_be_total && options.totals != "keep") continue;
+    kept.push_back(points[i]);
+    sum.x += points[i].x;
+    sum.y += points[i].y;
   }
   points = kept;
   return std::ssize(rows) - std::ssize(kept);

@@ -1,7 +1,6 @@
 // The rows of a file as numbers.
 #pragma once
 
-#include <compare>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,7 +16,7 @@ struct ReadOptions {
 
 struct Point {
   double x, y, weight;
-  auto operator<=>(const Point&) const = default;
+  bool operator==(const Point&) const = default;
 };
 
 struct Points {

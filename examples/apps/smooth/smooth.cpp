@@ -80,7 +80,9 @@ void read_rows(const Flags& flags, Job& job) {
     support::fail(flags.path, error.what());
   }
   for (const std::string& note : points.notes) job.status.note(note);
-  std::sort(points.rows.begin(), points.rows.end());
+  std::sort(points.rows.begin(), points.rows.end(), [](const auto& a, const auto& b) {
+    return std::tie(a.x, a.y, a.weight) < std::tie(b.x, b.y, b.weight);
+  });
   const auto rows = std::ssize(points.rows);
   if (rows < 3)
     support::fail(flags.path, "a fit needs 3 complete rows, but it has " + std::to_string(rows));

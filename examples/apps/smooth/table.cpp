@@ -193,10 +193,9 @@ Table read_table(std::string_view text, const Names& names, std::string_view sep
     }
   }
   if (likeliest.cells.empty()) throw std::runtime_error("it is empty");
-  fail(likeliest.line,
-       "there is no column " + listed(absent_from(likeliest, names)) + " among " +
-           listed(likeliest.cells) +
-           (likeliest.cells.size() == 1 ? "; --separator says what parts them" : ""));
+  fail(likeliest.line, "there is no column " + listed(absent_from(likeliest, names)) + " among " +
+                           listed(likeliest.cells) +
+                           (likeliest.cells.size() == 1 ? " (see --separator)" : ""));
 }
 
 }  // namespace csv

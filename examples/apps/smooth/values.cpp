@@ -13,8 +13,9 @@
 namespace csv {
 namespace {
 
-using std::chrono::nanoseconds;
-using Fields = date::fields<nanoseconds>;
+// In floating point, since a count of seconds in a bad cell would overflow an integer.
+using Nanoseconds = std::chrono::duration<double, std::nano>;
+using Fields = date::fields<Nanoseconds>;
 
 icu::LocalUNumberFormatPointer strict_format(const char* locale) {
   UErrorCode status = U_ZERO_ERROR;
@@ -25,38 +26,36 @@ icu::LocalUNumberFormatPointer strict_format(const char* locale) {
 }
 
 /// What is left of the text, if its start has the pattern.
-std::optional<std::string> scan(const std::string& text, const char* pattern, Fields& fields,
-                                std::chrono::minutes* offset = nullptr) {
+std::optional<std::string> scan(const std::string& text, const char* pattern, Fields& fields) {
   static std::istringstream stream;  // making one takes longer than reading a date
   stream.clear();
   stream.str(text);
   fields = {};
-  if (date::from_stream<char, std::char_traits<char>, nanoseconds, std::allocator<char>>(
-          stream, pattern, fields, nullptr, offset)
-          .fail())
-    return std::nullopt;
+  if (date::from_stream(stream, pattern, fields).fail()) return std::nullopt;
   return stream.eof() ? "" : text.substr(static_cast<std::size_t>(stream.tellg()));
 }
 
 /// The time since midnight in UTC, from the text that follows a date.
-std::optional<nanoseconds> time_of_day(std::string text) {
-  if (text.empty()) return nanoseconds(0);
+std::optional<Nanoseconds> time_of_day(std::string text) {
+  if (text.empty()) return Nanoseconds(0);
   if (text.starts_with(", ")) text.erase(0, 1);
   if (text[0] != 'T' && text[0] != ' ') return std::nullopt;
   text[0] = ' ';
   std::replace(text.begin(), text.end(), ',', '.');
   for (const char* const pattern : {" %H:%M:%S ", " %H:%M ", " %I:%M:%S %p ", " %I:%M %p ",
                                     " %H%M%S ", " %H%M ", " %I %p ", " %H "}) {
-    Fields clock, unused;
-    std::chrono::minutes offset(0);
+    Fields clock;
     const std::optional<std::string> zone = scan(text, pattern, clock);
-    const auto& time = clock.tod;
-    if (zone && time.to_duration() <= std::chrono::seconds(86401) && time.minutes().count() < 60 &&
-        time.seconds().count() <= 60 &&
-        (zone->empty() || zone == "Z" || zone == "UTC" || zone == "GMT" ||
-         (zone->find_first_of("+-") == 0 &&
-          (scan(*zone, "%Ez", unused, &offset) == "" || scan(*zone, "%z", unused, &offset) == ""))))
-      return time.to_duration() - offset;
+    const Nanoseconds time = clock.tod.to_duration();
+    if (!zone || time > std::chrono::seconds(86401) || clock.tod.minutes().count() > 59 ||
+        clock.tod.seconds().count() > 60)
+      continue;
+    if (zone->empty() || zone == "Z" || zone == "UTC" || zone == "GMT") return time;
+    for (const char* const offset : {"%H:%M", "%H%M", "%H"}) {
+      if (zone->find_first_of("+-") == 0 && zone->size() != 4 &&
+          scan(zone->substr(1), offset, clock) == "" && clock.tod.in_conventional_range())
+        return time + (zone->front() == '-' ? 1 : -1) * clock.tod.to_duration();
+    }
   }
   return std::nullopt;
 }
@@ -132,7 +131,7 @@ std::optional<Time> to_time(const std::string& text, std::string_view order) {
     if (!time) continue;
     const auto whole = std::chrono::floor<date::days>(*time);
     return Time{(date::sys_days(day) + whole).time_since_epoch().count(),
-                static_cast<double>((*time - whole).count()) / 86400e9,
+                std::round((*time - whole).count()) / 86400e9,
                 pattern.find("%y") != pattern.npos && year >= 2040};
   }
   return std::nullopt;
