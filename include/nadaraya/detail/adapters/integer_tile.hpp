@@ -2,14 +2,16 @@
 // softmax, stay in float.
 //
 //   score = step_q step_k (Q . K)       Q and K have 16 bits, and a step for each row
-//   sum_j w_j v_j = step_u sum_j U_j V_j     v_j = step_j V_j, and w_j step_j = step_u U_j
+//   v_j = step_j V_j                    V has 16 bits or 8; see ops/integer_weights.hpp
 //
-// A hidden key has a weight of 0, and so no part in step_u. U and V have 16 bits or 8. Queries and
-// keys keep 16 even then: in 8, the large channels of real keys would cost up to 3.5% of the
-// output, and centring them would let hidden keys in.
+// One large channel makes a row's step too coarse for the others. Taking a centre off would let a
+// hidden key in. So what is too coarse stays in float: a pair whose score would be too far off, and
+// a value most of whose numbers would keep too few bits. Both are judged by themselves alone, so no
+// other key changes a bit of them.
 #pragma once
 
 #include "nadaraya/detail/adapters/stored_integers.hpp"
+#include "nadaraya/detail/ops/integer_weights.hpp"
 
 #ifdef NADARAYA_INTEGER_DOTS
 
@@ -24,16 +26,14 @@ class IntegerTile {
         width_(shape.query_dim),
         value_dim_(shape.value_dim),
         words_(round_up(width_, 2 * active_lanes<float>()) / 2),
-        // No sum of 32 bits can overflow.
-        most_(std::floor(std::sqrt(0x1p31F / static_cast<float>(width_ + 1)))),
         queries_{memory.take<float>(rows * words_), words_},
         query_steps_(memory.take<float>(rows + line<float>)),
         capacity_(round_up(keys, run_keys)),
         slot_size_(2 * capacity_ + Packed<float>::size_of_tall(words_, capacity_) +
                    Packed<float>::size_of_tall(capacity_ / per_word, value_dim_)),
         slots_(memory.take<float>(slot_count * slot_size_)),
-        weights_(memory.take<float>(strip_rows * weight_stride)),
-        weight_steps_(memory.take<float>(strip_rows + line<float>)),
+        notes_(memory.take<Notes>(slot_count)),
+        weights_(memory.take<Weights>(1)),
         reciprocals_(memory.take<float>(std::max(rows, keys) + run_keys)) {}
 
   /// Whether rounding pays for the block, on a tile and in a product of this width.
@@ -49,20 +49,31 @@ class IntegerTile {
   bool dot(KeyTile<float>& tile, Scores<float> scores, const float* queries, Span keys,
            bool& is_new) {
     const Index row = (queries - float_queries_.data) / float_queries_.stride;
+    Product<float> exact{.out = scores, .a = {queries, float_queries_.stride}, .depth = width_};
     const auto in_place = [&]<int Bits>(std::integral_constant<int, Bits> /*stored*/) {
       if (!std::exchange(has_queries_, true)) stored_.round_queries<Bits>(float_queries_);
-      stored_.dot<Bits>(scores, row, tile.stored().keys.rows.from_row(keys.begin), keys.size());
+      const StoredRows rows = tile.stored().keys.rows.from_row(keys.begin);
+      const PairSteps steps = stored_.dot<Bits>(scores, row, rows, keys.size());
+      exact.out.columns = keys.size();
+      mend(exact, steps,
+           [&](const Product<float>& p) { tile.stored().keys.decoder->dot(p, rows); });
     };
     if (on_stored_integers(tile, tile.stored().keys, in_place)) return true;
     if (!pays(tile, width_) || width_ > 2048 || !fast_.of_16_bits) return false;
     if (!std::exchange(has_queries_, true)) round_queries();
     open(tile.slot());
     if (std::exchange(is_new, false)) round_keys(tile);
-    scores.columns = round_up(keys.size(), active_lanes<float>());
-    multiply_integers<16>({{.out = scores, .a = {queries_.row(row), words_}, .depth = words_},
-                           query_steps_ + row,
-                           key_steps_ + keys.begin},
+    const PairSteps steps{query_steps_ + row, key_steps_ + keys.begin, open_->most_key_step,
+                          most_step};
+    if (*std::min_element(steps.rows, steps.rows + scores.rows) * open_->least_key_step > most_step)
+      return false;
+    exact.out.columns = round_up(keys.size(), active_lanes<float>());
+    multiply_integers<16>({{.out = exact.out, .a = {queries_.row(row), words_}, .depth = words_},
+                           steps.rows,
+                           steps.keys},
                           keys_.from(0, keys.begin));
+    mend(exact, steps,
+         [&](const Product<float>& p) { multiply(p, tile.key_columns().from(0, keys.begin)); });
     return true;
   }
 
@@ -74,29 +85,64 @@ class IntegerTile {
     if (!pays(tile, value_dim_)) return false;
     open(tile.slot());
     if (std::exchange(is_new, false)) round_values(tile);
-    const Index group = per_word * active_lanes<float>();
-    for (Index first = keys.begin & -group; first < keys.end; first += run_keys) {
-      const Span run{first, std::min(first + run_keys, round_up(keys.end, group))};
-      round_weights(product.a, product.out.rows, keys, run);
-      multiply_integers<ValueBits>({{.out = {product.out.data, product.out.stride, product.out.rows,
-                                             round_up(value_dim_, active_lanes<float>())},
-                                     .a = {weights_, weight_stride},
-                                     .depth = run.size() / per_word,
-                                     .rescale = std::exchange(product.rescale, adding<float>)},
-                                    weight_steps_},
-                                   values_.from(first / per_word, 0));
+    product.out.columns = round_up(value_dim_, active_lanes<float>());
+    const std::uint8_t* const all = open_->coarse.data();
+    const std::uint8_t* const coarse = std::lower_bound(all, all + open_->coarse_count, keys.begin);
+    product.depth = std::lower_bound(coarse, all + open_->coarse_count, keys.end) - coarse;
+    if (product.depth == keys.size()) {
+      transform(product.out,
+                [by = product.rescale](const auto& sum, Index row, Index)
+                    NADARAYA_INLINE_LAMBDA { return sum * by.factors[row * by.step]; });
+    } else {
+      const Index group = per_word * active_lanes<float>();
+      for (Index first = keys.begin & -group; first < keys.end; first += run_keys) {
+        const Span run{first, std::min(first + run_keys, round_up(keys.end, group))};
+        weights_->multiply(product, keys, run, value_steps_, values_.from(first / per_word, 0));
+        product.rescale = adding<float>;
+      }
     }
+    if (product.depth > 0) add_listed_rows<ValueBits>(product, tile.values(), coarse, keys.begin);
     return true;
   }
 
  private:
-  static constexpr Index per_word = 32 / ValueBits;
-  // The weights of so many keys share a step. In 8 bits, twice as many would have half as much
-  // error again, and in 16 their sum could overflow.
-  static constexpr Index run_keys = 128;
-  static constexpr float most_weight = ValueBits == 8 ? 255 : 8191;
-  static constexpr float most_value = ValueBits == 8 ? 127 : 2047;
-  static constexpr Index weight_stride = run_keys / per_word + line<float>;
+  using Weights = IntegerWeights<ValueBits, strip_rows>;
+
+  static constexpr Index per_word = Weights::per_word;
+  static constexpr Index run_keys = Weights::run_keys;
+  // No query or key is longer in its own steps, so by Cauchy and Schwarz no sum of 32 bits
+  // overflows.
+  static constexpr float most_length = 46300;
+  // A score's RMS error is then at most step_q step_k 46300 / sqrt(6): here 0.0045 or 0.0015.
+  static constexpr float most_step = ValueBits == 8 ? 2.4e-7F : 8e-8F;
+  // A value is coarse if its largest number is over this many times its median.
+  static constexpr float most_spread = ValueBits == 8 ? 8 : 32;
+
+  /// What a slot knows besides its integers.
+  struct Notes {
+    float least_key_step;
+    float most_key_step;
+    Index coarse_count;
+    std::array<std::uint8_t, most_tile_keys<float>> coarse;  // the values, in rising order
+  };
+
+  /// Replaces the scores whose steps are too coarse by those that `run(product)` gives in float.
+  template <class Run>
+  static void mend(Product<float> exact, const PairSteps& steps, const Run& run) {
+    const Scores<float> scores = exact.out;
+    if (std::all_of(steps.rows, steps.rows + scores.rows,
+                    [&](float step) { return step * steps.most_key <= steps.limit; }))
+      return;
+    constexpr Index stride = odd_stride<float>(most_tile_keys<float>);
+    alignas(64) std::array<float, strip_rows * stride> spare;
+    exact.out = {spare.data(), stride, scores.rows, scores.columns};
+    run(exact);
+    transform(scores, [steps, exact = exact.out]<class P>(const P& score, Index row,
+                                                          Index key) NADARAYA_INLINE_LAMBDA {
+      return select(steps.rows[row] * P::load(steps.keys + key) <= steps.limit, score,
+                    P::load(exact.row(row) + key));
+    });
+  }
 
   /// Calls `body` with the bits of rows that are stored as integers, if few rows read them.
   template <class Body>
@@ -114,6 +160,7 @@ class IntegerTile {
   }
 
   void open(Index slot) {
+    open_ = notes_ + slot;
     key_steps_ = slots_ + slot * slot_size_;
     value_steps_ = key_steps_ + capacity_;
     keys_ = Packed<float>::tall(value_steps_ + capacity_, words_);
@@ -125,10 +172,20 @@ class IntegerTile {
   template <class P>
   NADARAYA_INLINE auto words_of(const Rows<float>& rows, float* steps) const {
     const Index columns = round_up(width_, P::lanes);
-    largest_in_rows<P>(rows.rows, {0, columns}, steps,
-                       [&](Index row, Index c)
-                           NADARAYA_INLINE_LAMBDA { return abs(P::load(rows.row(row) + c)); });
-    find_steps<P>(rows.rows, most_, steps, reciprocals_);
+    measure_rows<P>(
+        rows.rows, {0, columns}, steps, reciprocals_,
+        [&](Index row, Index c) NADARAYA_INLINE_LAMBDA { return abs(P::load(rows.row(row) + c)); },
+        [](const P& sum, const P& x, Index) NADARAYA_INLINE_LAMBDA { return fma(x, x, sum); });
+    for (Index row = 0; row < rows.rows; row += P::lanes) {
+      const P largest = larger_bits(P::load(steps + row), P(least_scale));
+      // The squared length over the largest square, or a bound where squares leave the range.
+      const P squares = select(largest > 0x1p-40F && largest < 0x1p40F,
+                               P::load(reciprocals_ + row) / (largest * largest), P(width_));
+      const P most = floor(smaller(most_length / sqrt(squares), P(32767)));
+      constexpr float endless = std::numeric_limits<float>::infinity();
+      select(largest < endless, largest / most, P(endless)).store(steps + row);
+      (most / largest).store(reciprocals_ + row);
+    }
     return [=, factors = reciprocals_](Index row, Index word) NADARAYA_INLINE_LAMBDA {
       return to_words<P, 16, true>(
           [&](int i) NADARAYA_INLINE_LAMBDA {
@@ -166,16 +223,46 @@ class IntegerTile {
         }
       }
     });
+    const auto [least, most] = std::minmax_element(key_steps_, key_steps_ + rows.rows);
+    open_->least_key_step = *least;
+    open_->most_key_step = *most;
+  }
+
+  /// Gives a coarse value the step 0, and lists it.
+  template <class P>
+  NADARAYA_INLINE void find_value_steps(const Packed<float>& rows, Index count) const {
+    const Span columns{0, round_up(value_dim_, P::lanes)};
+    const auto size = [&](Index key, Index c)
+                          NADARAYA_INLINE_LAMBDA { return abs(rows.load<P>(key, c)); };
+    float* const large_counts = reciprocals_;
+    measure_rows<P>(count, columns, value_steps_, large_counts, size,
+                    [](const P& sum, const P&, Index) NADARAYA_INLINE_LAMBDA { return sum; });
+    add_over_rows<P, float>(count, columns.end, nullptr, large_counts, 1,
+                            [&](Index key, Index c) NADARAYA_INLINE_LAMBDA {
+                              return select(size(key, c) >= value_steps_[key] * (1 / most_spread),
+                                            P(1), P(0));
+                            });
+    for (Index key = 0; key < count; key += P::lanes) {
+      const P largest = P::load(value_steps_ + key);
+      // Far from 1, a step times a weight could leave the normal numbers.
+      const auto is_fine = 2 * P::load(large_counts + key) >= value_dim_ && largest < 0x1p80F &&
+                           (largest > 0x1p-80F || largest == 0);
+      const P step = larger(largest, P(least_scale)) / Weights::template most_values<P>(key);
+      select(is_fine, step, P(0)).store(value_steps_ + key);
+      select(is_fine, 1 / step, P(0)).store(reciprocals_ + key);
+    }
+    open_->coarse_count = 0;
+    for (Index key = 0; key < count; ++key) {
+      if (value_steps_[key] == 0)
+        open_->coarse.begin()[open_->coarse_count++] = static_cast<std::uint8_t>(key);
+    }
   }
 
   void round_values(KeyTile<float>& tile) const {
     with_dots<ValueBits>([rows = tile.values(), count = tile.count(),
                           self = *this]<class P>() NADARAYA_INLINE_LAMBDA {
       const Index columns = round_up(self.value_dim_, P::lanes);
-      largest_in_rows<P>(count, {0, columns}, self.value_steps_,
-                         [&](Index key, Index c)
-                             NADARAYA_INLINE_LAMBDA { return abs(rows.template load<P>(key, c)); });
-      find_steps<P>(count, most_value, self.value_steps_, self.reciprocals_);
+      self.template find_value_steps<P>(rows, count);
       for (Index word = 0; word < round_up(count, per_word * P::lanes) / per_word; ++word) {
         // Past the last key, whose weights are 0 there, that key is read again.
         Index keys[per_word];
@@ -193,59 +280,21 @@ class IntegerTile {
     });
   }
 
-  /// `weights` are those of `keys`. The rest of the run gets 0.
-  void round_weights(LeftFactor<float> weights, Index rows, Span keys, Span run) const {
-    with_dots<ValueBits>([=, self = *this]<class P>() NADARAYA_INLINE_LAMBDA {
-      const Span own = intersect({keys.begin, round_up(keys.end, P::lanes)}, run);
-      // The step of a key that is not among them could be NaN.
-      alignas(64) float steps[run_keys];
-      for (Index key = own.begin; key < own.end; key += P::lanes)
-        select(P::iota() < keys.end - key, P::load(self.value_steps_ + key), P(0))
-            .store(steps + (key - run.begin));
-      const auto weight = [&](Index row, Index key) NADARAYA_INLINE_LAMBDA {
-        return P::load(weights.data + row * weights.row_stride + (key - keys.begin)) *
-               P::load(steps + (key - run.begin));
-      };
-      largest_in_rows<P>(rows, own, self.weight_steps_,
-                         [&](Index row, Index key) NADARAYA_INLINE_LAMBDA {
-                           return ValueBits == 8 ? weight(row, key) : abs(weight(row, key));
-                         });
-      find_steps<P>(rows, most_weight, self.weight_steps_, self.reciprocals_);
-      for (Index first = run.begin; first < run.end; first += per_word * P::lanes) {
-        const auto round = [&](const auto& is_own) NADARAYA_INLINE_LAMBDA {
-          for (Index row = 0; row < rows; ++row) {
-            to_words<P, ValueBits, ValueBits == 16>(
-                [&](int i) NADARAYA_INLINE_LAMBDA {
-                  return is_own(first + i * P::lanes) ? weight(row, first + i * P::lanes) : P(0);
-                },
-                [&](int) NADARAYA_INLINE_LAMBDA { return self.reciprocals_[row]; })
-                .store(self.weights_ + row * weight_stride + (first - run.begin) / per_word);
-          }
-        };
-        if (own.begin <= first && first + per_word * P::lanes <= own.end) {
-          round([](Index) { return true; });
-        } else {
-          round([&](Index key) { return own.contains(key); });
-        }
-      }
-    });
-  }
-
   IntegerDots fast_ = fast_integer_dots();
   StoredIntegers<float> stored_;
   Index width_;
   Index value_dim_;
   Index words_;  // of a query or a key
-  float most_;   // the integer that the largest number of a query or a key becomes
   Rows<float> queries_;
   float* query_steps_;
   Index capacity_;
   Index slot_size_;
   float* slots_;
-  float* weights_;
-  float* weight_steps_;
+  Notes* notes_;
+  Weights* weights_;
   float* reciprocals_;  // of the steps that were found last
-  // These four lie in the open slot.
+  // These five are of the open slot.
+  Notes* open_ = nullptr;
   Packed<float> keys_;    // words x keys
   Packed<float> values_;  // words x value width
   float* key_steps_ = nullptr;

@@ -3,20 +3,29 @@
 // block,
 //
 //   q . x = q . centre + sum over the blocks of  scale * step_q * (Q . n - offset * sum Q)
-//   sum_j w_j x_j = sum_j w_j centre_j + step_u * sum_j U_j (n_j - offset)     w_j scale_j = step_u
-//   U_j
+//   sum_j w_j x_j = sum_j w_j centre_j + step_u * sum_j U_j (n_j - offset)
 //
-// Q and U have 8 bits. `Int4` rows are rotated, so the queries and the sums are too.
+// U_j is w_j scale_j, rounded, and step_u gives the U the sum that they had before. Q and U have 16
+// bits, as two bytes that are multiplied apart: in one, a large channel of a query would round the
+// others to 0, and a dominant key its tail. `Int4` rows are rotated, so the queries and sums are
+// too.
 #pragma once
 
+#include "nadaraya/detail/adapters/stored_run.hpp"
 #include "nadaraya/detail/engine/params.hpp"
-#include "nadaraya/detail/formats/int4.hpp"
-#include "nadaraya/detail/formats/int8.hpp"
 #include "nadaraya/detail/ops/integer_product.hpp"
 
 #ifdef NADARAYA_INTEGER_DOTS
 
 namespace nadaraya::detail {
+
+/// The error of a score is in proportion to the product of its row's step and its key's.
+struct PairSteps {
+  const float* rows;
+  const float* keys;
+  float most_key;  // no key's is larger
+  float limit;     // of the product
+};
 
 /// A worker's memory for both products.
 template <class T = float>
@@ -33,7 +42,9 @@ class StoredIntegers {
         queries_(memory.take<T>(most_rows * key_columns_)),
         query_blocks_(memory.take<QueryBlock>(most_rows * key_columns_ / block_columns)),
         scales_(memory.take<T>(std::max(key_columns_, value_columns_) / block_columns * run_keys)),
-        sums_(memory.take<T>(strip_rows * value_columns_)) {}
+        sums_(memory.take<T>(strip_rows * value_columns_)),
+        query_steps_(memory.take<T>(most_rows)),
+        key_steps_(memory.take<T>(most_tile_keys<T>)) {}
 
   /// `Bits` are those of the stored keys.
   template <int Bits>
@@ -44,18 +55,26 @@ class StoredIntegers {
         for (Index c = 0; c < self.key_columns_; c += P::lanes)
           (c < self.width_ ? P::load(from.row(row) + c) : P(0)).store(own + c);
         if (Bits == 4) hadamard_row<P>(own, self.key_columns_, 1, own);
+        self.query_steps_[row] = 0;
         for (Index c = 0; c < self.key_columns_; c += block_columns) {
           QueryBlock& block = self.query_blocks_[(row * self.key_columns_ + c) / block_columns];
           const P low = P::load(own + c);
           const P high = P::load(own + c + P::lanes);
           const P largest =
-              fold(larger_bits(larger_bits(abs(low), abs(high)), P(0x1p-110F)), LargerBits{});
-          const P rounded[2] = {nearest(low * (127 / largest)), nearest(high * (127 / largest))};
+              fold(larger_bits(larger_bits(abs(low), abs(high)), P(least_scale)), LargerBits{});
           auto* const bytes = reinterpret_cast<std::int8_t*>(block.words.data());
-          rounded[0].store_bytes(bytes);
-          rounded[1].store_bytes(bytes + P::lanes);
-          block.step = largest.value[0] / 127;
-          block.shift = -block.step * (Bits == 8 ? 128 : 7.5F) * lane_sum(rounded[0] + rounded[1]);
+          P sum(0);
+          for (Index i = 0; i < block_columns; i += P::lanes) {
+            const P scaled = P::load(own + c + i) * (127 / largest);
+            const P whole = nearest(scaled);
+            const P fraction = nearest((scaled - whole) * 254);
+            whole.store_bytes(bytes + i);
+            fraction.store_bytes(bytes + block_columns + i);
+            sum += fma(whole, P(254), fraction);
+          }
+          block.step = largest.value[0] / (127 * 254);
+          block.shift = -block.step * (Bits == 8 ? 128 : 7.5F) * lane_sum(sum);
+          self.query_steps_[row] = std::max(self.query_steps_[row], block.step);
         }
       }
     });
@@ -63,23 +82,38 @@ class StoredIntegers {
 
   /// The scores of the queries from `first_row` on.
   template <int Bits>
-  void dot(const Scores<T>& scores, Index first_row, const StoredRows& keys, Index count) const {
-    on_packs([=, self = *this]<class P>() NADARAYA_INLINE_LAMBDA {
+  PairSteps dot(const Scores<T>& scores, Index first_row, const StoredRows& keys,
+                Index count) const {
+    // A key's integers have an RMS of about 64 or 4, and a score may be off by 0.004 in RMS.
+    PairSteps steps{query_steps_ + first_row, key_steps_, 0,
+                    0.004F / (Bits == 8 ? 64 : 4) / std::sqrt(static_cast<T>(key_columns_) / 12)};
+    on_packs([=, &steps, self = *this]<class P>() NADARAYA_INLINE_LAMBDA {
       Run run;
+      P most(0);
       for (Index first = 0; first < count; first += run_keys) {
         const Index blocks = self.key_columns_ / block_columns;
-        self.template open<Bits>(run, keys, {first, std::min(count, first + run_keys)}, blocks);
+        run.template open<Bits>(keys, {first, std::min(count, first + run_keys)}, blocks,
+                                self.scales_);
         const Scores<T> own{scores.data + first, scores.stride, scores.rows,
                             round_up(run.count, P::lanes)};
         self.template score_centres<P>(run, own, first_row, keys.centres);
-        by_four_rows(own.rows, [&](const Index(&four)[4]) NADARAYA_INLINE_LAMBDA {
+        by_few_rows(own.rows, [&]<int Height>(const Index(&few)[Height]) NADARAYA_INLINE_LAMBDA {
           for (Index key = 0; key < run.count; key += P::lanes) {
-            if (four[0] == 0) run.prefetch({key, key + P::lanes});
-            self.template score_pack<P, Bits>(run, own, four, first_row, key);
+            if (few[0] == 0) run.prefetch({key, key + P::lanes});
+            self.template score_pack<P, Bits>(run, own, few, first_row, key);
           }
         });
+        for (Index key = 0; key < run.count; key += P::lanes) {
+          P step(0);
+          for (Index block = 0; block < blocks; ++block)
+            step = larger_bits(step, P::load(self.scales_ + block * run_keys + key));
+          step.store(self.key_steps_ + first + key);
+          most = larger_bits(most, step);
+        }
       }
+      steps.most_key = fold(most, LargerBits{}).value[0];
     });
+    return steps;
   }
 
   /// The product, whose weights have no sign and are padded with zeros to a whole pack.
@@ -91,14 +125,15 @@ class StoredIntegers {
       const Index blocks = sums.columns / block_columns;
       Run run;
       for (Index first = 0; first < p.depth; first += run_keys) {
-        self.template open<Bits>(run, values, {first, std::min(p.depth, first + run_keys)}, blocks);
+        run.template open<Bits>(values, {first, std::min(p.depth, first + run_keys)}, blocks,
+                                self.scales_);
         const LeftFactor<T> weights{p.a.data + first, p.a.row_stride};
         add_centres<P>(run, weights, sums, values.centres);
-        by_four_rows(sums.rows, [&](const Index(&four)[4]) NADARAYA_INLINE_LAMBDA {
+        by_few_rows(sums.rows, [&]<int Height>(const Index(&few)[Height]) NADARAYA_INLINE_LAMBDA {
           for (Index block = 0; block < blocks; ++block) {
-            if (four[0] == 0)
+            if (few[0] == 0)
               run.prefetch({block * run_keys / blocks, (block + 1) * run_keys / blocks});
-            self.template add_block<P, Bits>(run, weights, sums, four, block);
+            self.template add_block<P, Bits>(run, weights, sums, few, block);
           }
         });
       }
@@ -113,54 +148,13 @@ class StoredIntegers {
   }
 
  private:
-  static constexpr Index run_keys = 128;  // whose weights share a step, as in integer_tile.hpp
-
-  template <int Bits>
-  using Block = std::conditional_t<Bits == 8, Int8Block, Int4Block>;
-
-  /// Where the integers of a block start in a row.
-  template <int Bits>
-  static constexpr Index integers_at(Index block) {
-    return 4 + block * Index{sizeof(Block<Bits>)} + Index{sizeof(Block<Bits>::scale)};
-  }
+  using Run = StoredRun<T>;
+  static constexpr Index run_keys = Run::run_keys;
 
   struct QueryBlock {
-    std::array<T, 8> words;
+    std::array<T, 16> words;  // the integers, and then what they leave in 254ths
     T step;
     T shift;  // what the offset of the keys' integers adds
-  };
-
-  /// Some rows. Past the last, that one is repeated.
-  struct Run {
-    std::array<const std::byte*, run_keys> rows;
-    alignas(64) std::array<std::int32_t, run_keys> centre_places;
-    std::array<Index, centre_count> used_centres;  // other than the zeros
-    Index used_count;
-    Index count;
-    Index row_bytes;  // 0 where the rows are listed
-
-    NADARAYA_INLINE void note(Index place) {
-      for (Index i = used_count - 1; i >= 0; --i) {
-        if (used_centres.begin()[i] == place) return;
-      }
-      if (place != 0) used_centres.begin()[used_count++] = place;
-    }
-
-    /// Whether each of a pack of rows is measured from a centre.
-    template <class P>
-    NADARAYA_INLINE auto uses(Index place, Index key) const {
-      P places;
-      std::memcpy(&places.value, centre_places.data() + key, sizeof(places.value));
-      return sums_as_float(places) == P(place);
-    }
-
-    /// Asks for the rows that are a run after some of these.
-    NADARAYA_INLINE void prefetch(Span keys) const {
-      const auto first = reinterpret_cast<std::uintptr_t>(rows[0]);
-      for (Index i = (keys.begin + run_keys) * row_bytes; i < (keys.end + run_keys) * row_bytes;
-           i += 64)
-        prefetch_line<true>(first + static_cast<std::uintptr_t>(i));
-    }
   };
 
   /// Only packs of 16 lanes have what this needs.
@@ -171,36 +165,13 @@ class StoredIntegers {
     });
   }
 
-  /// Lists the rows, with their centres and their scales.
-  template <int Bits>
-  NADARAYA_INLINE void open(Run& run, const StoredRows& from, Span keys, Index blocks) const {
-    run.count = keys.size();
-    run.row_bytes = from.addresses != nullptr ? 0 : from.row_stride;
-    run.used_count = 0;
-    const Index padded = round_up(run.count, run_keys / 2);
-    const std::byte** const rows = run.rows.data();
-    if (from.addresses != nullptr) std::copy_n(from.addresses + keys.begin, run.count, rows);
-    for (Index i = 0; from.addresses == nullptr && i < run.count; ++i)
-      rows[i] = from.data + (keys.begin + i) * from.row_stride;
-    std::fill(rows + run.count, rows + padded, rows[run.count - 1]);
-    for (Index first = 0; first < padded; first += 16) {
-      std::int32_t any = 0;
-      NADARAYA_UNROLL
-      for (Index i = 0; i < 16; ++i) {
-        std::int32_t place = 0;
-        std::memcpy(&place, rows[first + i], sizeof(place));
-        run.centre_places.begin()[first + i] = place;
-        any |= place;
-      }
-      for (Index block = 0; block < blocks; ++block) {
-        T* const to = scales_ + block * run_keys + first;
-        NADARAYA_UNROLL
-        for (Index i = 0; i < 16; ++i)
-          to[i] =
-              convert<T>(reinterpret_cast<const Block<Bits>*>(rows[first + i] + 4)[block].scale);
-      }
-      for (Index i = first; any != 0 && i < first + 16; ++i) run.note(run.centre_places.begin()[i]);
-    }
+  /// As `by_four_rows`, but the last one or two rows go as two.
+  template <class Body>
+  NADARAYA_INLINE static void by_few_rows(Index rows, const Body& body) {
+    const Index paired = (rows - 1) % 4 < 2 ? (rows - 1) & -4 : rows;
+    by_four_rows(paired, body);
+    const Index last[] = {paired, rows - 1};
+    if (paired < rows) body(last);
   }
 
   /// Sets the scores to q . centre.
@@ -223,20 +194,21 @@ class StoredIntegers {
     }
   }
 
-  /// Adds to the scores of four rows and a pack of keys.
-  template <class P, int Bits>
-  NADARAYA_INLINE void score_pack(const Run& run, const Scores<T>& scores, const Index (&four)[4],
-                                  Index first_row, Index key) const {
+  /// Adds to the scores of a few rows and a pack of keys.
+  template <class P, int Bits, int Height>
+  NADARAYA_INLINE void score_pack(const Run& run, const Scores<T>& scores,
+                                  const Index (&few)[Height], Index first_row, Index key) const {
     const Index blocks = key_columns_ / block_columns;
-    P totals[4];
+    P totals[Height];
     NADARAYA_UNROLL
-    for (int i = 0; i < 4; ++i) totals[i] = P::load(scores.row(four[i]) + key);
+    for (int i = 0; i < Height; ++i) totals[i] = P::load(scores.row(few[i]) + key);
     for (Index block = 0; block < blocks; ++block) {
       // Word w of each key goes to its lane of pack w.
       P words[8];
       NADARAYA_UNROLL
       for (int w = 0; w < Bits; ++w)
-        load_parts<16 / Bits>(words[w], run.rows.data() + key + w, Bits, integers_at<Bits>(block));
+        load_parts<16 / Bits>(words[w], run.rows.data() + key + w, Bits,
+                              Run::template integers_at<Bits>(block));
       transpose<1, Bits>(words);
       NADARAYA_UNROLL
       for (int w = 0; w < Bits; ++w) {
@@ -244,24 +216,29 @@ class StoredIntegers {
         words[w] = P::from_bits(Bits == 8 ? bits ^ 0x80808080U : bits & 0x0f0f0f0fU);
         if constexpr (Bits == 4) words[w + 4] = P::from_bits(bits >> 4U & 0x0f0f0f0fU);
       }
-      const QueryBlock* queries[4];
-      P sums[4];
+      const QueryBlock* queries[Height];
+      P sums[Height][2];
       NADARAYA_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        queries[i] = query_blocks_ + (first_row + four[i]) * blocks + block;
-        sums[i] = P(0);
+      for (int i = 0; i < Height; ++i) {
+        queries[i] = query_blocks_ + (first_row + few[i]) * blocks + block;
+        sums[i][0] = sums[i][1] = P(0);
       }
       NADARAYA_UNROLL
-      for (int i = 0; i < 32; ++i)
-        add_dots<8>(sums[i % 4], words[i / 4], P(queries[i % 4]->words.begin()[i / 4]));
+      for (int w = 0; w < 8; ++w) {
+        NADARAYA_UNROLL
+        for (int i = 0; i < 2 * Height; ++i)
+          add_dots<8>(sums[i / 2][i % 2], words[w],
+                      P(queries[i / 2]->words.begin()[i % 2 * 8 + w]));
+      }
       const P scales = P::load(scales_ + block * run_keys + key);
       NADARAYA_UNROLL
-      for (int i = 0; i < 4; ++i)
-        totals[i] = fma(fma(sums_as_float(sums[i]), P(queries[i]->step), P(queries[i]->shift)),
-                        scales, totals[i]);
+      for (int i = 0; i < Height; ++i) {
+        const P sum = fma(sums_as_float(sums[i][0]), P(254), sums_as_float(sums[i][1]));
+        totals[i] = fma(fma(sum, P(queries[i]->step), P(queries[i]->shift)), scales, totals[i]);
+      }
     }
     NADARAYA_UNROLL
-    for (int i = 0; i < 4; ++i) totals[i].store(scores.row(four[i]) + key);
+    for (int i = 0; i < Height; ++i) totals[i].store(scores.row(few[i]) + key);
   }
 
   template <class P>
@@ -288,10 +265,10 @@ class StoredIntegers {
                                            Index block,
                                            std::integer_sequence<int, Lane...> /*lanes*/) {
     P first;
-    load_parts<16 / Bits>(first, rows, P::lanes, integers_at<Bits>(block));
+    load_parts<16 / Bits>(first, rows, P::lanes, Run::template integers_at<Bits>(block));
     if constexpr (Bits == 8) {
       P second;
-      load_parts<2>(second, rows + 2 * P::lanes, P::lanes, integers_at<Bits>(block));
+      load_parts<2>(second, rows + 2 * P::lanes, P::lanes, Run::template integers_at<Bits>(block));
       columns[0] = pick<(Lane % 4 * 8 + Lane / 4)...>(first, second);
       columns[1] = pick<(Lane % 4 * 8 + Lane / 4 + 4)...>(first, second);
       transpose_bytes(columns[0]);
@@ -305,65 +282,90 @@ class StoredIntegers {
     }
   }
 
-  /// Adds to one block of four rows of sums.
-  template <class P, int Bits>
+  /// Adds to one block of a few rows of sums.
+  template <class P, int Bits, int Height>
   NADARAYA_INLINE void add_block(const Run& run, LeftFactor<T> weights, const Rows<T>& sums,
-                                 const Index (&four)[4], Index block) const {
+                                 const Index (&few)[Height], Index block) const {
     const Index keys = round_up(run.count, run_keys / 2);
-    alignas(64) T scaled[4][run_keys];
+    alignas(64) T scaled[Height][run_keys];
     P tops[4] = {P(0), P(0), P(0), P(0)};
+    P totals[4] = {P(0), P(0), P(0), P(0)};
     for (Index key = 0; key < keys; key += P::lanes) {
       const P scales = P::load(scales_ + block * run_keys + key);
       NADARAYA_UNROLL
-      for (int i = 0; i < 4; ++i) {
+      for (int i = 0; i < Height; ++i) {
         // A hidden key's scale may be NaN.
         const P weight =
-            key < run.count ? P::load(weights.data + four[i] * weights.row_stride + key) : P(0);
+            key < run.count ? P::load(weights.data + few[i] * weights.row_stride + key) : P(0);
         const P product = select(weight == 0, P(0), weight * scales);
         product.store(scaled[i] + key);
         tops[i] = larger_bits(product, tops[i]);
+        totals[i] += product;
       }
     }
-    alignas(64) T steps[P::lanes] = {};
-    alignas(64) T reciprocals[P::lanes];
-    store_four(tops, steps, LargerBits{});
-    find_steps<P>(4, 255, steps, reciprocals);
+    alignas(64) T factors[P::lanes] = {};
+    store_four(tops, factors, LargerBits{});
+    (65535 / larger_bits(P::load(factors), P(least_scale))).store(factors);
+    T exact_sums[4];
+    store_four(totals, exact_sums);
 
-    alignas(64) T words[4][run_keys / 4];
-    P totals[4] = {P(0), P(0), P(0), P(0)};  // of the rounded weights
-    for (Index key = 0; key < keys; key += 4 * P::lanes) {
-      NADARAYA_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        const P own = to_words<P, 8, false>(
-            [&](int j) NADARAYA_INLINE_LAMBDA { return P::load(scaled[i] + key + j * P::lanes); },
-            [&](int) NADARAYA_INLINE_LAMBDA { return reciprocals[i]; });
-        own.store(words[i] + key / 4);
-        if constexpr (Bits == 4)
-          add_dots<8>(totals[i], own, P::from_bits(typename P::Integers{} + 0x01010101U));
-      }
-    }
-
-    P products[4][2];
+    alignas(64) T words[Height][2][run_keys / 4];  // the high bytes, and the low ones
     NADARAYA_UNROLL
-    for (int i = 0; i < 8; ++i) products[i / 2][i % 2] = P(0);
+    for (int i = 0; i < Height; ++i) {
+      P bytes[2] = {P(0), P(0)};
+      for (Index key = 0; key < keys; key += 4 * P::lanes) {
+        const auto pairs = [&](int first) NADARAYA_INLINE_LAMBDA {
+          return to_words<P, 16, false>(
+              [&](int j) NADARAYA_INLINE_LAMBDA {
+                return P::load(scaled[i] + key + (first + 2 * j) * P::lanes);
+              },
+              [&](int) NADARAYA_INLINE_LAMBDA { return factors[i]; });
+        };
+        const auto even = reinterpret_cast<typename P::Integers>(pairs(0).value);
+        const auto odd = reinterpret_cast<typename P::Integers>(pairs(1).value);
+        constexpr std::uint32_t low = 0x00ff00ff;
+        const P own[2] = {P::from_bits((even >> 8U & low) | (odd & ~low)),
+                          P::from_bits((even & low) | (odd << 8U & ~low))};
+        NADARAYA_UNROLL
+        for (int j = 0; j < 2; ++j) {
+          own[j].store(words[i][j] + key / 4);
+          add_dots<8>(bytes[j], own[j], P::from_bits(typename P::Integers{} + 0x01010101U));
+        }
+      }
+      totals[i] = joined(bytes);
+    }
+    T rounded_sums[4];
+    store_four(totals, rounded_sums);
+
+    P products[Height][2][2];  // by row, half of the block, and byte
+    NADARAYA_UNROLL
+    for (int n = 0; n < 4 * Height; ++n) products[n / 4][n / 2 % 2][n % 2] = P(0);
     for (Index word = 0; word < keys / 4; ++word) {
       P columns[2];
       load_columns<P, Bits>(columns, run.rows.data() + (word & -P::lanes) * 3 + word, block,
                             LaneList<P>{});
       NADARAYA_UNROLL
-      for (int i = 0; i < 8; ++i)
-        add_dots<8>(products[i / 2][i % 2], P(words[i / 2][word]), columns[i % 2]);
+      for (int n = 0; n < 4 * Height; ++n)
+        add_dots<8>(products[n / 4][n / 2 % 2][n % 2], P(words[n / 4][n % 2][word]),
+                    columns[n / 2 % 2]);
     }
     NADARAYA_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      if (i > 0 && four[i] == four[i - 1]) break;
-      const P excess = Bits == 4 ? fold(sums_as_float(totals[i]), Plus{}) * 7.5F : P(0);
+    for (int i = 0; i < Height; ++i) {
+      if (i > 0 && few[i] == few[i - 1]) break;
+      const P step = exact_sums[i] / std::max<T>(rounded_sums[i], 1);
+      const P excess = Bits == 4 ? rounded_sums[i] * 7.5F : 0;
       NADARAYA_UNROLL
       for (int j = 0; j < 2; ++j) {
-        T* const to = sums.row(four[i]) + block * block_columns + j * P::lanes;
-        fma(sums_as_float(products[i][j]) - excess, P(steps[i]), P::load(to)).store(to);
+        T* const to = sums.row(few[i]) + block * block_columns + j * P::lanes;
+        fma(joined(products[i][j]) - excess, step, P::load(to)).store(to);
       }
     }
+  }
+
+  /// One sum from that over the high bytes and that over the low ones.
+  template <class P>
+  NADARAYA_INLINE static P joined(const P (&sums)[2]) {
+    return fma(sums_as_float(sums[0]), P(256), sums_as_float(sums[1]));
   }
 
   Index key_columns_;  // in whole blocks, as `value_columns_`
@@ -374,6 +376,8 @@ class StoredIntegers {
   QueryBlock* query_blocks_;
   T* scales_;  // blocks x the keys of a run
   T* sums_;
+  T* query_steps_;  // the largest among the blocks of each, as for the keys
+  T* key_steps_;
 };
 
 }  // namespace nadaraya::detail

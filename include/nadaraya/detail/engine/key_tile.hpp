@@ -90,7 +90,7 @@ class KeyTile {
         slot_count_(slot_count),
         slots_(memory.take<Slot>(slot_count)),
         addresses_(memory.take<RowAddresses>(1)),
-        key_rows_(memory.take<T>(capacity * round_up(width_, line<T>))),
+        key_rows_(memory.take<T>(capacity * round_up(std::max(width_, value_dim_), line<T>))),
         key_size_(Packed<T>::size_of_tall(width_, capacity)),
         slot_size_(key_size_ + std::max(Packed<T>::size_of_tall(value_dim_, capacity),
                                         Packed<T>::size_of_tall(capacity, value_dim_))),
@@ -119,7 +119,7 @@ class KeyTile {
       *slot_ = {batch, head, keys};
     stored_ = source_.locate(source_.self, batch, head, slot_->keys, *addresses_);
     keys_ = keys;
-    has_key_rows_ = false;
+    has_key_rows_ = has_own_values_ = false;
   }
 
   [[nodiscard]] Span keys() const { return keys_; }
@@ -154,6 +154,32 @@ class KeyTile {
       stored_.values.decoder->pack(stored_.values.rows, count(), value_dim_, packed,
                                    {.transposes = narrow});
     return packed;
+  }
+
+  /// For one who sets a number of `values` to 0. Few rows read the values where they lie, and the
+  /// packed ones would give them other last bits. So they get a copy in the same format and order.
+  NADARAYA_COLD void clear_stored_value(Index key, Index column) {
+    auto& [rows, decoder] = stored_.values;
+    const bool by_columns = is_column_major(rows);
+    if (!reads_values_in_place() || (!by_columns && rows.column_stride != 1)) return;
+    auto* const copy = reinterpret_cast<std::byte*>(key_rows_);
+    const Index bytes = decoder->bytes_for(by_columns ? count() : value_dim_);
+    if (!std::exchange(has_own_values_, true)) {
+      has_key_rows_ = false;
+      Index& stride = by_columns ? rows.column_stride : rows.row_stride;
+      for (Index i = 0; i < (by_columns ? value_dim_ : count()); ++i) {
+        const std::byte* from = rows.data + i * stride * rows.element_bytes;
+        if (rows.addresses != nullptr)
+          from = std::exchange(addresses_->values.begin()[i], copy + i * bytes);
+        std::memcpy(copy + i * bytes, from, static_cast<std::size_t>(bytes));
+      }
+      rows.data = copy;
+      stride = bytes / rows.element_bytes;
+    }
+    if (by_columns) std::swap(key, column);
+    column -= column % decoder->joint_columns;
+    std::fill(copy + key * bytes + decoder->bytes_for(column),
+              copy + key * bytes + decoder->bytes_for(column + 1), std::byte{0});
   }
 
   /// They would fill at most half a pack, so the keys go along the lanes instead. With few keys,
@@ -192,7 +218,7 @@ class KeyTile {
         other_->add_values(others_own_, *this, product, keys, slot_->are_values_new))
       return;
     if (has_narrow_values()) return multiply_narrow(product, values().from(0, keys.begin));
-    const bool is_thin = rows_ <= most_rows_in_place && !slot_->was_changed && !are_narrow();
+    const bool is_thin = reads_values_in_place();
     if (is_thin && is_column_major(stored_.values.rows)) return add_columns(product, keys);
     if (is_thin && stored_.values.rows.column_stride == 1)
       return stored_.values.decoder->multiply(product, stored_.values.rows.from_row(keys.begin));
@@ -221,6 +247,10 @@ class KeyTile {
 
   [[nodiscard]] bool are_narrow() const { return 2 * value_dim_ <= lanes_; }
 
+  [[nodiscard]] bool reads_values_in_place() const {
+    return rows_ <= most_rows_in_place && !are_narrow();
+  }
+
   /// Only long columns are worth reading where they lie.
   [[nodiscard]] bool is_column_major(const StoredRows& rows) const {
     return rows.column_stride != 1 && rows.row_stride == 1 && rows.addresses == nullptr &&
@@ -248,7 +278,7 @@ class KeyTile {
   Index slot_count_;  // the first is for tiles that are not kept
   Slot* slots_;
   RowAddresses* addresses_;
-  T* key_rows_;
+  T* key_rows_;  // or the copy of `clear_stored_value`
   Index key_size_;
   Index slot_size_;
   T* packed_;
@@ -259,6 +289,7 @@ class KeyTile {
   Span keys_;
   Index rows_ = 0;
   bool has_key_rows_ = false;
+  bool has_own_values_ = false;
 };
 
 }  // namespace nadaraya::detail

@@ -66,13 +66,18 @@ struct Decoder {
   PackFunction<T> pack;
   void (*dot)(const Product<T>&, const StoredRows&);
   void (*multiply)(const Product<T>&, const StoredRows&);
+  Index (*bytes_for)(Index columns);
+  Index joint_columns;     // that are stored together
   Index integer_bits = 0;  // 8 or 4 for the rows of int8.hpp and int4.hpp, else 0
 };
 
 /// A format that needs more than `load`, as int4.hpp does, specialises this too.
 template <class T, class S, bool IsListed = false>
-inline constexpr Decoder<T> decoder_of{
-    pack<T, Format<S>, IsListed>, dot_in_place<T, Format<S>, IsListed>,
-    multiply_in_place<T, Format<S>, IsListed>, std::same_as<S, std::int8_t> ? 8 : 0};
+inline constexpr Decoder<T> decoder_of{pack<T, Format<S>, IsListed>,
+                                       dot_in_place<T, Format<S>, IsListed>,
+                                       multiply_in_place<T, Format<S>, IsListed>,
+                                       Format<S>::bytes_for,
+                                       Format<S>::is_plain ? 1 : block_columns,
+                                       std::same_as<S, std::int8_t> ? 8 : 0};
 
 }  // namespace nadaraya::detail

@@ -53,8 +53,12 @@ struct Format<Int4> : CentredFormat<Int4Block> {
 
 template <class T, bool IsListed>
 inline constexpr Decoder<T> decoder_of<T, Int4, IsListed>{
-    RotatedRows<Format<Int4>, IsListed>::pack, RotatedRows<Format<Int4>, IsListed>::dot,
-    RotatedRows<Format<Int4>, IsListed>::multiply, 4};
+    RotatedRows<Format<Int4>, IsListed>::pack,
+    RotatedRows<Format<Int4>, IsListed>::dot,
+    RotatedRows<Format<Int4>, IsListed>::multiply,
+    Format<Int4>::bytes_for,
+    block_columns,
+    4};
 
 }  // namespace detail
 }  // namespace nadaraya

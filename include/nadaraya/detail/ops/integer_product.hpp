@@ -18,6 +18,7 @@ namespace nadaraya::detail {
 struct IntegerProduct : Product<float> {
   const float* row_scales = nullptr;
   const float* column_scales = nullptr;
+  const Index* out_rows = nullptr;  // where each row goes, if not to that of its own number
 };
 
 template <class P, int Bits, int Height, int Packs, bool MayOverhang>
@@ -43,7 +44,7 @@ NADARAYA_INLINE void integer_tile(const IntegerProduct& p, const Packed<float>& 
   NADARAYA_UNROLL
   for (int i = 0; i < Height; ++i) {
     if (i > last) break;
-    float* const out = p.out.row(row + i) + column;
+    float* const out = p.out.row(p.out_rows != nullptr ? p.out_rows[row + i] : row + i) + column;
     const P scale = p.row_scales[row + i];
     P excess(0);  // what the offset of b has added; it is below 2^24, and so exact
     if constexpr (constexpr std::uint32_t offset = dot_offset<typename P::Target>; offset != 0) {
@@ -60,7 +61,8 @@ NADARAYA_INLINE void integer_tile(const IntegerProduct& p, const Packed<float>& 
         (sum * P::load(p.column_scales + column + j * P::lanes) * scale).store(out + j * P::lanes);
       } else {
         const P rescale = p.rescale.factors[(row + i) * p.rescale.step];
-        fma(rescale, P::load(out + j * P::lanes), sum * scale).store(out + j * P::lanes);
+        // So a sum of 0 leaves the bits that rescaling alone would.
+        fma(sum, scale, rescale * P::load(out + j * P::lanes)).store(out + j * P::lanes);
       }
     }
   }
@@ -88,6 +90,42 @@ void multiply_integers(const IntegerProduct& p, const Packed<float>& b) {
   });
 }
 
+template <class P, int Packs>
+NADARAYA_INLINE void listed_columns(const Product<float>& p, const Packed<float>& b,
+                                    const std::uint8_t* list, Index first, Index column) {
+  for (; column + Packs * P::lanes <= p.out.columns; column += Packs * P::lanes) {
+    by_four_rows(p.out.rows, [&](const Index(&four)[4]) NADARAYA_INLINE_LAMBDA {
+      P sums[4][Packs];
+      NADARAYA_UNROLL
+      for (int n = 0; n < 4 * Packs; ++n) sums[n / Packs][n % Packs] = P(0);
+      for (Index k = 0; k < p.depth; ++k) {
+        NADARAYA_UNROLL
+        for (int n = 0; n < 4 * Packs; ++n) {
+          P& sum = sums[n / Packs][n % Packs];
+          sum = fma(P(p.a.data[four[n / Packs] * p.a.row_stride + (list[k] - first)]),
+                    b.load<P>(list[k], column + n % Packs * P::lanes), sum);
+        }
+      }
+      NADARAYA_UNROLL
+      for (int n = 0; n < 4 * Packs; ++n) {
+        if (four[0] + n / Packs >= p.out.rows) break;
+        float* const out = p.out.row(four[n / Packs]) + column + n % Packs * P::lanes;
+        (P::load(out) + sums[n / Packs][n % Packs]).store(out);
+      }
+    });
+  }
+  if constexpr (Packs > 1) listed_columns<P, 1>(p, b, list, first, column);
+}
+
+/// out += a b in float, over the `depth` listed rows of b. Column 0 of a goes with row `first`.
+template <int Bits>
+void add_listed_rows(const Product<float>& p, const Packed<float>& b, const std::uint8_t* list,
+                     Index first) {
+  with_dots<Bits>([=]<class P>() NADARAYA_INLINE_LAMBDA {
+    listed_columns<P, P::Target::product_packs>(p, b, list, first, 0);
+  });
+}
+
 struct LargerBits {
   template <class P>
   NADARAYA_INLINE P operator()(const P& a, const P& b) const {
@@ -95,30 +133,28 @@ struct LargerBits {
   }
 };
 
-/// Sets `largest[row]` to the largest of `size(row, column)` over some whole packs of columns, for
-/// rows up to a multiple of four. It is NaN if one is.
-template <class P, class Size>
-NADARAYA_INLINE void largest_in_rows(Index rows, Span columns, float* largest, const Size& size) {
+/// No row is rounded on a smaller scale, so that its step and the reciprocal stay normal numbers.
+inline constexpr float least_scale = 0x1p-110F;
+
+/// Goes over `size(row, column)` in some whole packs of columns, for rows up to a multiple of four.
+/// It finds each row's largest, which is NaN if one is, and its `sum = add(sum, size, column)`.
+template <class P, class Size, class Add>
+NADARAYA_INLINE void measure_rows(Index rows, Span columns, float* largest, float* sums,
+                                  const Size& size, const Add& add) {
   by_four_rows(rows, [&](const Index(&four)[4]) NADARAYA_INLINE_LAMBDA {
     P tops[4] = {P(0), P(0), P(0), P(0)};
+    P totals[4] = {P(0), P(0), P(0), P(0)};
     for (Index c = columns.begin; c < columns.end; c += P::lanes) {
       NADARAYA_UNROLL
-      for (int i = 0; i < 4; ++i) tops[i] = larger_bits(P(size(four[i], c)), tops[i]);
+      for (int i = 0; i < 4; ++i) {
+        const P x = size(four[i], c);
+        tops[i] = larger_bits(x, tops[i]);
+        totals[i] = add(totals[i], x, c);
+      }
     }
     store_four(tops, largest + four[0], LargerBits{});
+    store_four(totals, sums + four[0]);
   });
-}
-
-/// For rows whose largest numbers become the integer `most`: turns those numbers into the rows'
-/// steps, and gives the reciprocals. Both arrays have whole packs.
-template <class P>
-NADARAYA_INLINE void find_steps(Index rows, float most, float* steps, float* reciprocals) {
-  for (Index row = 0; row < rows; row += P::lanes) {
-    // From here on, neither a step nor its reciprocal leaves the normal numbers.
-    const P largest = larger_bits(P::load(steps + row), P(0x1p-110F));
-    (largest * (1 / most)).store(steps + row);
-    (most / largest).store(reciprocals + row);
-  }
 }
 
 }  // namespace nadaraya::detail

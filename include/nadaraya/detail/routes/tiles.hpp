@@ -31,6 +31,7 @@ NADARAYA_COLD void add_non_finite_values(const Tile<T>& tile, const RunningSums<
         sums.values[row * sums.stride + column] += logarithmic ? value : score * value;
       }
       value = 0;
+      tile.key_tile->clear_stored_value(index, column);
     }
   }
 }

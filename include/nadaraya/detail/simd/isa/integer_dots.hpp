@@ -129,7 +129,11 @@ void add_dots(Pack<float, Neon>& sums, const Pack<float, Neon>& a, const Pack<fl
 #ifdef __ARM_FEATURE_DOTPROD
   asm("udot %0.4s, %1.16b, %2.16b" : "+w"(value) : "w"(a.value), "w"(b.value));
 #else
-  asm(".arch armv8.2-a+dotprod\n\tudot %0.4s, %1.16b, %2.16b"
+  // The same instruction as a number. A directive that enabled its name would clear the other
+  // extensions of the file, such as SVE.
+  asm(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,"
+      "29,30,31\n\t.set .Lnadaraya_v\\n, \\n\n\t.endr\n\t"
+      ".inst 0x6e809400 | .Lnadaraya_%0 | (.Lnadaraya_%1 << 5) | (.Lnadaraya_%2 << 16)"
       : "+w"(value)
       : "w"(a.value), "w"(b.value));
 #endif
