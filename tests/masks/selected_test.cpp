@@ -59,7 +59,10 @@ TEST(SelectedKeys, ServeBatchesPagesAndTheOtherResults) {
                    nw::reference::attention(own, all, all, nw::heads(flags, 1, 2))));
   EXPECT_TRUE(near(nw::attention(own, all, all, nw::SelectedKeys{lists.topRows(3)}),
                    nw::reference::attention(own, all, all, flags.topRows(3))));
-  EXPECT_TRUE(matches_reference(own, all, all, selected, nw::Segments{{0, 1, 3}, {0, 30, 50}}));
+  Matrix<int> packed = random_lists(random, 6, 7, 20);
+  for (const Index row : {1, 2, 4, 5}) packed.row(row) = packed.row(row).cwiseMax(0).array() + 30;
+  EXPECT_TRUE(matches_reference(own, all, all, nw::SelectedKeys{packed},
+                                nw::Segments{{0, 1, 3}, {0, 30, 50}}));
   EXPECT_TRUE(matches_reference(own, all, all, nw::either(selected, nw::Window{2, 0})));
   EXPECT_TRUE(matches_reference(own, all, all, selected, nw::Features{nw::EluPlusOne{}}));
   EXPECT_TRUE(same(nw::weights(q, k.topRows(50), nw::ScaledDot{}, selected),
@@ -89,6 +92,20 @@ TEST(SelectedKeys, CostFollowsTheListOverManyRounds) {
   const auto part =
       nw::partial(Matrix<float>::Zero(700, 1), all, all, nw::ScaledDot{}, nw::SelectedKeys{lists});
   EXPECT_TRUE(near(part.log_weight, Eigen::ArrayXd::LinSpaced(700, 1, 700).log()));
+}
+
+TEST(SelectedKeys, OfAnotherSegmentAreRefused) {
+  const Matrix<float> x = Matrix<float>::Zero(4, 1), v{{10}, {20}, {30}, {40}};
+  const Eigen::Vector4i local(0, 1, 0, 1), whole(1, -1, 2, 3);
+  const nw::Segments segments{{0, 2, 4}};
+  const nw::SelectedKeys selected{local};
+  const std::string words = "row 2 of SelectedKeys has the index 0, but its segment";
+  EXPECT_REFUSED(nw::attention(x, x, v, segments, selected), words);
+  EXPECT_REFUSED(nw::attention(x, x, v, nw::either(selected, nw::Window{0, 0}), segments), words);
+  EXPECT_TRUE(
+      same(nw::attention(x, x, v, segments, nw::SelectedKeys{whole}), column({20, 0, 30, 40})));
+  EXPECT_TRUE(same(nw::attention(x, x, v, segments, selected, nw::QueryLengths{2}),
+                   column({10, 20, 0, 0})));
 }
 
 TEST(SelectedKeys, BadListsAreRefused) {

@@ -115,6 +115,17 @@ TEST(Rope, ListsOfPositionsAndOwnTables) {
   EXPECT_TRUE(near(by_table, by_list));
 }
 
+TEST(Rope, OwnTablesRefuseAMatrixThatMayBeSeveralHeads) {
+  Matrix<double> x = row({1, 0, 1, 0});
+  EXPECT_REFUSED(nw::rotate_pairs(x, row({0}), row({1})), "ambiguous");
+  nw::rotate_pairs(nw::heads(x, 2), row({0}), row({1}));
+  EXPECT_TRUE(same(x, row({0, 1, 0, 1})));
+  nw::rotate_pairs(nw::heads(x, 1), row({0}), row({1}));
+  EXPECT_TRUE(same(x, row({-1, 0, 0, 1})));
+  nw::rotate_pairs(x.leftCols(3), row({0}), row({1}));
+  EXPECT_TRUE(same(x, row({0, -1, 0, 1})));
+}
+
 TEST(Rope, BadInputIsRefused) {
   Matrix<float> x = Matrix<float>::Ones(3, 6);
   EXPECT_REFUSED(nw::Rope({.head_dim = 4}).apply(x, 1),

@@ -112,6 +112,13 @@ MaskDomain known_pairs(const M& mask) {
   }
 }
 
+/// Lets a mask that lists keys refuse those outside the segment of their queries.
+template <class M>
+void check_segment(const M& mask, const Shape& shape, Index batch, Span queries, Span keys) {
+  if constexpr (requires { check_in_segment(mask, shape, batch, queries, keys); })
+    check_in_segment(mask, shape, batch, queries, keys);
+}
+
 template <Mask M>
 Coverage coverage_of(const M& mask, Region region) {
   if constexpr (requires { mask.coverage(region); }) {

@@ -52,6 +52,11 @@ struct Either {
     check_option(left, shape);
     check_option(right, shape);
   }
+  friend void check_in_segment(const Either& self, const Shape& shape, Index batch, Span queries,
+                               Span keys) {
+    check_segment(self.left, shape, batch, queries, keys);
+    check_segment(self.right, shape, batch, queries, keys);
+  }
 };
 
 /// How `either` keeps a mask: a light one or a temporary by value, and else by reference.

@@ -10,7 +10,8 @@ namespace nadaraya {
 /// row for each query, or for each row of the result. An index counts the keys in the data, not
 /// their positions; -1 is no key, and a repeated one counts once. Given directly to a call, it
 /// reads no other key, so the time follows the list. It borrows as `heads` does. Calls throw on
-/// another number of rows, and on an index below -1 or beyond the keys.
+/// another number of rows, and on an index below -1, beyond the keys, or outside its query's
+/// segment.
 class SelectedKeys {
  public:
   static constexpr bool uses_positions = false;
@@ -45,6 +46,21 @@ class SelectedKeys {
   }
 
  private:
+  /// An index into another segment was most likely counted from the start of its own.
+  template <std::same_as<SelectedKeys> Self>
+  friend void check_in_segment(const Self& self, const Shape& shape, Index batch, Span queries,
+                               Span keys) {
+    for (Index query = queries.begin; query < queries.end; ++query) {
+      const Index row = self.row_for(query, batch * shape.queries + query);
+      self.indices_.for_each_in_row(row, [&](Index key) {
+        detail::require(key == -1 || keys.contains(key), shape.call, "row ", row,
+                        " of SelectedKeys has the index ", key,
+                        ", but its segment has the keys from ", keys.begin, " up to ", keys.end,
+                        ": indices count through all Segments");
+      });
+    }
+  }
+
   friend const detail::IntegerTable& indices_of(const SelectedKeys& selected) {
     return selected.indices_;
   }

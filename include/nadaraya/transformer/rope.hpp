@@ -50,9 +50,9 @@ void rotate_view(const Heads<S>& x, Index pairs, Pairing pairing, const Fill& fi
 }  // namespace detail
 
 /// Rotates the first 2 * cosines.cols() columns of each head in place, by the caller's own tables.
-/// They have a column for each pair, and a row for each token or for each of the batch * tokens. A
-/// matrix is one head here, unlike in `Rope::apply`: pass `heads(x, count)` for several. To undo
-/// it, negate the sines. Throws if the shapes do not fit.
+/// They have a column for each pair, and a row for each token or for each of the batch * tokens. To
+/// undo it, negate the sines. Throws if the shapes do not fit, and for a matrix that is wide enough
+/// to be several heads: pass `heads(x, count)` then.
 template <detail::Rotatable X, detail::Dense Cosines, detail::Dense Sines>
 void rotate_pairs(X&& x, const Cosines& cosines, const Sines& sines,
                   Pairing pairing = Pairing::halves) {
@@ -65,6 +65,10 @@ void rotate_pairs(X&& x, const Cosines& cosines, const Sines& sines,
       "rotate_pairs", "both tables need ", size.tokens, " or ", size.batch * size.tokens,
       " rows (tokens, or batch * tokens) and the same columns, at most ", size.dim / 2,
       ", but are ", rows, " x ", cosines.cols(), " and ", sines.rows(), " x ", sines.cols());
+  detail::require(!detail::Dense<X> || cosines.cols() == 0 || size.dim < 4 * cosines.cols(),
+                  "rotate_pairs", "the tables turn ", 2 * cosines.cols(),
+                  " columns, so a matrix of ", size.dim,
+                  " is ambiguous: it may be one head or several. Pass heads(x, count)");
   detail::check_distinct_elements("rotate_pairs", view);
   const auto cos = detail::const_view_of(cosines);
   const auto sin = detail::const_view_of(sines);

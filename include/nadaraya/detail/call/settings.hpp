@@ -31,6 +31,8 @@ class Settings {
     if constexpr ((OneOf<OptionType<Options>, QueryPositions, TreeMask> || ...))
       list_positions_ = list_positions<>;
     check_together();
+    if constexpr (is_among<Segments, Options...>)
+      for_each_option([&](const auto& option) { check_segments(option); }, options...);
   }
 
   NADARAYA_ONCE void check_together() const {
@@ -95,6 +97,16 @@ class Settings {
  private:
   [[nodiscard]] bool has_listed_positions() const {
     return positions_ != nullptr || tree_ != nullptr;
+  }
+
+  template <class X>
+  void check_segments(const X& option) const {
+    for (Index batch = 0; segments_ != nullptr && batch < shape_.batch; ++batch) {
+      const Span used{0, query_lengths_ != nullptr ? (*query_lengths_)[batch] : shape_.queries};
+      for (Index i = 0; i < segment_count(*segments_); ++i)
+        check_segment(option, shape_, batch, intersect(segment_queries(*segments_, i), used),
+                      segment_keys(*segments_, i));
+    }
   }
 
   /// For a source that gives positions. If the last ones are those of a tree, the queries do not
