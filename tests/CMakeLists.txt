@@ -37,6 +37,7 @@ set(unit_tests
   transformer/arrays_test.cpp
   transformer/cache_test.cpp
   transformer/drafts_test.cpp
+  transformer/history_test.cpp
   transformer/layers_test.cpp
   transformer/paged_test.cpp
   transformer/rope_test.cpp

@@ -20,10 +20,16 @@ void check_round_trip(bool values_in_keys = false) {
   cache.add_weights(random.matrix(100, 1));
   cache.set_lifespans({3, 4});
   cache.evict(nw::HeavyHitters{10, 30});
+  EXPECT_EQ(nw::to_arrays(nw::from_arrays<K, V>(nw::to_arrays(cache))), nw::to_arrays(cache));
+  const nw::Rope rope({.head_dim = 40});
+  cache.renumber(Eigen::VectorXi::LinSpaced(40, 0, 39), rope);
 
   auto other = nw::from_arrays<K, V>(nw::to_arrays(cache));
   const Matrix<float> more = random.matrix(50, 80, 9, 11);
-  for (auto* each : {&cache, &other}) append(*each, more);
+  for (auto* each : {&cache, &other}) {
+    append(*each, more);
+    each->renumber(Eigen::VectorXi::LinSpaced(90, 5, 94), rope);
+  }
   EXPECT_EQ(nw::to_arrays(other), nw::to_arrays(cache));
   EXPECT_TRUE(std::ranges::equal(other.slots().weights, cache.slots().weights));
   EXPECT_TRUE(std::ranges::equal(other.slots().lifespans, cache.slots().lifespans));
@@ -65,6 +71,7 @@ TEST(CacheArrays, OfVersionOneOpen) {
   EXPECT_EQ(cache.next_position(), 7);
   EXPECT_EQ(cache.slots().weights[0], 0.25);
   EXPECT_EQ(cache.slots().lifespans[0], 9);
+  EXPECT_EQ(nw::to_arrays(cache), version_one());
 }
 
 TEST(CacheArrays, ThatDoNotFitTogetherAreRefused) {
@@ -75,7 +82,7 @@ TEST(CacheArrays, ThatDoNotFitTogetherAreRefused) {
   };
   EXPECT_REFUSED(nw::from_arrays(version_one()), "the formats 5 and 6");
   EXPECT_REFUSED(open([](auto& a) { a = {}; }), "header is empty");
-  EXPECT_REFUSED(open([](auto& a) { a.header[0] = 2; }), "the version 2");
+  EXPECT_REFUSED(open([](auto& a) { a.header[0] = 3; }), "the version 3");
   EXPECT_REFUSED(open([](auto& a) { a.header.pop_back(); }), "17 entries");
   EXPECT_REFUSED(open([](auto& a) { a.header[3] = -1; }), "entry 3");
   EXPECT_REFUSED(open([](auto& a) { a.header[3] = Index{1} << 30; }), "bytes, but have 40");
@@ -88,6 +95,38 @@ TEST(CacheArrays, ThatDoNotFitTogetherAreRefused) {
   EXPECT_REFUSED(open([](auto& a) { a.weights.clear(); }), "0 weights");
   EXPECT_REFUSED(open([](auto& a) { a.positions[0] = 7; }), "is at 7");
   EXPECT_REFUSED(open([](auto& a) { a.lifespans[0] = -1; }), "the lifespan -1");
+}
+
+/// Flips each bit of the header in turn, in both versions.
+template <class S>
+void check_flipped_bits(Index keys, bool is_renumbered) {
+  const Matrix<float> x = Random().matrix(3, 8);
+  nw::KvCache<S> cache({.heads = 2, .key_dim = 4, .value_dim = 4});
+  cache.append(x.topRows(keys), x.topRows(keys));
+  if (is_renumbered) cache.renumber({1, 2, 3}, nw::Rope({.head_dim = 4}));
+  const nw::CacheArrays sound = nw::to_arrays(cache);
+  Index refused = 0;
+  for (std::size_t bit = 0; bit < 64 * sound.header.size(); ++bit) {
+    nw::CacheArrays arrays = sound;
+    arrays.header[bit / 64] ^= static_cast<std::int64_t>(std::uint64_t{1} << bit % 64);
+    try {
+      auto opened = nw::from_arrays<S>(arrays);
+      EXPECT_EQ(nw::to_arrays(opened).keys, sound.keys) << bit;
+      opened.append(x, x);
+      EXPECT_LT(opened.bytes(), 100'000) << bit;
+      EXPECT_TRUE(nw::attention(x, opened, nw::Causal{}).allFinite()) << bit;
+    } catch (const std::invalid_argument&) {
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, 4 * 64);
+}
+
+TEST(CacheArrays, WithAFlippedBitAreRefusedOrTakeLittleMemory) {
+  check_flipped_bits<float>(0, false);
+  check_flipped_bits<float>(3, false);
+  check_flipped_bits<std::int8_t>(0, false);
+  check_flipped_bits<std::int8_t>(3, true);
 }
 
 }  // namespace

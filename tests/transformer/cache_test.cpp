@@ -255,7 +255,7 @@ TEST(Cache, AWindowThatNeedsAnEvictedKeyAfterARewindIsRefused) {
   EXPECT_REFUSED(nw::attention(q, nw::batch_of(std::array{&cache}), with_first), "evicted");
   EXPECT_REFUSED(nw::attention(q, cache, nw::mask([](nw::At at) { return at.query - at.key < 3; })),
                  "evicted");
-  EXPECT_TRUE(agrees(nw::attention(q, cache, nw::Causal{}), column({133 / 3.})));
+  EXPECT_REFUSED(nw::attention(q, cache, nw::Causal{}), "key at 1, which was evicted");
   EXPECT_TRUE(agrees(nw::attention(q, rewound(4), nw::Causal{}, window), column({148 / 3.})));
   EXPECT_TRUE(agrees(nw::attention(q, rewound(4), with_first), column({149 / 4.})));
   cache.append(q, column({3}));

@@ -247,8 +247,8 @@ TEST_F(DraftLayers, TextGoesOnAfterTheLargestPositionOfAnImage) {
   renumbered.renumber({0, 1}, rope);
   renumbered.truncate(1);
   EXPECT_TRUE(layer(rows.row(6), renumbered, nw::Causal{}).allFinite());
-  cache.truncate(3);
-  EXPECT_REFUSED(layer(rows.bottomRows(2), cache, nw::Causal{}), "go back there need them too");
+  cache.truncate(5);
+  EXPECT_TRUE(near(layer(rows.bottomRows(2), cache, nw::Causal{}), wanted.bottomRows(2)));
 }
 
 // A row that others are measured from must stay as it is, whatever is dropped or written again.

@@ -8,8 +8,8 @@ namespace nadaraya {
 /// All that a `KvCache` holds.
 struct CacheArrays {
   std::vector<std::int64_t> header;  ///< the version of the layout, then formats, sizes and counts
-  std::vector<std::uint8_t> keys;    ///< [heads, size, the bytes of a row]
-  std::vector<std::uint8_t> values;  ///< in the same layout
+  std::vector<std::uint8_t> keys;    ///< [heads, size, the bytes of a row], and any first forms
+  std::vector<std::uint8_t> values;  ///< [heads, size, the bytes of a row]
   std::vector<float> key_centres;    ///< of a quantised storage
   std::vector<float> value_centres;  ///< likewise
   std::vector<std::int64_t> positions;  ///< one for each key
@@ -22,8 +22,8 @@ struct CacheArrays {
 
 namespace detail {
 
-/// The entries of `CacheArrays::header`, in their order. A change needs a new version, and
-/// `from_arrays` has to go on reading the old ones.
+/// The first entries of `CacheArrays::header`, in their order. Each key's `KeyTurn` follows. A
+/// change needs a new version, and `from_arrays` has to go on reading the old ones.
 struct CacheHeader {
   Index version = 1;
   Index key_format = 0;
@@ -37,22 +37,38 @@ struct CacheHeader {
   Index next_position = 0;
   Index next_number = 0;
   CacheHistory history = {};
+  Index originals = 0;  // whose rows follow those of the keys
 };
 
-using HeaderEntries = std::array<std::int64_t, 17>;
+using HeaderEntries = std::array<std::int64_t, 19>;
+
+/// Version 1 ends after so many. Its keys all count as text with the present offset.
+inline constexpr Index entries_of_version_1 = 17;
 
 struct CacheAccess {
   template <class K, class V>
   static CacheArrays to_arrays(const KvCache<K, V>& cache) {
     const auto& rows = cache.rows_;
     const CacheOptions& has = rows.options;
+    const auto& turns = cache.slots_.turns;
+    const bool is_simple = rows.originals.size() == 0 && cache.history_.is_turned_by_caller == 0 &&
+                           std::all_of(turns.begin(), turns.end(), [&](const KeyTurn& turn) {
+                             return turn.is_text_at(cache.history_.rope_offset);
+                           });
     const auto header = std::bit_cast<HeaderEntries>(CacheHeader{
-        1, Format<K>::code, Format<V>::code, has.heads, has.key_dim, has.value_dim, has.page_tokens,
-        has.values_in_keys, cache.size(), cache.next_position(), rows.next_number, cache.history_});
+        is_simple ? 1 : 2, Format<K>::code, Format<V>::code, has.heads, has.key_dim, has.value_dim,
+        has.page_tokens, has.values_in_keys, cache.size(), cache.next_position(), rows.next_number,
+        cache.history_, rows.originals.size()});
     CacheArrays arrays;
-    arrays.header.assign(header.begin(), header.end());
-    export_part(rows, rows.keys, 0, arrays.keys, arrays.key_centres);
-    export_part(rows, rows.values, 1, arrays.values, arrays.value_centres);
+    arrays.header.assign(header.begin(),
+                         is_simple ? header.begin() + entries_of_version_1 : header.end());
+    for (std::size_t i = 0; i < turns.size() && !is_simple; ++i)
+      arrays.header.insert(arrays.header.end(), {turns[i].before, turns[i].own, turns[i].moved});
+    export_rows(rows.pages, 0, has.heads, rows.keys.row_bytes(), arrays.keys);
+    export_rows(rows.originals, 0, has.heads, rows.keys.row_bytes(), arrays.keys);
+    export_rows(rows.pages, 1, has.heads, rows.values.row_bytes(), arrays.values);
+    arrays.key_centres = used_centres(rows, rows.keys);
+    arrays.value_centres = used_centres(rows, rows.values);
     arrays.positions.assign(cache.slots_.positions.begin(), cache.slots_.positions.end());
     arrays.weights = cache.slots_.weights;
     arrays.lifespans.assign(cache.slots_.lifespans.begin(), cache.slots_.lifespans.end());
@@ -62,80 +78,115 @@ struct CacheAccess {
   template <class K, class V>
   static KvCache<K, V> from_arrays(const CacheArrays& arrays) {
     const CacheHeader header = checked_header(arrays, Format<K>::code, Format<V>::code);
-    KvCache<K, V> cache({header.heads, header.key_dim, header.value_dim, header.page_tokens,
-                         header.values_in_keys != 0});
+    // Nothing bears out the size of a page, so it must not decide how much memory this takes.
+    KvCache<K, V> cache(
+        {header.heads, header.key_dim, header.value_dim, header.page_tokens,
+         header.values_in_keys != 0},
+        std::min(header.page_tokens, std::max(header.size, CacheOptions().page_tokens)));
     auto& rows = cache.rows_;
-    check_part("keys", header, rows.keys, arrays.keys, arrays.key_centres);
-    check_part("values", header, rows.values, arrays.values, arrays.value_centres);
+    check_part("keys", header, header.originals, rows.keys, arrays.keys, arrays.key_centres);
+    check_part("values", header, 0, rows.values, arrays.values, arrays.value_centres);
     rows.keys.set_centres(arrays.key_centres);
     rows.values.set_centres(arrays.value_centres);
-    rows.pages.append(header.size, [&](const Page& page, Index slot, Span tokens) {
-      const auto copy = [&](std::size_t part, const auto& from, Index bytes) {
-        for (Index head = 0; head < header.heads && bytes > 0; ++head)
-          std::memcpy(page.row(part, head, slot),
-                      from.data() + (head * header.size + tokens.begin) * bytes,
-                      static_cast<std::size_t>(tokens.size() * bytes));
-      };
-      copy(0, arrays.keys, rows.keys.row_bytes());
-      copy(1, arrays.values, rows.values.row_bytes());
-    });
+    const Index key_bytes = rows.keys.row_bytes();
+    import_rows(rows.pages, header.heads, header.size, {arrays.keys.data(), arrays.values.data()},
+                {key_bytes, rows.values.row_bytes()});
+    import_rows(rows.originals, header.heads, header.originals,
+                {arrays.keys.data() + header.heads * header.size * key_bytes}, {key_bytes});
     rows.next_number = header.next_number;
     cache.slots_ = {{arrays.positions.begin(), arrays.positions.end()},
                     arrays.weights,
                     {arrays.lifespans.begin(), arrays.lifespans.end()},
+                    {},
                     header.next_position};
+    const Index offset = header.history.rope_offset;
+    cache.slots_.turns.assign(arrays.positions.size(), {offset, offset});
+    for (Index key = 0; key < header.size && header.version > 1; ++key) {
+      const auto own = arrays.header.end() - 3 * (header.size - key);
+      cache.slots_.turns.begin()[key] = {own[0], own[1], own[2]};
+    }
     cache.slots_.note_order();
     cache.history_ = header.history;
+    cache.forget_offset_before_known_keys();
     return cache;
   }
 
  private:
   static constexpr const char* call = "from_arrays";
 
-  template <class AllRows, class S>
-  static void export_part(const AllRows& rows, const Encoder<S>& encoder, std::size_t part,
-                          std::vector<std::uint8_t>& bytes, std::vector<float>& centres) {
-    const Index size = rows.pages.size();
-    bytes.reserve(static_cast<std::size_t>(rows.options.heads * size * encoder.row_bytes()));
-    for (Index head = 0; head < rows.options.heads; ++head) {
+  template <class Table>
+  static void export_rows(const Table& table, std::size_t part, Index heads, Index row_bytes,
+                          std::vector<std::uint8_t>& bytes) {
+    const Index size = table.size();
+    bytes.reserve(bytes.size() + static_cast<std::size_t>(heads * size * row_bytes));
+    for (Index head = 0; head < heads && size > 0; ++head) {
       for (Index key = 0; key < size;) {
-        const auto [page, used] = rows.pages.find(key);
+        const auto [page, used] = table.find(key);
         const auto* const first =
             reinterpret_cast<const std::uint8_t*>(page->row(part, head, used.begin));
-        bytes.insert(bytes.end(), first, first + used.size() * encoder.row_bytes());
+        bytes.insert(bytes.end(), first, first + used.size() * row_bytes);
         key += used.size();
       }
     }
-    // Those that no row can use yet may be left from rows that were dropped.
-    centres.resize(static_cast<std::size_t>(encoder.centre_numbers()));
+  }
+
+  template <class Table>
+  static void import_rows(Table& table, Index heads, Index size,
+                          std::array<const std::uint8_t*, 2> parts,
+                          std::array<Index, 2> row_bytes) {
+    table.append(size, [&](const Page& page, Index slot, Span tokens) {
+      for (std::size_t part = 0; part < 2; ++part) {
+        for (Index head = 0; head < heads && row_bytes[part] > 0; ++head)
+          std::memcpy(page.row(part, head, slot),
+                      parts[part] + (head * size + tokens.begin) * row_bytes[part],
+                      static_cast<std::size_t>(tokens.size() * row_bytes[part]));
+      }
+    });
+  }
+
+  /// Those that no row can use yet may be left from rows that were dropped, and become zeros.
+  template <class AllRows, class S>
+  static std::vector<float> used_centres(const AllRows& rows, const Encoder<S>& encoder) {
+    std::vector<float> centres(static_cast<std::size_t>(encoder.centre_numbers()));
     const Index each = encoder.centre_numbers() / rows.options.heads;
     const Index used =
         rows.next_number > 0 ? (latest_centre(rows.next_number - 1) + 1) * each / centre_count : 0;
     for (Index head = 0; head < rows.options.heads && used > 0; ++head)
       std::copy_n(encoder.centres().begin() + head * each, used, centres.begin() + head * each);
+    return centres;
   }
 
   NADARAYA_LAZY
   static CacheHeader checked_header(const CacheArrays& arrays, Index key_format,
                                     Index value_format) {
     require(!arrays.header.empty(), call, "the header is empty");
-    require(arrays.header[0] == 1, call, "the arrays have the version ", arrays.header[0],
-            ", but this release reads version 1");
+    const Index version = arrays.header[0];
+    require(version == 1 || version == 2, call, "the arrays have the version ", version,
+            ", but this release reads versions 1 and 2");
     HeaderEntries entries{};
-    require(arrays.header.size() == entries.size(), call, "the header must have ", entries.size(),
+    const Index fixed = version == 1 ? entries_of_version_1 : std::ssize(entries);
+    const Index count = fixed + (version == 1 ? 0 : 3 * std::ssize(arrays.positions));
+    require(std::ssize(arrays.header) == count, call, "the header must have ", count,
             " entries, but has ", arrays.header.size());
-    std::copy(arrays.header.begin(), arrays.header.end(), entries.begin());
+    std::copy_n(arrays.header.begin(), fixed, entries.begin());
     const auto header = std::bit_cast<CacheHeader>(entries);
-    for (std::size_t i = 0; i < entries.size(); ++i) {
-      const Index least = i == offsetof(CacheHeader, history.rope_offset) / 8 ? -far_position : 0;
-      require(least <= entries[i] && entries[i] <= far_position, call, "entry ", i,
-              " of the header is out of range: ", entries[i]);
+    for (Index i = 0; const Index entry : arrays.header) {
+      const bool has_sign =
+          i >= fixed || i == Index{offsetof(CacheHeader, history.rope_offset) / 8};
+      require((has_sign ? -far_position : 0) <= entry && entry <= far_position, call, "entry ", i,
+              " of the header is out of range: ", entry);
+      ++i;
     }
     require(header.key_format == key_format && header.value_format == value_format, call,
             "the arrays have the formats ", header.key_format, " and ", header.value_format,
             ", but the storages asked for have ", key_format, " and ", value_format);
-    require(header.values_in_keys <= 1 && header.next_number >= header.size, call,
-            "the header contradicts itself");
+    const CacheHistory& history = header.history;
+    require(header.values_in_keys <= 1 && header.next_number >= header.size &&
+                header.originals <= header.size && history.is_turned_by_caller <= 1 &&
+                history.rewound_until <= history.last_eviction &&
+                (history.rope_length > 0 ||
+                 (history.rope_offset == 0 && history.rope_offset_from == 0)),
+            call, "the header contradicts itself");
     const Index size = header.size;
     require(std::ssize(arrays.positions) == size && std::ssize(arrays.weights) == size &&
                 std::ssize(arrays.lifespans) == size,
@@ -152,20 +203,23 @@ struct CacheAccess {
   }
 
   template <class S>
-  static void check_part(const char* name, const CacheHeader& header, const Encoder<S>& encoder,
-                         const std::vector<std::uint8_t>& bytes,
+  static void check_part(const char* name, const CacheHeader& header, Index originals,
+                         const Encoder<S>& encoder, const std::vector<std::uint8_t>& bytes,
                          const std::vector<float>& centres) {
-    const Index needed = checked_product(call, {header.heads, header.size, encoder.row_bytes()});
+    const Index needed =
+        checked_product(call, {header.heads, header.size + originals, encoder.row_bytes()});
     require(std::ssize(bytes) == needed, call, "the ", name, " must have ", needed,
             " bytes, but have ", bytes.size());
     require(std::ssize(centres) == encoder.centre_numbers(), call, "the centres of the ", name,
             " must be ", encoder.centre_numbers(), " numbers, but are ", centres.size());
     for (const float x : centres) require(is_finite(x), call, "a centre of the ", name, " is ", x);
-    for (Index i = 0; i < header.heads * header.size; ++i) {
+    const Index current = header.heads * header.size;
+    for (Index i = 0; i < current + header.heads * originals; ++i) {
       const auto* const row = reinterpret_cast<const std::byte*>(bytes.data());
-      require(encoder.may_be_row(row + i * encoder.row_bytes(),
-                                 header.next_number - header.size + i % header.size),
-              call, "row ", i, " of the ", name, " names a centre that it cannot have");
+      const Index key = i < current ? i % header.size : (i - current) % originals;
+      require(
+          encoder.may_be_row(row + i * encoder.row_bytes(), header.next_number - header.size + key),
+          call, "row ", i, " of the ", name, " names a centre that it cannot have");
     }
   }
 };

@@ -3,8 +3,7 @@
 
 #include "nadaraya/core/rollback.hpp"
 #include "nadaraya/transformer/detail/cache_rows.hpp"
-#include "nadaraya/transformer/detail/cache_slots.hpp"
-#include "nadaraya/transformer/detail/rewind.hpp"
+#include "nadaraya/transformer/detail/rope_offsets.hpp"
 
 namespace nadaraya {
 
@@ -29,7 +28,7 @@ class KvCache {
                 "nadaraya: a cache's keys and values are both double, or neither is");
 
   /// Throws unless the sizes are positive. `Int4` takes widths up to 1,024.
-  explicit KvCache(const CacheOptions& options) : rows_(options) {}
+  explicit KvCache(const CacheOptions& options) : rows_(options, options.page_tokens) {}
 
   KvCache(const KvCache&) = default;
   KvCache(KvCache&&) noexcept = default;
@@ -53,7 +52,7 @@ class KvCache {
 #pragma pop_macro("slots")
 
   /// The memory of its pages, shared ones too.
-  [[nodiscard]] Index bytes() const { return rows_.pages.bytes(); }
+  [[nodiscard]] Index bytes() const { return rows_.pages.bytes() + rows_.originals.bytes(); }
 
   /// Copies, as they were rounded: size x (heads * dim).
   [[nodiscard]] Matrix<Scalar> keys() const { return rows_.read({0, size()}, /*of_values=*/false); }
@@ -94,11 +93,12 @@ class KvCache {
   }
 
   /// Goes back to when the sequence had this length, by dropping the keys from that position on.
-  /// What was evicted since stays so, and a call whose window needs such a key throws. Throws
+  /// What was evicted since stays so, and a call throws if it would see such a key. Throws
   /// unless it is from 0 to `next_position()`.
   void truncate(Index length) {
     detail::require(0 <= length && length <= next_position(), "KvCache::truncate",
                     "the length must be from 0 to ", next_position(), ", but is ", length);
+    const Index rope_offset = detail::rope_offset_at(slots_, history_, length);
     Index count = size();
     while (count > 0 && position_of(count - 1) >= length) --count;
     gone_.clear();
@@ -107,6 +107,7 @@ class KvCache {
     }
     drop_gone();
     keep_first(count - std::ssize(gone_));
+    history_.rope_offset = rope_offset;
     end_at(length);
   }
 
@@ -116,8 +117,8 @@ class KvCache {
   /// Of the last `drafts` keys it keeps those on the list, which counts them from 0 and runs from
   /// the root to the last that was accepted. They are then the next positions of the sequence, and
   /// only the rounding of a quantised storage may show that there were others. Throws unless the
-  /// list rises within the drafts, and, where those came with positions, has one for each step from
-  /// the lowest.
+  /// list rises within the drafts, and, where those came with positions or a layer's Rope turned
+  /// them by theirs, has one for each step from the lowest.
   void keep_branch(Index drafts, const NumberList<Index>& accepted) {
     const char* const call = "KvCache::keep_branch";
     detail::require(0 <= drafts && drafts <= size(), call, "the drafts must be from 0 to the ",
@@ -125,7 +126,14 @@ class KvCache {
     const Index first = size() - drafts;
     Index root = next_position();
     const bool is_listed = drafts > history_.counted;
-    for (Index key = first; key < size(); ++key) root = std::min(root, position_of(key));
+    Index offset = drafts > 0 ? slots_.turns.begin()[first].before : history_.rope_offset;
+    bool had_rope_positions = false;
+    for (Index key = first; key < size(); ++key) {
+      root = std::min(root, position_of(key));
+      had_rope_positions = had_rope_positions || !slots_.turns.begin()[key].is_text_at(offset);
+    }
+    const bool may_move = !is_listed && (had_rope_positions || history_.rope_length == 0 ||
+                                         history_.is_turned_by_caller != 0);
     gone_.clear();
     Index next = first;
     for (Index i = 0; i < accepted.size(); ++i, ++next) {
@@ -133,13 +141,20 @@ class KvCache {
                       "the accepted drafts must rise from 0 and stay below ", drafts,
                       ", but one is ", accepted[i]);
       for (; next < first + accepted[i]; ++next) gone_.push_back(next);
-      detail::require(!is_listed || position_of(next) == root + i, call, "draft ", accepted[i],
+      detail::require(may_move || position_of(next) == root + i, call, "draft ", accepted[i],
                       " is at position ", position_of(next), ", but a branch needs it at ",
                       root + i);
     }
     drop_gone();
     keep_first(first + accepted.size());
-    for (Index i = 0; i < accepted.size(); ++i) slots_.positions.begin()[first + i] = root + i;
+    for (Index i = 0; i < accepted.size(); ++i) {
+      const Index by = root + i - std::exchange(slots_.positions.begin()[first + i], root + i);
+      if (!had_rope_positions) continue;
+      detail::KeyTurn& turn = slots_.turns.begin()[first + i];
+      turn = {offset, turn.own - by, turn.moved};
+      offset = turn.after();
+    }
+    history_.rope_offset = offset;
     Index length = root + accepted.size();
     for (Index key = 0; key < first && is_listed; ++key)
       length = std::max(length, position_of(key) + 1);
@@ -155,9 +170,10 @@ class KvCache {
     set_positions(positions);
   }
 
-  /// The same for keys that `rope` has turned, which it turns on to their new positions. They are
-  /// rounded to the storage once more. With `values_in_keys`, the last columns of a head turn. Also
-  /// throws if the Rope has another width.
+  /// The same for keys that `rope` has turned, which it turns on to their new positions. The gap
+  /// that evicted `RopePositions` left closes too. A key is rounded once more, however often it
+  /// moves, since the cache keeps its first form as well. With `values_in_keys`, the last columns
+  /// of a head turn. Also throws if the Rope has another width.
   template <std::same_as<Rope> AnyRope>
   void renumber(const NumberList<Index>& positions, const AnyRope& rope) {
     const char* const call = "KvCache::renumber";
@@ -168,17 +184,32 @@ class KvCache {
                     "the keys have the width ", width, ", but the Rope is for ", turning);
     const Index length = history_.rope_length > 0 ? history_.rope_length : next_position();
     detail::CacheRows<Storage, ValueStorage> turned = rows_;
-    for (Index key = 0; key < size(); ++key) {
-      if (positions[key] == position_of(key)) continue;
-      Matrix<Scalar> row = rows_.read({key, key + 1}, /*of_values=*/false);
-      rope.shift(Heads<Scalar>(row.data() + width - turning, {1, options().heads, 1, turning},
-                               {0, width, 0, 1}),
-                 positions[key] - position_of(key), length);
-      turned.rewrite_key(key, row.data());
+    std::vector<detail::KeyTurn> turns = slots_.turns;
+    const bool lacks_offsets = size() > 0 && position_of(0) < history_.rope_offset_from;
+    Index offset = lacks_offsets ? turns[0].before : 0;
+    for (Index key = 0; detail::KeyTurn & turn : turns) {
+      if (turn.before == detail::unknown_offset) turn.before = turn.own = offset;
+      const Index by = positions[key] - position_of(key) + offset - turn.before;
+      detail::require(!lacks_offsets || by == positions[0] - position_of(0), call,
+                      "arrays of version 1 do not say which keys had RopePositions, so all must "
+                      "move alike");
+      turn = {offset, turn.own + offset - turn.before, turn.moved + by};
+      offset = turn.after();
+      const auto shift = [&](Scalar* row) {
+        rope.shift(Heads<Scalar>(row + width - turning, {1, options().heads, 1, turning},
+                                 {0, width, 0, 1}),
+                   turn.moved, length);
+        return turn.moved != 0;
+      };
+      if (by != 0) turned.turn_key(key, shift);
+      ++key;
     }
     set_positions(positions);
+    if (size() == 0) return;
     rows_ = std::move(turned);
-    history_.rope_length = length;
+    std::copy(turns.begin(), turns.end(), slots_.turns.begin());
+    if (!lacks_offsets) history_.rope_offset = offset;
+    if (std::exchange(history_.rope_length, length) == 0) history_.is_turned_by_caller = 1;
   }
 
   /// Adds each row's sum to the weight of its key. The rows are those that `KeyTotals` writes.
@@ -244,6 +275,8 @@ class KvCache {
  private:
   friend struct detail::CacheAccess;
 
+  KvCache(const CacheOptions& options, Index page_tokens) : rows_(options, page_tokens) {}
+
   template <class... Masks>
   friend void check_masks(const KvCache& cache, const Shape& shape,
                           const detail::Sequence& sequence, const Masks&... masks) {
@@ -251,6 +284,9 @@ class KvCache {
   }
   friend const detail::CacheHistory& history_of(const KvCache& cache) { return cache.history_; }
   friend detail::CacheHistory& history_of(KvCache& cache) { return cache.history_; }
+
+  friend const detail::SlotTable<>& table_of(const KvCache& cache) { return cache.slots_; }
+  friend detail::SlotTable<>& table_of(KvCache& cache) { return cache.slots_; }
 
   /// Takes back all that is appended after it was made.
   struct Undo {
@@ -319,7 +355,7 @@ class KvCache {
     slots_.reserve(size() + count);
     rows_.append(keys, values);
     for (Index i = 0; i < count; ++i)
-      slots_.add(positions != nullptr ? gone_.begin()[i] : next_position());
+      slots_.add(positions != nullptr ? gone_.begin()[i] : next_position(), history_.rope_offset);
     history_.counted =
         positions != nullptr ? 0 : std::min(history_.counted + count, detail::far_position);
     undo.commit();
@@ -334,8 +370,14 @@ class KvCache {
 
   void drop_gone() {
     if (gone_.empty()) return;
-    rows_.pages.erase(gone_);
+    rows_.erase(gone_);
     slots_.erase(gone_);
+  }
+
+  void forget_offset_before_known_keys() noexcept {
+    if (next_position() >= history_.rope_offset_from) return;
+    history_.rope_offset = detail::unknown_offset;
+    history_.rope_offset_from = next_position();
   }
 
   void end_at(Index length) noexcept {
@@ -346,6 +388,7 @@ class KvCache {
       history_.counted = detail::far_position;
     }
     if (length < history_.last_eviction) history_.rewound_until = history_.last_eviction;
+    forget_offset_before_known_keys();
     if (length == 0) history_ = {};
   }
 

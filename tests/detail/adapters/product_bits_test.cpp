@@ -1,5 +1,6 @@
 // The products on integers.
 #include "tests/support/pool.hpp"
+#include "tests/support/samples.hpp"
 
 namespace tests {
 namespace {
@@ -30,9 +31,9 @@ class StoredIntegers : public testing::Test {
   }
 };
 
-Matrix<float> normal(Random& random, Index rows, Index columns) {
-  std::normal_distribution<float> draw;
-  return Matrix<float>::NullaryExpr(rows, columns, [&] { return draw(random.bits()); });
+Matrix<float> normal_matrix(Random& random, Index rows, Index columns) {
+  return Matrix<float>::NullaryExpr(rows, columns,
+                                    [&] { return static_cast<float>(normal(random)); });
 }
 
 /// Calls `check(q, k, v)` on a few keys that lead a long tail by all sorts of margins. The tail has
@@ -63,7 +64,8 @@ TEST_F(IntegerProducts, WeightsSumToOne) {
     EXPECT_TRUE(near(nw::attention(q, k, ones, nw::ScaledDot{1}, Bits(bits)), ones.topRows(64)));
     for (const float spread : {0.1F, 1.0F, 3.0F, 10.0F}) {
       Random random;
-      const Matrix<float> x = normal(random, 300, 32), level = Matrix<float>::Constant(300, 40, -7);
+      const Matrix<float> x = normal_matrix(random, 300, 32),
+                          level = Matrix<float>::Constant(300, 40, -7);
       EXPECT_TRUE(near(nw::attention(Matrix<float>(spread * x), x.colwise().reverse().eval(), level,
                                      nw::Causal{}, Bits(bits)),
                        level));
@@ -75,7 +77,7 @@ TEST_F(IntegerProducts, ALongTailKeepsItsShare) {
   for_each_sink(48, [](const Matrix<float>& q, const Matrix<float>& k, const Matrix<float>& v) {
     const Matrix<float> wanted = nw::reference::attention(q.row(0), k, v);
     Random random(k.rows());
-    const Matrix<float> noise = normal(random, k.rows(), 64);
+    const Matrix<float> noise = normal_matrix(random, k.rows(), 64);
     const Matrix<float> of_noise = nw::reference::attention(q.row(0), k, noise);
     for (const Index bits : {8, 16}) {
       const Matrix<float> out = nw::attention(q, k, v, Bits(bits));
@@ -92,8 +94,8 @@ TEST_F(IntegerProducts, ALargeChannelCostsTheOthersNothing) {
   for (Index seed = 0; seed < 60; ++seed) {
     Random random(seed);
     const Index width = seed == 1 ? 128 : random.pick({32, 72, 128});
-    Matrix<float> data[] = {normal(random, 64, width), normal(random, 256, width),
-                            normal(random, 256, width)};
+    Matrix<float> data[] = {normal_matrix(random, 64, width), normal_matrix(random, 256, width),
+                            normal_matrix(random, 256, width)};
     const Index size = seed == 1 ? 400 : random.pick({5, 12, 30, 400, 5000});
     const Index every = seed < 30 ? 1 : random.pick({2, 50});
     const Index large = seed == 1 ? 1 : random.pick({1, 1, 8});
@@ -197,8 +199,9 @@ TEST(ProductBits, NorDoesItInAnyShapeOrLayout) {
     Random random(seed);
     const Index queries = random.pick({2, 5, 16, 30, 50, 100}), keys = random.pick({64, 130, 300});
     const Index width = random.pick({32, 40}), key = random.integer(0, keys - 1);
-    const Matrix<float> q = 2 * normal(random, queries, width);
-    Matrix<float> k = normal(random, keys, width), v = normal(random, keys, random.pick({8, 50}));
+    const Matrix<float> q = 2 * normal_matrix(random, queries, width);
+    Matrix<float> k = normal_matrix(random, keys, width),
+                  v = normal_matrix(random, keys, random.pick({8, 50}));
     const Index large = random.pick({0, 0, keys / 2, keys});
     k.col(1).head(large).array() += 900, v.col(1).head(large).array() += 900;
     Matrix<bool> shown = Matrix<bool>::Ones(queries, keys);

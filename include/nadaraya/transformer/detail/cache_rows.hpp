@@ -18,15 +18,19 @@ struct CacheRows {
   Encoder<K> keys;
   Encoder<V> values;
   PageTable<> pages;
+  /// The first keys as they were appended, once any has been turned on. Each turn starts from
+  /// these, so that the roundings do not add up.
+  PageTable<> originals;
   /// The number that the next row gets, which picks its centre. Key i has a number of at least i,
   /// and the numbers rise.
   Index next_number = 0;
 
-  explicit CacheRows(const CacheOptions& sizes)
+  CacheRows(const CacheOptions& sizes, Index page_tokens)
       : options(checked(sizes)),
         keys(sizes.heads, sizes.key_dim),
         values(sizes.heads, sizes.values_in_keys ? 0 : sizes.value_dim),
-        pages({sizes.heads, sizes.page_tokens, {keys.row_bytes(), values.row_bytes()}}) {
+        pages({sizes.heads, page_tokens, {keys.row_bytes(), values.row_bytes()}}),
+        originals({sizes.heads, page_tokens, {keys.row_bytes(), 0}}) {
     require(std::same_as<K, V> || !sizes.values_in_keys, "KvCache",
             "values that lie in the keys cannot have a storage of their own");
   }
@@ -70,14 +74,39 @@ struct CacheRows {
   void keep_first(Index count) noexcept {
     next_number = count > 0 ? next_number - (pages.size() - count) : 0;
     pages.truncate(count);
+    originals.truncate(count);
   }
 
-  /// Stores a key anew, from a row of heads * key_dim.
-  void rewrite_key(Index key, const T* row) {
+  /// Takes out keys, given in rising order.
+  void erase(std::span<const Index> gone) {
+    pages.prepare_erase(gone);
+    originals.prepare_erase(gone);
+    pages.erase(gone);
+    originals.erase(gone);
+  }
+
+  /// Stores a key anew, after `turn(row)` has changed its original as a row of heads * key_dim. If
+  /// that returns false, the key is its original again.
+  template <class Turn>
+  void turn_key(Index key, const Turn& turn) {
+    const Index first = originals.size();
+    originals.append(key + 1 - first, [&](const Page& page, Index slot, Span some) {
+      for (Index i = 0; i < some.size(); ++i)
+        copy_key(pages, first + some.begin + i, page, slot + i);
+    });
     const auto [page, slot] = pages.own_slot(key);
-    const Heads<const T> view(row, {1, options.heads, 1, options.key_dim});
+    copy_key(originals, key, *page, slot);
+    Matrix<T> row = read({key, key + 1}, /*of_values=*/false);
+    if (!turn(row.data())) return;
+    const Heads<const T> view(row.data(), {1, options.heads, 1, options.key_dim});
     for (Index head = 0; head < options.heads; ++head)
       keys.write(view, head, {0, 1}, key, page->row(0, head, slot), /*is_new=*/false);
+  }
+
+  void copy_key(const PageTable<>& from, Index key, const Page& to, Index slot) const {
+    const auto [page, used] = from.find(key);
+    for (Index head = 0; head < options.heads; ++head)
+      std::copy_n(page->row(0, head, used.begin), keys.row_bytes(), to.row(0, head, slot));
   }
 
   /// Some keys or values, as they were rounded.

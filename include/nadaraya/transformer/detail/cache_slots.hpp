@@ -1,4 +1,4 @@
-// What a cache knows of each key besides its row: its position, its weight and its lifespan.
+// What a cache knows of each key besides its row: its position, weight, lifespan and turn.
 #pragma once
 
 #include <functional>
@@ -9,12 +9,23 @@
 
 namespace nadaraya::detail {
 
+/// How a Rope has turned a key. The offsets are from its position; see rope_offsets.hpp.
+struct KeyTurn {
+  Index before = 0;  // the offset that text in its place would have had
+  Index own = 0;     // that of its largest position on any axis
+  Index moved = 0;   // by `renumber`, since it was appended
+
+  [[nodiscard]] Index after() const { return std::max(before - 1, own); }
+  [[nodiscard]] bool is_text_at(Index offset) const { return before == offset && own == offset; }
+};
+
 /// It is a template only so that a file with no cache does not compile it.
-template <class Position = Index>
+template <class Position = Index, class Turn = KeyTurn>
 struct SlotTable {
   std::vector<Position> positions;
   std::vector<DoubleFor<Position>> weights;
   std::vector<Position> lifespans;
+  std::vector<Turn> turns;
   Index next_position = 0;  // beyond all positions
   bool rises = true;  // each position is beyond the one before, as outside of a tree of drafts
 
@@ -25,14 +36,16 @@ struct SlotTable {
     make_room(positions, count);
     make_room(weights, count);
     make_room(lifespans, count);
+    make_room(turns, count);
   }
 
   /// There must be room for it.
-  void add(Index position) {
+  void add(Index position, Index rope_offset) {
     rises = rises && (positions.empty() || position > positions.back());
     positions.push_back(position);
     weights.push_back(0);
     lifespans.push_back(std::numeric_limits<Index>::max());
+    turns.push_back({rope_offset, rope_offset});
     next_position = std::max(next_position, position + 1);
   }
 
@@ -40,6 +53,7 @@ struct SlotTable {
     positions.erase(positions.begin() + count, positions.end());
     weights.erase(weights.begin() + count, weights.end());
     lifespans.erase(lifespans.begin() + count, lifespans.end());
+    turns.erase(turns.begin() + count, turns.end());
     if (!rises) note_order();
   }
 
@@ -48,6 +62,7 @@ struct SlotTable {
     erase_from(positions, gone);
     erase_from(weights, gone);
     erase_from(lifespans, gone);
+    erase_from(turns, gone);
     if (!rises) note_order();
   }
 

@@ -40,7 +40,7 @@ class Encoder {
   /// For a cache's arrays: [heads, `centre_count`, padded width], or none. They are empty until the
   /// first row.
   [[nodiscard]] Index centre_numbers() const {
-    return F::is_centred ? heads_ * centre_count * padded_ : 0;
+    return F::is_centred ? checked_product("KvCache", {heads_, centre_count, padded_}) : 0;
   }
   [[nodiscard]] const std::vector<float>& centres() const { return centres_; }
   void set_centres(const std::vector<float>& centres) { centres_ = centres; }

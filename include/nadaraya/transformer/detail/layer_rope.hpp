@@ -42,7 +42,7 @@ class LayerRope {
         first_(cache.next_position()),
         history_(history_of(cache)) {
     note_all(options...);
-    const bool is_given = table_.has_value();
+    is_given_ = table_.has_value();
     list_positions(memory);
     if (!rope) return;
     // A cache has one run of positions and one set of frequencies. Within a segment, the
@@ -54,7 +54,7 @@ class LayerRope {
     shape_.keys = tokens;
     const Index lowest =
         positions_.empty() ? first_ : *std::min_element(positions_.begin(), positions_.end());
-    require(is_given || tokens == 0 || lowest >= history_.rope_offset_from, call,
+    require(is_given_ || tokens == 0 || is_text_from(table_of(cache), history_, lowest), call,
             "the cache has had RopePositions beyond position ", lowest,
             ", so tokens that go back there need them too");
     const Index before = history_.rope_length > 0 ? history_.rope_length : first_;
@@ -68,12 +68,6 @@ class LayerRope {
             call, "the cached keys were turned for a length of ", before,
             ", but beyond its original_length the Rope has other frequencies for ", length_,
             ": clear the cache, and give it all tokens in one call");
-    for (Index i = 0; is_given && i < tokens; ++i) {
-      const Index usual =
-          (positions_.empty() ? first_ + i : positions_.begin()[i]) + history_.rope_offset;
-      table_.value().for_each_in_row(
-          i, [&](Index own) { sets_offset_ = sets_offset_ || own != usual; });
-    }
   }
 
   /// Whether a token's position may differ from its place in its own segment.
@@ -92,9 +86,21 @@ class LayerRope {
     if (rope_ == nullptr || shape_.queries == 0) return;
     CacheHistory& history = history_of(cache);
     history.rope_length = std::max<Index>(1, length_);
-    if (!sets_offset_) return;
-    history.rope_offset = std::max(length_, first_ + history_.rope_offset) - cache.next_position();
-    history.rope_offset_from = cache.next_position();
+    history.is_turned_by_caller = 0;
+    if (!is_given_) return;
+    // One past the largest position so far, for the Rope and in the cache.
+    Index next = first_ + history_.rope_offset;
+    Index end = first_;
+    for (Index i = 0; i < shape_.queries; ++i) {
+      Index largest = -far_position;
+      table_.value().for_each_in_row(i, [&](Index own) { largest = std::max(largest, own); });
+      if (i == 0 && history_.rope_offset == unknown_offset) next = largest;
+      const Index position = positions_.empty() ? first_ + i : positions_.begin()[i];
+      table_of(cache).turns.end()[i - shape_.queries] = {next - end, largest - position};
+      next = std::max(next, largest + 1);
+      end = std::max(end, position + 1);
+    }
+    history.rope_offset = next - end;
   }
 
   /// Turns a view in place. With a direction of -1 it turns a gradient back.
@@ -189,7 +195,7 @@ class LayerRope {
   std::span<const Index> positions_;   // in the cache, where they do not count up
   std::optional<IntegerTable> table_;  // by which the Rope turns, likewise
   bool is_cut_ = false;
-  bool sets_offset_ = false;
+  bool is_given_ = false;  // whether the table is of `RopePositions`
   const Segments* segments_ = nullptr;
   const KeyLengths* key_lengths_ = nullptr;
   const QueryLengths* query_lengths_ = nullptr;

@@ -82,13 +82,16 @@ class PageTable {
     if (size() > keys) runs_.back().used.end -= size() - keys;
   }
 
-  /// Takes out keys, given in rising order. Rows move within their page only, and never more than
-  /// have to: a sliding window moves next to nothing.
-  void erase(std::span<const Index> keys) {
+  /// After this, `erase` of the same keys cannot fail.
+  void prepare_erase(std::span<const Index> keys) {
     for_each_run(keys, [&](Run& run, std::span<const Index> own_keys) {
       if (!is_at_an_end(run, own_keys)) own(run);
     });
-    // Nothing below can fail.
+  }
+
+  /// Takes out keys, given in rising order, and ignores those past the last. Rows move within their
+  /// page only, and never more than have to: a sliding window moves next to nothing.
+  void erase(std::span<const Index> keys) noexcept {
     for_each_run(keys, close_gaps);
     auto kept = runs_.begin();
     Index count = 0;

@@ -11,10 +11,11 @@ struct CacheHistory {
   Index last_eviction = 0;  // the length of the sequence then
   Index rewound_until = 0;  // queries before this position lack keys that were evicted after them
   Index rope_length = 0;    // whose frequencies a layer turned the keys by; 0 if no layer did
-  // After `RopePositions`, a layer turns the tokens from a position on by that plus an offset.
-  Index rope_offset = 0;
+  Index rope_offset = 0;    // see rope_offsets.hpp
+  // Keys before this position came from arrays of version 1, which lack their offsets.
   Index rope_offset_from = 0;
-  Index counted = far_position;  // as in `KeyPositions`
+  Index counted = far_position;   // as in `KeyPositions`
+  Index is_turned_by_caller = 0;  // 1 if `rope_length` is from `renumber`, and not from a layer
 };
 
 /// Whether a mask lets a query see a key that is not in the cache. One that reads the data's
@@ -28,23 +29,15 @@ bool may_show(const M& mask, At at) {
   }
 }
 
-/// A mask that picks keys by their position, as a window does. With `Causal` alone a query attends
-/// to whatever the cache holds.
-template <class M>
-inline constexpr bool picks_positions = Mask<M>&& uses_positions<M> && !requires {
-  requires M::is_prefix;
-};
-
-/// After `truncate`, a query may come again from before an eviction. It is refused if its masks
-/// then pick a key that is gone.
+/// After `truncate`, a query may come again from before an eviction. It is refused unless its masks
+/// hide all keys that are gone.
 template <class... Options>
 void check_rewind(const CacheSlots& cache, const CacheHistory& history, const Shape& shape,
                   const Sequence& sequence, const Options&... options) {
   const Index until = history.rewound_until;
-  if (until == 0 || sequence.keys.empty()) return;
-  bool picks = false;
-  for_each_option([&]<class X>(const X&) { picks = picks || picks_positions<X>; }, options...);
-  const auto ask_masks = [&](const auto& ask) {
+  const bool is_padding = sequence.keys.empty() && cache.size() > 0;
+  if (until == 0 || is_padding) return;
+  const auto ask_masks = [&]([[maybe_unused]] const auto& ask) {
     for_each_option(
         [&]<class X>(const X& option) {
           if constexpr (Mask<X>) ask(option);
@@ -53,7 +46,7 @@ void check_rewind(const CacheSlots& cache, const CacheHistory& history, const Sh
   };
   const std::span<const Index> held = cache.positions;
   const auto unordered = held.end() - count_unordered(held);
-  for (Index i = 0; picks && i < sequence.queries.size() * shape.heads; ++i) {
+  for (Index i = 0; i < sequence.queries.size() * shape.heads; ++i) {
     At at{sequence.batch, i % shape.heads,
           sequence.position_of_query(sequence.queries.begin + i / shape.heads), 0};
     if (at.query >= until) continue;
@@ -68,7 +61,7 @@ void check_rewind(const CacheSlots& cache, const CacheHistory& history, const Sh
       require(!is_missed, shape.call, "the query at position ", at.query, " needs the key at ",
               at.key,
               ", which was evicted before truncate went back: evict only once the tokens "
-              "are accepted, or keep more");
+              "are accepted, or keep all that a Window shows");
     }
   }
 }
