@@ -23,7 +23,7 @@ class DirectSums {
 
   /// A row for each term and a column for each query, which is divided by e^shift.
   [[nodiscard]] Rows<T> sums() { return {sums_.data(), batch_points, terms_.count, count_}; }
-  [[nodiscard]] const T* shifts() const { return shifts_; }
+  [[nodiscard]] T* shifts() { return shifts_; }
 
   /// Starts from sums of 0.
   void start(const Points<T>& queries, Span some, T shift) {

@@ -46,6 +46,14 @@ struct Monomial {
   Index powers[most_axes] = {};
   Index first_term = 0;
   Index charges = 0;
+
+  [[nodiscard]] double at(const double (&gaps)[most_axes]) const {
+    double product = 1;
+    for (Index c = 0; c < most_axes; ++c) {
+      for (Index i = 0; i < powers[c]; ++i) product *= gaps[c];
+    }
+    return product;
+  }
 };
 
 template <class T>
@@ -106,6 +114,7 @@ struct SumsBatch {
   const T* sums;    // a row of `batch_points` for each term
   const T* errors;  // at most, over the total weight times the largest |value| of the term
   char* again;      // set for a query that needs another round, whose sums then replace these
+  bool are_relative = false;  // the errors are shares of each even moment itself
 
   [[nodiscard]] Index query(Index i) const { return static_cast<Index>(origins[i]); }
   /// The rows of a batch lie far apart in a result that is in the caller's order.

@@ -52,10 +52,19 @@ class Summation {
         workers_(executor.concurrency()) {}
 
   /// Gives each query's sums to `take`, from any thread. By then the caller's columns are not read.
+  /// With a `Tree`, which is a `Treecode`, that takes the place of the rounds that expand nothing,
+  /// unless few queries are left.
+  template <class Tree = void>
   void run(TakeSums<T> take) {
     const T aimed = std::log(tolerance_);
     for (const T aim : {aimed, aimed - 4, aimed - 10, T{-70}, T{-700}}) {
       if (queries_.size() == 0) return;
+      if constexpr (!std::is_void_v<Tree>) {
+        if (aim < std::log(finest_tolerance) && aim != aimed && queries_.size() > 256) {
+          return Tree(plan_.profile, plan_.terms, tolerance_, leaves_one_out_, keys_, key_corners_)
+              .run(queries_, query_corners_, executor_, take);
+        }
+      }
       again_.assign(queries_.size());
       run_round({aim, aim == aimed, leaves_one_out_}, take);
       query_corners_ = queries_.keep(again_);

@@ -1,6 +1,7 @@
 // The sums of moments.hpp by fast summation, for an estimator with a `Tolerance`.
 #pragma once
 
+#include "nadaraya/detail/summation/treecode.hpp"
 #include "nadaraya/stats/detail/local_line.hpp"
 #include "nadaraya/tolerance.hpp"
 
@@ -24,8 +25,11 @@ class MomentTerms {
     }
   }
 
-  /// The size of function a, one unit of the profile away.
-  [[nodiscard]] T unit(Index a) const { return units_[a]; }
+  /// What the error of the moment of function a with itself is a share of, beside that moment and
+  /// over the total weight.
+  [[nodiscard]] T error_unit(const SumsBatch<T>& batch, Index a) const {
+    return batch.are_relative ? 0 : units_[a] * units_[a];
+  }
 
   /// sum_j w_ij f_a f_b c_j for query i of a batch.
   [[nodiscard]] T moment(const SumsBatch<T>& batch, Index i, Index a, Index b,
@@ -35,7 +39,7 @@ class MomentTerms {
 
  private:
   Index size_;
-  Array<T> units_;
+  Array<T> units_;  // the size of each function, one unit of the profile away
   Array<Index> terms_;
 };
 
@@ -71,12 +75,13 @@ struct FastMoments {
             m[a * columns + b] = terms.moment(batch, i, a, 0, 1 + b - size);
         }
         finish(batch.query(i), batch.shifts[i], m.data());
-        // See `factor_covariance` for what is left where.
+        // A solve leaves each function's raw moment in the first column, and on the diagonal the
+        // root of the variance that the earlier functions do not explain.
         for (Index a = 1; are_solved && batch.errors[i] > 0 && a < size; ++a) {
           const T raw = m[a * columns];
-          const T error = batch.errors[i] * (terms.unit(a) * terms.unit(a) + raw);
+          const T error = batch.errors[i] * (terms.error_unit(batch, a) + raw);
           const T left = raw > 0 ? m[a * columns + a] * m[a * columns + a] : 0;
-          if (!(error <= std::min<T>(accepted_magnification * tolerance, 0.1) * left))
+          if (left == 0 || !(error <= std::min<T>(accepted_magnification * tolerance, 0.1) * left))
             batch.again[i] = 1;
         }
       }
@@ -134,14 +139,17 @@ struct FastMoments {
           T sum = 0;
           T size = 0;
           for (Index a = 0; a < v.basis.size(); ++a) {
-            size += std::abs(c[a]) *
-                    std::sqrt(std::abs(terms.moment(batch, i, a, a)) +
-                              terms.unit(a) * terms.unit(a) * std::abs(batch.sum(0, i)));
+            size +=
+                std::abs(c[a]) * std::sqrt(std::abs(terms.moment(batch, i, a, a)) +
+                                           terms.error_unit(batch, a) * std::abs(batch.sum(0, i)));
             for (Index b = 0; b < v.basis.size(); ++b)
               sum += c[a] * terms.moment(batch, i, a, b) * c[b];
           }
-          const bool has_digits = size * size * 1e-15 <= tolerance * sum;
-          if (!(batch.errors[i] * size * size <= accepted_magnification * tolerance * sum))
+          // Moments that are right to their own size cancel here as they did in the solve.
+          const T wanted = batch.are_relative ? std::max<T>(tolerance, 1e-5) : tolerance;
+          const bool has_digits = size * size * 1e-15 <= wanted * sum;
+          if (!has_digits ||
+              !(batch.errors[i] * size * size <= accepted_magnification * tolerance * sum))
             batch.again[i] = 1;
           const T variance = size == 0 ? 0 : sum * std::exp(batch.shifts[i] - 2 * c[-1]);
           // A square can underflow where the weight itself does not.
@@ -179,9 +187,8 @@ struct FastMoments {
     const Terms<T> terms(profile.axes, keys.charges.count() - 1, 2 * v.basis.degree(),
                          v.basis.degree());
     const MomentTerms<T> places(v.basis, terms, profile);
-    Summation<T>(profile, terms, tolerance, *points, executor).run([&](const SumsBatch<T>& batch) {
-      take(batch, places);
-    });
+    Summation<T>(profile, terms, tolerance, *points, executor)
+        .template run<Treecode<T>>([&](const SumsBatch<T>& batch) { take(batch, places); });
     return true;
   }
 };
