@@ -34,6 +34,7 @@ set(unit_tests
   stats/laws_test.cpp
   stats/local_polynomials_test.cpp
   stats/processes_test.cpp
+  stats/real_samples_test.cpp
   transformer/arrays_test.cpp
   transformer/cache_test.cpp
   transformer/drafts_test.cpp

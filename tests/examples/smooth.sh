@@ -35,6 +35,15 @@ bandwidth 'h < 0.4'
 
 # shellcheck disable=SC2016 # the dollars are awk's
 {
+  # Noise with a correlation of 0.8 and a deviation of 1 is not followed, and the band allows for it.
+  rows 365 'x = i; e = 0.8 * e + 2.08 * u; y = 10 + e'
+  smooth --y y
+  each_row '($2 - 10) ^ 2 < 0.36 && $4 < 10 && 10 < $5'
+
+  rows 2000 'x = int(30.5 + 3 * sqrt(-2 * log((i + 0.5) / 2000)) * cos(2 * pi * u))'
+  smooth --density
+  each_row '$2 < 0.145'
+
   rows 50 'x = i; y = i * i'
   smooth --y y --degree 2 --bandwidth 9 --band simultaneous
   each_row '($2 - $1 * $1) ^ 2 < 1e-10'

@@ -84,11 +84,11 @@ TEST_F(Cars, ASearchSaysWhenItEndsAtAnEdge) {
   EXPECT_FALSE(search.at_edge);
   const auto [bandwidth, error, evaluations, converged] = search;
   EXPECT_EQ(error, search.error);
-  // A line needs no window, and rows that all have a twin need no width.
+  // A line needs no window, and a few whole numbers no more width than hides their steps.
   const Eigen::VectorXd x = Eigen::VectorXd::LinSpaced(50, 0, 49);
   const Eigen::VectorXd zigzag = x + (std::numbers::pi * x.array()).cos().matrix();
   EXPECT_TRUE(nw::cross_validate_bandwidth(x, zigzag, nw::Gaussian{}, nw::Degree{1}).at_edge);
-  EXPECT_TRUE(nw::cross_validate_bandwidth(x.replicate(2, 1), nw::Gaussian{}).at_edge);
+  EXPECT_TRUE(nw::cross_validate_bandwidth(x.head(4).replicate(20, 1), nw::Gaussian{}).at_edge);
   // A compact kernel has to reach from the last row, 120, to the one before it, 93.
   EXPECT_GT(nw::cross_validate_bandwidth(distance, nw::Epanechnikov{}).bandwidth[0], 27);
 }

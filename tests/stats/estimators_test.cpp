@@ -45,7 +45,7 @@ TEST_F(Regression, EqualsWeightedLeastSquaresAtEachQuery) {
     EXPECT_NEAR(fit.leave_one_out_error(),
                 counts.dot(residuals.cwiseAbs2().rowwise().mean()) / counts.sum(), 1e-13);
 
-    const auto band = fit.confidence_band(grid, nw::Threads{2});
+    const auto band = fit.confidence_band(grid, 0.95, nw::Band::pointwise, nw::Threads{2});
     EXPECT_TRUE(same(fit.predict(grid), band.fit));
     EXPECT_TRUE(near(band.upper - band.lower, 2 * 1.959963984540054 * band.standard_error));
     for (Index i = 0; i < grid.rows(); ++i) {
@@ -70,7 +70,7 @@ TEST_F(Regression, ABandCoversALineAboutAsOftenAsItSays) {
   for (int trial = 0; trial < 200; ++trial) {
     const VectorXd noisy = 2 * x.col(0) + random.matrix<double>(150, 1).cwiseProduct(x.col(0));
     const auto band = nw::KernelRegression(x.col(0), noisy, nw::Epanechnikov{0.5}, nw::Degree{1})
-                          .confidence_band(at, 0.9);
+                          .confidence_band(at, 0.9, nw::Band::pointwise);
     covered += (band.lower.array() < 2 * at.array() && 2 * at.array() < band.upper.array()).count();
   }
   EXPECT_NEAR(static_cast<double>(covered) / 1000, 0.9, 0.04);
@@ -119,9 +119,10 @@ TEST_F(Regression, ConstantAndCollinearColumnsLeaveTheFitOfTheOthers) {
   const nw::KernelRegression fit(
       padded(x), y, nw::Gaussian{{1.0, 0.3 * root_2, 0.6 * root_2, 0.3, 1e9}}, nw::Degree{1});
   const nw::KernelRegression plain(x, y, nw::Gaussian{0.3}, nw::Degree{1});
-  const auto band = fit.confidence_band(padded(grid));
+  const auto band = fit.confidence_band(padded(grid), 0.95, nw::Band::pointwise);
   EXPECT_TRUE(near(band.fit, plain.predict(grid)));
-  EXPECT_TRUE(near(band.standard_error, plain.confidence_band(grid).standard_error));
+  EXPECT_TRUE(near(band.standard_error,
+                   plain.confidence_band(grid, 0.95, nw::Band::pointwise).standard_error));
   EXPECT_NEAR(fit.leave_one_out_error(), plain.leave_one_out_error(), 1e-13);
   Matrix<double> slopes = Matrix<double>::Zero(grid.rows(), 10);
   for (Index i = 0; const Index kept : {1, 3, 6, 8}) slopes.col(kept) = plain.slopes(grid).col(i++);

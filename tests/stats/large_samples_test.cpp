@@ -27,8 +27,8 @@ void check_estimators(Random& random, Spread spread, Index columns, const K& ker
 
   const nw::KernelRegression exact(x, y, kernel, degree, weights);
   const nw::KernelRegression fast(x, y, kernel, degree, weights, nw::Tolerance{e});
-  const auto want = exact.confidence_band(queries);
-  const auto got = fast.confidence_band(queries, nw::Threads{2});
+  const auto want = exact.confidence_band(queries, 0.95, nw::Band::pointwise);
+  const auto got = fast.confidence_band(queries, 0.95, nw::Band::pointwise, nw::Threads{2});
   EXPECT_TRUE(same(got.fit, fast.predict(queries)));
   // Where far points alone set a slope, the exact fit itself has as few as five digits. The rows
   // with a small standard error are those that have enough points.
@@ -149,10 +149,68 @@ TEST_F(LargeSample, AnIterativeProcessHasTheSameMean) {
       nw::GaussianProcess(x, y, nw::Matern52{0.5}, options, nw::Tolerance{1e-9}).mean(x);
   EXPECT_TRUE(near(fast, exact, 1e-5));
   EXPECT_FALSE(same(fast, exact));
-  const nw::GaussianProcessOptions fine{.noise_variance = 1e-8,
-                                        .iterative = nw::ConjugateGradients{.max_iterations = 20}};
-  EXPECT_REFUSED(nw::GaussianProcess(x, y, nw::Gaussian{0.3}, fine, nw::Tolerance{1e-2}).mean(x),
-                 "Tolerance may also be too coarse");
+}
+
+TEST_F(LargeSample, AnIterativeProcessTightensItsProducts) {
+  const auto mean = [&](std::optional<nw::ConjugateGradients> iterative, double e) {
+    return nw::GaussianProcess(x, y, nw::Matern52{0.5},
+                               {.noise_variance = 1e-3, .iterative = iterative}, nw::Tolerance{e})
+        .mean(x);
+  };
+  for (const double e : {1e-2, 1e-6})
+    EXPECT_TRUE(near(mean(nw::ConjugateGradients{}, e), mean({}, e), e)) << e;
+}
+
+/// A Gaussian that counts the packs that it scores.
+struct CountedGaussian : nw::Gaussian {
+  Index* packs;
+
+  [[nodiscard]] auto log_weight(const auto& r2) const {
+    ++*packs;
+    return -0.5 * r2;
+  }
+};
+
+TEST(LargeSamples, DummyColumnsClustersAndTiesTakeLinearWork) {
+  enum Kind { dummy, collinear, clusters, tight_clusters, ties };
+  Random random;
+  Index packs = 0;
+  const auto results = [&](Kind kind, const Matrix<double>& x, std::optional<nw::Tolerance> e,
+                           bool has_band) {
+    const nw::KernelRegression fit(
+        x, x.col(0).array().sin() + Random(1).matrix<double>(x.rows(), 1).array(),
+        CountedGaussian{{x.cols() == 2 ? 0.1 : 2.4}, &packs}, nw::Degree{1}, e,
+        kind == ties ? std::optional(nw::NearestNeighbors{20}) : std::nullopt);
+    Matrix<double> all(x.rows(), 1 + x.cols());
+    all << (has_band ? fit.confidence_band(x).upper : fit.predict(x)), fit.slopes(x);
+    return all;
+  };
+  const auto sample = [&](Kind kind, Index rows) {
+    Matrix<double> x = random.matrix<double>(rows, kind <= collinear ? 2 : 1, 0, 1);
+    for (Index i = 0; i < rows; ++i) {
+      if (kind == dummy) x(i, 1) = std::round(x(i, 1));
+      if (kind == collinear) x(i, 1) = 1 - x(i, 0);
+      if (kind == ties && i % 10 < 7) x(i, 0) = 0;
+      if (kind == clusters || kind == tight_clusters) {
+        x(i, 0) = static_cast<double>(random.pick({0, 10, 20, 50, 100})) +
+                  (kind == clusters ? 1e-2 : 1e-5) * normal(random);
+      }
+    }
+    return x;
+  };
+  for (const Kind kind : {dummy, collinear, clusters, tight_clusters, ties}) {
+    SCOPED_TRACE(kind);
+    const Matrix<double> x = sample(kind, 800);
+    const nw::Tolerance e{kind % 2 == 0 ? 1e-3 : 1e-7};
+    EXPECT_TRUE(
+        near(results(kind, x, e, true), results(kind, x, {}, true), 16 * e.relative_error()));
+    const auto work = [&](Index rows) {
+      packs = 0;
+      results(kind, sample(kind, rows), nw::Tolerance{1e-2}, kind > collinear);
+      return packs;
+    };
+    EXPECT_LT(work(12000), 7 * work(3000));
+  }
 }
 
 }  // namespace

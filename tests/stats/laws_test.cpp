@@ -52,8 +52,10 @@ class EstimatorLaws : public testing::TestWithParam<int> {
   template <class Fit>
   void expect_same_errors(const Fit& got, const Fit& want) const {
     EXPECT_NEAR(got.leave_one_out_error() / want.leave_one_out_error(), 1, allowed);
-    EXPECT_TRUE(near(got.confidence_band(queries).standard_error / y_unit,
-                     want.confidence_band(queries).standard_error / y_unit, allowed));
+    const auto errors = [&](const Fit& fit) -> Matrix<double> {
+      return fit.confidence_band(queries, 0.95, nw::Band::pointwise).standard_error / y_unit;
+    };
+    EXPECT_TRUE(near(errors(got), errors(want), allowed));
   }
 
   /// Fits, slopes and densities, in which a weight counts as so many rows.

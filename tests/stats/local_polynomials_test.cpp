@@ -151,9 +151,6 @@ TEST_F(Cars, CorrectedBandsCoverACurveThatThePlainOneMisses) {
   EXPECT_LT(covered[0], 0.85);
   EXPECT_NEAR(covered[1], 0.95, 0.02);
   EXPECT_NEAR(covered[2], 0.95, 0.035);
-  EXPECT_REFUSED(nw::KernelRegression(x.head(5), x.head(5), nw::Gaussian{})
-                     .confidence_band(at, 0.95, nw::Band::simultaneous),
-                 "needs 6 rows");
 }
 
 TEST_F(Cars, ASimultaneousBandFollowsTheTubeFormula) {

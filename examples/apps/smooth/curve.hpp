@@ -8,7 +8,6 @@
 namespace smoothing {
 
 inline auto regression(const Job& job, const CurveOptions& options, double bandwidth) {
-  // Nine digits of a quadratic through tight clusters have to be summed pair by pair.
   const double error = job.x.size() > 100'000 ? 1e-6 : 1e-9;
   return nw::KernelRegression(job.x, job.y, nw::Gaussian{bandwidth}, options.degree, options.robust,
                               job.sample_weights(), job.tolerance(error), job.threads);
@@ -41,11 +40,12 @@ inline void draw_curve(const Job& job, const CurveOptions& options, const Vector
                        const nw::ConfidenceBand<double>& band, Index first) {
   constexpr std::array shapes{"constant", "linear", "quadratic"};
   constexpr std::array kinds{"", "bias-corrected ", "simultaneous "};
-  support::Plot plot(std::string(options.robust ? "Robust local " : "Local ") +
-                         shapes.at(static_cast<std::size_t>(options.degree.value)) +
-                         " fit with its " + kinds.at(static_cast<std::size_t>(options.band)) +
-                         "95% band",
-                     job.x_axis(), {options.y_name});
+  support::Plot plot(
+      std::string(options.robust ? "Robust local " : "Local ") +
+          shapes.at(static_cast<std::size_t>(options.degree.value)) + " fit with its " +
+          kinds.at(static_cast<std::size_t>(options.band.value_or(nw::Band::bias_corrected))) +
+          "95% band",
+      job.x_axis(), {options.y_name});
   // In a gap between the rows a band can be so wide that it would flatten all else.
   const double margin = (job.y.maxCoeff() - job.y.minCoeff()) / 4;
   const auto shown = [&, low = job.y.minCoeff() - margin, high = job.y.maxCoeff() + margin](
@@ -78,7 +78,13 @@ inline void fit_curve(const Job& job, const CurveOptions& options) {
     std::sort(grid.begin(), grid.end());
   }
   const VectorXd both = (VectorXd(printed.size() + grid.size()) << printed, grid).finished();
-  const auto band = fit.confidence_band(both, 0.95, options.band, job.threads);
+  auto band =
+      fit.confidence_band(both, 0.95, options.band.value_or(nw::Band::bias_corrected), job.threads);
+  if (!options.band) {
+    band.fit = fit.predict(both, job.threads);
+    band.lower = band.lower.cwiseMin(band.fit);
+    band.upper = band.upper.cwiseMax(band.fit);
+  }
 
   job.status.show("Drawing");
   draw_curve(job, options, grid, band, printed.size());

@@ -75,7 +75,7 @@ struct CurveOptions {
   std::string y_name;
   nw::Degree degree{1};
   std::optional<nw::Robust> robust = {};
-  nw::Band band = nw::Band::pointwise;
+  std::optional<nw::Band> band = {};  // without one, the fit itself gets a corrected band
 };
 
 struct DensityOptions {

@@ -29,7 +29,8 @@ struct Flags : csv::ReadOptions {
          {"--points", &points, "print N evenly spaced points (for a curve, each x of the data)"},
          {"--degree", &degree, "of the local polynomial: 0, 1 or 2 (1)"},
          {"--robust", &robust, "weigh down outliers in N passes, of which 3 are usual (0)"},
-         {"--band", &band, "pointwise, bias-corrected or simultaneous (pointwise)", "KIND"},
+         {"--band", &band,
+          "pointwise, bias-corrected or simultaneous (the fit, in a corrected band)", "KIND"},
          {"--lower", &lower, "the least that x can be, for a density (no bound)", "X"},
          {"--upper", &upper, "the most that x can be, for a density (no bound)", "X"},
          {"--encoding", &encoding, "such as windows-1251 (a byte order mark's, or UTF-8)", "NAME"},
@@ -58,9 +59,10 @@ struct Flags : csv::ReadOptions {
   [[nodiscard]] CurveOptions curve() const {
     CurveOptions options{y.value_or(""), {static_cast<int>(degree.value_or(1))}};
     if (robust > 0) options.robust = nw::Robust{robust.value_or(0)};
+    if (band == "pointwise") options.band = nw::Band::pointwise;
     if (band == "bias-corrected") options.band = nw::Band::bias_corrected;
     if (band == "simultaneous") options.band = nw::Band::simultaneous;
-    require(!band || band == "pointwise" || options.band != nw::Band::pointwise,
+    require(!band || options.band,
             "--band needs pointwise, bias-corrected or simultaneous, not " + band.value_or(""));
     return options;
   }

@@ -42,8 +42,23 @@ struct Progress {
 
 namespace detail {
 
+/// Takes out of a sample what would mislead a likelihood. Returns the least bandwidths that hide
+/// the rounding of the columns.
+template <class K, class T>
+Eigen::VectorX<T> prepare_density(Sample<T>& sample, const K& kernel) {
+  drop_far_rows(sample);
+  // The kernel is matched to a Gaussian by the distance at which its weight has halved.
+  const auto weight_at = [&](T r) {
+    const auto score = static_cast<T>(profile<T>(kernel, r * r));
+    return gives_logs<K, T> ? std::exp(score - static_cast<T>(profile<T>(kernel, T{0}))) : score;
+  };
+  T half = 0x1p-10;
+  while (half < 0x1p10 && weight_at(half) > weight_at(0) / 2) half *= 1.02;
+  return untie(sample) * (least_bandwidth_in_steps * std::sqrt(2 * std::numbers::ln2) / half);
+}
+
 /// The search for the least `error_of(smoother, executor, radius of the block left out)`.
-template <class T, class K, class Error, class... Options>
+template <bool IsDensity, class T, class K, class Error, class... Options>
 BandwidthSearch search_bandwidths(const char* call, PaddedColumns<T> x, PaddedColumns<T> y,
                                   K kernel, const Error& error_of, Options&... options) {
   static_assert(HasBandwidth<K>, "nadaraya: this kernel has no Bandwidth to search for");
@@ -56,13 +71,22 @@ BandwidthSearch search_bandwidths(const char* call, PaddedColumns<T> x, PaddedCo
 
   Sample<T> sample(call, std::move(x), std::move(y), settings.weights);
   require(sample.size() > 1, call, "leaving one out needs two rows with weight");
-  const Index longest = (sample.at.origin(sample.size() - 1) - sample.at.origin(0) - 1) / 2;
-  require(0 <= radius && radius <= longest, call, "the radius of a block must be from 0 to ",
-          longest, ", so that it leaves a row, but is ", radius);
   // Where lines are nearly singular the error has cliffs, and rounding decides which way a search
   // goes. In one fixed order of the rows, it goes the same way whatever order they came in.
   sample.sort_by_value();
-  const Octaves<T> octaves(sample.at.x.all(), sample.weights());
+  Eigen::VectorX<T> least = Eigen::VectorX<T>::Zero(sample.width());
+  T unit = 1;
+  if constexpr (IsDensity) {
+    if constexpr (DensityKernel<K>) least = prepare_density(sample, kernel);
+  } else if (sample.y.cols() > 0) {
+    unit = make_independent(sample, /*may_whiten=*/block == nullptr);
+  }
+  const auto [first, last] =
+      std::minmax_element(sample.at.origins.begin(), sample.at.origins.end());
+  const Index longest = (*last - *first - 1) / 2;
+  require(0 <= radius && radius <= longest, call, "the radius of a block must be from 0 to ",
+          longest, ", so that it leaves a row, but is ", radius);
+  const Octaves<T> octaves(sample.at.x.all(), sample.weights(), least);
 
   const auto error_at = [&](const Eigen::VectorX<T>& at) -> double {
     if constexpr (HasBandwidth<K>) kernel.bandwidth = octaves.bandwidths(at);
@@ -72,8 +96,9 @@ BandwidthSearch search_bandwidths(const char* call, PaddedColumns<T> x, PaddedCo
   Vertex<T> best_vertex{};
   const auto try_at = [&](const Eigen::VectorX<T>& at) {
     const double error = error_at(at);
-    if (best.evaluations++ == 0 || error < best.error - 1e-12 * std::abs(best.error)) {
-      best = {octaves.bandwidths(at), error, best.evaluations};
+    if (best.evaluations++ == 0 ||
+        error < best_vertex.value - 1e-12 * std::abs(best_vertex.value)) {
+      best = {octaves.bandwidths(at), error * unit * unit, best.evaluations};
       best_vertex = {at, error};
     }
     if (progress != nullptr) progress->report(best);
@@ -108,8 +133,9 @@ concept SearchOption = ExecutorOption<Option> ||
 
 /// For a regression: the positive bandwidths with the least `leave_one_out_error`. It tries all
 /// scales from the spacing of the rows to their range, and refines the best by a simplex search
-/// over all columns. The kernel's own bandwidth is not used. The options are `Degree`,
-/// `SampleWeights`, `LeaveBlockOut`, `Tolerance`, `Progress` and an executor.
+/// over all columns. If the noise is correlated along one column, the error is that of the series
+/// with the correlation taken out. The kernel's own bandwidth is not used. The options are
+/// `Degree`, `SampleWeights`, `LeaveBlockOut`, `Tolerance`, `Progress` and an executor.
 template <detail::Dense X, detail::Dense Y, Kernel K, class... Options>
 BandwidthSearch cross_validate_bandwidth(const X& x, const Y& y, K kernel, Options&&... options) {
   static_assert(((detail::SearchOption<Options> || detail::is_among<Degree, Options>)&&...) &&
@@ -125,13 +151,13 @@ BandwidthSearch cross_validate_bandwidth(const X& x, const Y& y, K kernel, Optio
         detail::regression_basis(smoother, degree != nullptr ? *degree : Degree());
     return detail::Residuals<K>(smoother, basis, executor, radius).mean_square();
   };
-  return detail::search_bandwidths(call, detail::padded_copy(x), detail::padded_copy(y),
-                                   std::move(kernel), error_of, options...);
+  return detail::search_bandwidths<false>(call, detail::padded_copy(x), detail::padded_copy(y),
+                                          std::move(kernel), error_of, options...);
 }
 
 /// For a density: the same search for the largest likelihood of each row under the density of the
-/// others. Its `error` is the weighted mean of minus the log of that. Ties pull it towards 0, and
-/// far rows widen it.
+/// others. Its `error` is the weighted mean of minus the log of that. It looks past rounding,
+/// copies and heaps of rows, and leaves out rows that lie far from all others.
 template <detail::Dense X, Kernel K, class... Options>
 BandwidthSearch cross_validate_bandwidth(const X& x, K kernel, Options&&... options) {
   static_assert((detail::SearchOption<Options> && ...) && detail::none_twice<Options...>,
@@ -146,8 +172,9 @@ BandwidthSearch cross_validate_bandwidth(const X& x, K kernel, Options&&... opti
                             const detail::AnyExecutor& executor, Index radius) {
     return detail::density_error(smoother, executor, radius, log_volume);
   };
-  return detail::search_bandwidths(call, detail::padded_copy(x), detail::padded_copy(x.leftCols(0)),
-                                   std::move(kernel), error_of, options...);
+  return detail::search_bandwidths<true>(call, detail::padded_copy(x),
+                                         detail::padded_copy(x.leftCols(0)), std::move(kernel),
+                                         error_of, options...);
 }
 
 }  // namespace nadaraya

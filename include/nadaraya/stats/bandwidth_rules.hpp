@@ -4,6 +4,7 @@
 #pragma once
 
 #include "nadaraya/stats/detail/plug_in.hpp"
+#include "nadaraya/stats/detail/serial_correlation.hpp"
 #include "nadaraya/stats/detail/sheather_jones.hpp"
 
 namespace nadaraya {
@@ -68,22 +69,28 @@ BandwidthMatrix scott_bandwidth_matrix(const X& x,
 }
 
 /// For the density of each column alone, and not widened by outliers: 0.9 n^(-1/5) times the lesser
-/// of the standard deviation and the interquartile range over 1.34, unless that range is 0.
+/// of the standard deviation and the interquartile range over 1.34, unless that range is 0. On a
+/// rounded column it is at least 0.6 of the step.
 template <detail::Dense X>
 Eigen::VectorXd robust_bandwidth(const X& x, const std::optional<SampleWeights>& weights = {}) {
   const char* const call = "robust_bandwidth";
   const auto sample = detail::rule_sample(call, x, weights);
   auto spread = detail::standard_deviations(call, sample);
+  const double factor = 0.9 * std::pow(detail::effective_rows(call, sample.weights()), -0.2);
   for (Index c = 0; c < spread.size(); ++c) {
     const double range = detail::quartiles(call, sample, c).range;
+    const double step = detail::Levels(sample, c).step();
+    const double least = step < spread[c] ? detail::least_bandwidth_in_steps * step : 0;
     if (range > 0) spread[c] = std::min(spread[c], range / 1.34);
+    spread[c] = std::max(factor * spread[c], least);
   }
-  return 0.9 * std::pow(detail::effective_rows(call, sample.weights()), -0.2) * spread;
+  return spread;
 }
 
 /// For the density of each column alone, by the rule of Sheather and Jones, which also suits one
-/// with several modes. It sums over pairs of rows, so give a large sample a `Tolerance`. The other
-/// options are `SampleWeights` and an executor. Throws if a column's interquartile range is 0.
+/// with several modes. It looks past rounding, copies and heaps of rows. It sums over pairs of
+/// rows, so give a large sample a `Tolerance`. The other options are `SampleWeights` and an
+/// executor. Throws if a column's interquartile range is 0.
 template <detail::Dense X, class... Options>
 Eigen::VectorXd sheather_jones_bandwidth(const X& x, Options&&... options) {
   detail::assert_rule_options<Options...>();
@@ -94,7 +101,7 @@ Eigen::VectorXd sheather_jones_bandwidth(const X& x, Options&&... options) {
   const detail::AnyExecutor executor = detail::executor_among(options...);
   auto found = detail::standard_deviations(call, sample);
   for (Index c = 0; c < found.size(); ++c)
-    found[c] = Rule(call, sample, c, found[c], settings, executor).solve();
+    found[c] = Rule(call, sample, c, settings, executor).solve();
   return found;
 }
 
@@ -111,8 +118,9 @@ Eigen::VectorXd plug_in_bandwidth(const X& x, const Y& y, Options&&... options) 
   detail::require_columns(call, "y", y, 1);
   const typename Rule::Settings settings(options...);
   const detail::AnyExecutor executor = detail::executor_among(options...);
-  const Rule rule(call, {call, detail::padded_copy(x), detail::padded_copy(y), settings.weights},
-                  settings, executor);
+  detail::Sample<T> sample(call, detail::padded_copy(x), detail::padded_copy(y), settings.weights);
+  detail::make_independent(sample);
+  const Rule rule(call, std::move(sample), settings, executor);
   return Eigen::VectorX<T>::Constant(1, rule.solve());
 }
 

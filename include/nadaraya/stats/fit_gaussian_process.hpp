@@ -1,9 +1,9 @@
 // A Gaussian process that chooses its own bandwidths and variances.
 #pragma once
 
-#include "nadaraya/stats/detail/column_scale.hpp"
-#include "nadaraya/stats/detail/marginal_likelihood.hpp"
+#include "nadaraya/stats/detail/copies.hpp"
 #include "nadaraya/stats/detail/quasi_newton.hpp"
+#include "nadaraya/stats/detail/starting_points.hpp"
 #include "nadaraya/stats/gaussian_process.hpp"
 
 namespace nadaraya {
@@ -21,42 +21,57 @@ struct GaussianProcessFit {
 
 namespace detail {
 
-/// The caller's start. For a single kernel with a bandwidth, also one at each scale of the sample,
-/// with much noise and with little: the likelihood is flat far from the right scale, and can have a
-/// peak at each of several.
-template <class K, class T = DoubleFor<K>>
-std::vector<Eigen::VectorX<T>> starting_points(const MarginalLikelihood<K>& likelihood, K kernel,
-                                               const GaussianProcessOptions& options,
-                                               [[maybe_unused]] const Matrix<T>& x,
-                                               const Eigen::VectorX<T>& y) {
-  const T size = y.squaredNorm() / static_cast<T>(y.size());
-  const T spread = (y.array() - y.mean()).square().mean();
-  const T noise = options.noise_variance > 0 ? options.noise_variance
-                                             : options.signal_variance / 10 * spread / size;
-  std::vector<Eigen::VectorX<T>> starts{likelihood.point(options.signal_variance, noise, kernel)};
-  if constexpr (HasBandwidth<K>) {
-    Eigen::VectorX<T> widest(x.cols());
-    for (Index c = 0; c < x.cols(); ++c)
-      widest[c] = 2 * column_scale<T>(x, c, Eigen::VectorX<T>::Ones(x.rows())).spread;
-    if (kernel.bandwidth.size() == 1) widest = Eigen::VectorX<T>::Constant(1, widest.maxCoeff());
-    widest = (widest.array() > 0).select(widest, 1);
-    const T spacings = std::pow(static_cast<T>(x.rows()), 1 / static_cast<T>(x.cols()));
-    for (int step = 0; step < 2 || std::pow(3, step) < spacings; ++step) {
-      kernel.bandwidth = widest / std::pow(3, step);
-      for (const T share : {1e-1, 1e-3})
-        starts.push_back(likelihood.point(size, share * spread, kernel));
-    }
+/// Copies of rows would make the likelihood grow without end as the noise falls to 0. Returns
+/// whether there were any.
+template <class T>
+bool drop_copies(Matrix<T>& x, Eigen::VectorX<T>& y) {
+  const auto merged = without_copies(Sample<T>("", padded_copy(x), padded_copy(y), {}));
+  if (!merged) return false;
+  x = merged->at.x.all();
+  y = merged->y.all();
+  return true;
+}
+
+/// It climbs from the better of the caller's values and those at the sample's scales. A sum is
+/// taken to be designed, so there it climbs from the caller's first, and again only if another
+/// start beats the result. Returns whether it converged.
+template <class K, class T>
+bool maximize(const char* call, MarginalLikelihood<K>& likelihood, const K& kernel,
+              const GaussianProcessOptions& options, const ProcessSample<T>& sample,
+              Eigen::VectorX<T>& at) {
+  const Eigen::VectorX<T>& y = sample.y;
+  const T noise_share = (y.array() - y.mean()).square().sum() / y.squaredNorm() / 10;
+  Start<K> start(likelihood, y, sample.known_noise.maxCoeff() == 0);
+  start.add(
+      options.signal_variance,
+      options.noise_variance > 0 ? options.noise_variance : options.signal_variance * noise_share,
+      kernel);
+  const auto climb = [&] {
+    const std::optional<T> first = start.at.size() > 0 ? likelihood.value(start.at) : std::nullopt;
+    require(first.has_value(), call, "the covariance is not positive definite: use another kernel");
+    const bool converged =
+        minimize(likelihood, start.at, first.value_or(0), 1e-8 * static_cast<T>(y.size()), 500);
+    at = start.at;
+    return converged;
+  };
+  bool converged = false;
+  if (HasGeometry<K, Combination> && start.at.size() > 0) {
+    converged = climb();
+    start.value = likelihood.value(at).value_or(start.value);
   }
-  return starts;
+  start.add_scales(kernel, sample.x);
+  return at.size() > 0 && at == start.at ? converged : climb();
 }
 
 }  // namespace detail
 
 /// Maximises the marginal likelihood over the signal and the noise variance, the bandwidths, the
 /// factors of a sum, the alpha of a `RationalQuadratic`, and the parameters of a user's function.
-/// It climbs from the given values to a local maximum, and changes none of the caller's numbers.
-/// The prior mean, periods and `NoiseVariances` stay as they are. An executor may follow. It throws
-/// as `GaussianProcess` does, on a constant y, and if the covariance is not positive definite.
+/// It tries each bandwidth at all scales, climbs to a local maximum, and changes none of the
+/// caller's numbers. Periods and `NoiseVariances` stay as they are. So does the prior mean, unless
+/// it is 0 and y lies over 30 standard deviations from there: it then becomes the mean of y. Copies
+/// of rows count once. An executor may follow. It throws as `GaussianProcess` does, on a constant
+/// y, and if the covariance is not positive definite.
 template <detail::Dense X, detail::Dense Y, Kernel K, class... Options>
 requires((detail::ExecutorOption<Options> || detail::is_among<NoiseVariances, Options>)&&...)
     GaussianProcessFit<K> fit_gaussian_process(const X& x, const Y& y, K kernel,
@@ -64,39 +79,36 @@ requires((detail::ExecutorOption<Options> || detail::is_among<NoiseVariances, Op
                                                Options&&... more) {
   using T = detail::DoubleFor<K>;
   const char* const call = "fit_gaussian_process";
-  const detail::ProcessSample<T> sample(call, x, y, options,
-                                        detail::option_among<NoiseVariances>(more...));
+  detail::ProcessSample<T> sample(call, x, y, options,
+                                  detail::option_among<NoiseVariances>(more...));
   detail::check_estimator_kernel(call, kernel, x.cols());
   detail::require(!options.iterative, call,
                   "the likelihood needs a Cholesky factor, not an iterative fit");
   detail::require(sample.y.maxCoeff() > sample.y.minCoeff(), call,
                   "y is constant, so the likelihood has no maximum");
+  const T spread = (sample.y.array() - sample.y.mean()).matrix().stableNorm() /
+                   std::sqrt(static_cast<T>(x.rows()));
+  detail::require(1e-140 < spread && spread < 1e140, call, "y varies by ", spread,
+                  ", so its variance is out of the range of a double: rescale it");
+  if (options.prior_mean == 0 && std::abs(sample.y.mean()) > 30 * spread) {
+    options.prior_mean = sample.y.mean();
+    sample.y.array() -= options.prior_mean;
+  }
+  Eigen::VectorX<T> observed = y.template cast<double>();
+  if (detail::option_among<NoiseVariances>(more...) == nullptr &&
+      detail::drop_copies(sample.x, observed)) {
+    sample.y = observed.array() - options.prior_mean;
+    sample.known_noise.setZero(observed.size());
+  }
+  // A step holds the last factor, and either the next or an inverse.
+  detail::require_memory(
+      call, 2 * detail::TiledCholesky<T>::bytes_for(observed.size()), "the likelihood",
+      "fit some of the rows, and give what it finds to an iterative process on all");
   const detail::AnyExecutor executor = detail::executor_among(more...);
   detail::MarginalLikelihood<K> likelihood(kernel, sample.x, sample.y, sample.known_noise,
                                            executor);
-
-  const auto rows = static_cast<T>(x.rows());
   Eigen::VectorX<T> at;
-  T least = 0;
-  for (Eigen::VectorX<T>& start :
-       detail::starting_points(likelihood, kernel, options, sample.x, sample.y)) {
-    std::optional<T> value = likelihood.value(start);
-    for (int tries = 0; !value && tries < 3; ++tries) {
-      start[1] += 8;
-      value = likelihood.value(start);
-    }
-    if (!value) continue;
-    if (sample.known_noise.maxCoeff() == 0) {
-      const T scale = likelihood.best_scale();
-      start.head(2).array() += std::log(scale);
-      *value += rows / 2 * (1 - scale + std::log(scale));
-    }
-    if (at.size() == 0 || *value < least) std::tie(at, least) = std::pair(start, *value);
-  }
-  const std::optional<T> first = at.size() > 0 ? likelihood.value(at) : std::nullopt;
-  detail::require(first.has_value(), call,
-                  "the covariance is not positive definite: use another kernel");
-  const bool converged = detail::minimize(likelihood, at, first.value_or(0), 1e-8 * rows, 500);
+  const bool converged = detail::maximize(call, likelihood, kernel, options, sample, at);
 
   options.signal_variance = likelihood.signal_at(at);
   options.noise_variance = likelihood.noise_at(at);
@@ -104,7 +116,7 @@ requires((detail::ExecutorOption<Options> || detail::is_among<NoiseVariances, Op
   Eigen::VectorX<T> numbers(at.size() - 2);
   for (Index i = 0; const auto& parameter : detail::parameters_of(fitted))
     numbers[i++] = parameter.value;
-  return {GaussianProcess<K>(sample.x, y, fitted, options, more...), numbers,
+  return {GaussianProcess<K>(sample.x, observed, fitted, options, more...), numbers,
           likelihood.evaluations(), converged};
 }
 

@@ -4,6 +4,7 @@
 
 #include "nadaraya/detail/normal_source.hpp"
 #include "nadaraya/stats/detail/conjugate_gradients.hpp"
+#include "nadaraya/stats/detail/memory_limit.hpp"
 #include "nadaraya/stats/detail/sample.hpp"
 #include "nadaraya/stats/detail/tiled_cholesky.hpp"
 #include "nadaraya/tolerance.hpp"
@@ -72,9 +73,10 @@ class GaussianProcess {
   using T = detail::DoubleFor<K>;
 
  public:
-  /// y is one column. Throws on a wrong shape or option, and names a row that is not finite. More
-  /// may follow: `NoiseVariances`, an executor, and a `Tolerance` for the products of an iterative
-  /// fit.
+  /// y is one column. Throws on a wrong shape or option, names a row that is not finite, and
+  /// refuses a factor that the memory cannot hold. More may follow: `NoiseVariances`, an executor,
+  /// and a `Tolerance` for an iterative fit, whose mean is then off by about that share of the size
+  /// of y.
   template <detail::Dense X, detail::Dense Y, detail::ProcessOption... More>
   GaussianProcess(const X& x, const Y& y, K kernel, const GaussianProcessOptions& options = {},
                   More&&... more)
@@ -147,6 +149,9 @@ class GaussianProcess {
     detail::require_columns(call, "the queries", queries, x_.cols());
     const Matrix<T> at = queries.template cast<double>();
     const auto runner = detail::executor_among(executor...);
+    const auto rows = static_cast<double>(at.rows());
+    detail::require_memory(call, sizeof(T) * rows * (2 * rows + static_cast<double>(x_.rows())),
+                           "the covariance", "ask for fewer queries, or for standard_deviation");
     std::vector<std::pair<Span, detail::Panel<T>>> panels(
         static_cast<std::size_t>(detail::divide_up(at.rows(), detail::panel_columns)));
     for_each_whitened(at, runner, [&](Span own, const detail::Panel<T>& w) {
@@ -204,13 +209,12 @@ class GaussianProcess {
   }
 
   void check_fit(bool needs_factor) const {
-    const char* const hint = tolerance_ ? "; the Tolerance may also be too coarse" : "";
     detail::require(
         status() != SolveStatus::not_positive_definite, call,
-        "the covariance is not positive definite: raise the noise variance, or use another kernel",
-        hint);
+        "the covariance is not positive definite: raise the noise variance, or use another kernel");
     detail::require(status() != SolveStatus::not_converged, call,
-                    "conjugate gradients did not converge in ", iterations(), " iterations", hint);
+                    "conjugate gradients did not converge in ", iterations(),
+                    " iterations: raise the noise variance, or the preconditioner's rank");
     detail::require(!needs_factor || !options_.iterative, call,
                     "an iterative fit gives only the mean");
   }
@@ -248,6 +252,8 @@ class GaussianProcess {
 
   detail::Solution<T> factorize(const Eigen::VectorX<T>& y, const Eigen::VectorX<T>& noise,
                                 const detail::AnyExecutor& executor) {
+    detail::require_memory(call, factor_.bytes_for(y.size()), "the Cholesky factor",
+                           "set the option iterative, which finds the mean in linear memory");
     std::atomic<bool> is_symmetric = true;
     const auto columns_of = [&](Span own) {
       const Matrix<T> above = x_.topRows(own.end);
@@ -269,7 +275,7 @@ class GaussianProcess {
   [[nodiscard]] detail::Solution<T> iterate(const Eigen::VectorX<T>& y,
                                             const Eigen::VectorX<T>& noise,
                                             const ConjugateGradients& limits,
-                                            const detail::AnyExecutor& executor) const {
+                                            const detail::AnyExecutor& executor) {
     detail::require_positive(call, "the tolerance", limits.tolerance);
     detail::require(limits.max_iterations >= 0 && limits.preconditioner_rank >= 0, call,
                     "the iterations and the rank must not be negative, but are ",
@@ -280,9 +286,26 @@ class GaussianProcess {
     const auto multiply = [&](const Eigen::VectorX<T>& v) -> Eigen::VectorX<T> {
       return times(x_, v, executor) + noise.cwiseProduct(v);
     };
-    return detail::conjugate_gradients(
-        multiply, {prior_variances(x_), column_of, noise.mean(), limits.preconditioner_rank}, y,
-        limits.tolerance, limits.max_iterations);
+    const detail::LowRankInverse<T> preconditioner(prior_variances(x_), column_of, noise.mean(),
+                                                   limits.preconditioner_rank);
+    const auto solve = [&] {
+      return detail::conjugate_gradients(multiply, preconditioner, y, limits.tolerance,
+                                         limits.max_iterations);
+    };
+    if (!tolerance_) return solve();
+    // The condition of the covariance magnifies the error of a product. It is at most the largest
+    // total of a row over the noise, and a product's error is usually a hundredth of its bound.
+    const double wanted = tolerance_->relative_error();
+    const double total = times(x_, Eigen::VectorX<T>::Ones(y.size()), executor).maxCoeff();
+    const double needed = std::min(100 * wanted, 1e-3) * noise.minCoeff() / total;
+    const double first =
+        std::min(wanted, needed > detail::finest_tolerance ? needed : detail::finest_tolerance);
+    tolerance_.emplace(first);
+    detail::Solution<T> solution = solve();
+    if (solution.status == SolveStatus::solved || first <= detail::finest_tolerance)
+      return solution;
+    tolerance_.emplace(detail::finest_tolerance);
+    return solve();
   }
 
   K kernel_;

@@ -32,7 +32,8 @@ struct Robust {
 enum class Band {
   /// Around the fit, for the mean of the fit at each query. It leaves out the smoothing bias.
   pointwise,
-  /// Around a fit of a higher degree, for the true curve at each query.
+  /// Around a fit of a higher degree, for the true curve at each query. Its kernel is narrower if
+  /// the fit's own is clearly too wide.
   bias_corrected,
   /// Around the same, for the true curve at all queries at once.
   simultaneous
@@ -40,6 +41,7 @@ enum class Band {
 
 /// Cross-validation leaves out each row together with `radius` rows before it and after it, in the
 /// order in which they were given. Choose it to span the rows over which the noise is correlated.
+/// It takes the place of the search's own allowance for such noise.
 struct LeaveBlockOut {
   Index radius = 0;  ///< the rows on each side
 };

@@ -64,7 +64,7 @@ class KernelRegression {
     detail::require(basis().degree() >= 1, call, "slopes need Degree{1} or Degree{2}");
     const auto at = smoother().locate(queries);
     return at.template restored<detail::AnswerTo<Q>>(
-        detail::first_derivatives(basis(), fit(at, executor...)));
+        model_.derivatives(at, 1, detail::executor_among(executor...)));
   }
 
   /// queries x (responses * columns * columns): its matrix of second derivatives. Throws unless the
@@ -75,11 +75,12 @@ class KernelRegression {
     detail::require(basis().degree() == 2, call, "second derivatives need Degree{2}");
     const auto at = smoother().locate(queries);
     return at.template restored<detail::AnswerTo<Q>>(
-        detail::second_derivatives(basis(), fit(at, executor...)));
+        model_.derivatives(at, 2, detail::executor_among(executor...)));
   }
 
-  /// See `Band` for the kinds. The noise has to be independent, and may vary with x: it is
-  /// estimated from the leave-one-out residuals, which each call finds anew. Throws unless
+  /// See `Band` for the kinds. The noise is estimated from the leave-one-out residuals, which each
+  /// call finds anew. It may vary with x, and in one column be correlated from row to row. A
+  /// corrected band is infinite where the rows say nothing of the curve. Throws unless
   /// 0 < level < 1.
   template <detail::Dense Q, detail::ExecutorOption... E>
   [[nodiscard]] ConfidenceBand<detail::AnswerTo<Q>> confidence_band(const Q& queries, double level,
@@ -96,12 +97,12 @@ class KernelRegression {
             restored(band.fit + band.half_width)};
   }
 
-  /// The band is `Band::pointwise` if the kind is left out, and the level 0.95.
+  /// The band is `Band::bias_corrected` if the kind is left out, and the level 0.95.
   template <detail::Dense Q, detail::ExecutorOption... E>
   [[nodiscard]] ConfidenceBand<detail::AnswerTo<Q>> confidence_band(const Q& queries,
                                                                     double level = 0.95,
                                                                     E&&... executor) const {
-    return confidence_band(queries, level, Band::pointwise, executor...);
+    return confidence_band(queries, level, Band::bias_corrected, executor...);
   }
   template <detail::Dense Q, detail::ExecutorOption E>
   [[nodiscard]] ConfidenceBand<detail::AnswerTo<Q>> confidence_band(const Q& queries,
@@ -110,10 +111,14 @@ class KernelRegression {
   }
 
   /// The weighted mean squared error, over all responses, of predicting each row from the others. A
-  /// row with none of them in reach is predicted by their mean.
+  /// row with none of them in reach is predicted by their mean. Copies of a row are left out with
+  /// it.
   template <detail::ExecutorOption... E>
   [[nodiscard]] double leave_one_out_error(E&&... executor) const {
-    return detail::Residuals<K>(smoother(), basis(), detail::executor_among(executor...))
+    const auto merged = model_.without_copies();
+    const detail::LocalModel<K>& model = merged ? *merged : model_;
+    return detail::Residuals<K>(model.smoother(), model.basis(),
+                                detail::executor_among(executor...))
         .mean_square();
   }
 

@@ -104,8 +104,9 @@ TEST_F(Reach, FarKeysAloneMayGiveALineItsSlopeAndItsBand) {
   y(1620, 0) = 1e40;
   const nw::KernelRegression noisy(x.col(0), y.col(0), nw::Gaussian{1});
   const Eigen::VectorXd nearby = Eigen::VectorXd::Constant(32, 145);
-  EXPECT_TRUE(near(noisy.confidence_band(nearby).standard_error.topRows(1),
-                   noisy.confidence_band(nearby.head(1)).standard_error));
+  const nw::Band kind = nw::Band::pointwise;
+  EXPECT_TRUE(near(noisy.confidence_band(nearby, 0.95, kind).standard_error.topRows(1),
+                   noisy.confidence_band(nearby.head(1), 0.95, kind).standard_error));
 }
 
 TEST_F(Reach, NeitherAnOutlierNorAFarClusterSpoilsTheOrder) {

@@ -12,10 +12,16 @@ class Basis {
  public:
   Basis() = default;
 
+  /// `periods` has one for each column, which is 0 unless its gaps wrap, or is empty.
   NADARAYA_LAZY
-  Basis(Index width, int degree, const Bandwidth* bandwidth) : degree_(degree) {
-    for (Index c = 0; c < width; ++c)
-      scales_.push_back(degree > 1 ? std::ldexp(1.0, -std::ilogb(unit_at(bandwidth, 0, c))) : 1);
+  Basis(Index width, int degree, const Bandwidth* bandwidth, std::vector<double> periods = {})
+      : degree_(degree), periods_(std::move(periods)) {
+    periods_.resize(static_cast<std::size_t>(width));
+    for (Index c = 0; c < width; ++c) {
+      const int exponent = std::ilogb(unit_at(bandwidth, 0, c));
+      scales_.push_back(degree > 1 || std::abs(exponent) > 64 ? std::ldexp(1.0, -exponent) : 1);
+      has_plain_gaps_ = has_plain_gaps_ && scale(c) == 1 && period(c) == 0;
+    }
     for (Index a = 0; (*this)[a].degree < degree; ++a) {
       for (Index c = (*this)[a].column; c < width; ++c)
         functions_.push_back({a, c, (*this)[a].degree + 1});
@@ -29,7 +35,9 @@ class Basis {
     int degree = 0;
   };
 
-  double least_variance = 0;  // that a function needs near a query, to be part of its fit
+  /// To have remote queries marked, give each column the length over which the curve may change.
+  std::vector<double> lengths;
+  bool has_light_tails = false;  // the kernel's weights, beyond those lengths
 
   [[nodiscard]] Index width() const { return std::ssize(scales_); }
   [[nodiscard]] int degree() const { return degree_; }
@@ -40,6 +48,12 @@ class Basis {
   [[nodiscard]] double scale(Index column) const {
     return scales_[static_cast<std::size_t>(column)];
   }
+
+  [[nodiscard]] double period(Index column) const {
+    return periods_[static_cast<std::size_t>(column)];
+  }
+  /// Whether no gap is scaled or wrapped.
+  [[nodiscard]] bool has_plain_gaps() const { return has_plain_gaps_; }
 
   /// The product of `factor(column)` over the gaps in function a.
   template <class Factor>
@@ -53,6 +67,8 @@ class Basis {
   int degree_ = 0;
   std::vector<Function> functions_{Function()};
   std::vector<double> scales_;
+  std::vector<double> periods_;
+  bool has_plain_gaps_ = true;
 };
 
 }  // namespace nadaraya::detail

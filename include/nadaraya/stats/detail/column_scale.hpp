@@ -7,6 +7,9 @@
 
 namespace nadaraya::detail {
 
+/// The median size of a standard normal number.
+inline constexpr double normal_quartile = 0.6745;
+
 /// Pairs of a value and its weight.
 template <class T>
 using WeightedValues = std::vector<std::pair<T, T>>;
@@ -54,7 +57,6 @@ ColumnScale<T> column_scale(const Matrix<T>& points, Index column,
     previous = value;
   }
   if (gaps.empty()) return {median};
-  constexpr T normal_quartile = 0.6745;
   return {median, quantile(deviations, 0.5) / normal_quartile, quantile(gaps, 0.1),
           values.back().first - values.front().first};
 }

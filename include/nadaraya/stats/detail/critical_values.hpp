@@ -17,9 +17,14 @@ double critical_value(double level, const Probability& probability) {
 /// Of |Z| > z, for a standard normal Z.
 inline double normal_miss(double z) { return std::erfc(z / std::numbers::sqrt2); }
 
-/// The quantile of Student's t with the same tail as z, in closed form. From 4 degrees of freedom
-/// on, it is within about 1% at the usual levels.
+/// The quantile of Student's t with the same tail as z, in closed form. It is exact for 1 and 2
+/// degrees of freedom, and from 4 on within about 1% at the usual levels.
 inline double student_value(double z, double freedom) {
+  if (freedom < 3) {
+    const double miss = normal_miss(z);
+    return freedom < 2 ? 1 / std::tan(std::numbers::pi / 2 * miss)
+                       : (1 - miss) * std::sqrt(2 / (miss * (2 - miss)));
+  }
   return std::sqrt(freedom * std::expm1(z * z * (freedom - 1.5) / ((freedom - 1) * (freedom - 1))));
 }
 

@@ -7,14 +7,16 @@ namespace nadaraya::detail {
 
 template <class T>
 struct LocalFits {
-  Matrix<T> means;         // queries x responses
-  Matrix<T> coefficients;  // for each response, those of the functions after the first
-  Matrix<T> lines;         // as `run_variances` takes them
+  Matrix<T> means;               // queries x responses
+  Matrix<T> coefficients;        // for each response, those of the functions after the first
+  Matrix<T> lines;               // as `run_variances` takes them
+  std::vector<char> are_remote;  // empty unless the basis has `lengths`; see `factor_covariance`
 
   LocalFits(Index queries, const Basis& basis, Index responses)
       : means(queries, responses),
         coefficients(queries, responses * (basis.size() - 1)),
-        lines(queries, 1 + basis.size()) {}
+        lines(queries, 1 + basis.size()),
+        are_remote(basis.lengths.empty() ? 0 : static_cast<std::size_t>(queries)) {}
 };
 
 /// One query's moments. They are too few for Eigen's expressions to pay.
@@ -50,27 +52,46 @@ T inherited_moment(const Moments<T>& m, Index a) {
 /// Centres the moments on their weighted mean, and replaces the covariance C of the functions by
 /// its Cholesky factor. The first column gets their raw moments. A function that adds next to
 /// nothing to those before it becomes a unit vector with a raw moment of 0, which gives it a
-/// coefficient of 0 and no part in the others.
+/// coefficient of 0 and no part in the others. `tilt` gets the solution of U^T t = the mean f.
+///
+/// Returns whether the query is remote: the rows say nothing of the curve there. Either it differs
+/// from them in a function that was left out, or they all lie far in the kernel's tail.
 template <class T>
-void factor_covariance(const Moments<T>& m, T least_variance) {
+bool factor_covariance(const Moments<T>& m, const Basis& basis, T* tilt) {
   constexpr T least_share = 1e-11;  // of a raw moment, so that five digits are left
   constexpr T rounding = 1e-14;
+  bool is_remote = false;
   for (Index a = 1; a < m.rows; ++a) {
     const T raw = m(a, a);
     for (Index b = a; b < m.columns; ++b) {
       for (Index above = 0; above < a; ++above) m(a, b) -= m(above, a) * m(above, b);
     }
-    if (is_finite(m(a, a)) &&
-        m(a, a) > least_variance + least_share * raw + rounding * inherited_moment(m, a)) {
+    T unexplained = m(0, a);  // of the function at the query
+    for (Index b = 1; b < a; ++b) unexplained -= tilt[b - 1] * m(b, a);
+    const bool is_kept =
+        is_finite(m(a, a)) && m(a, a) > least_share * raw + rounding * inherited_moment(m, a);
+    if (!basis.lengths.empty()) {
+      const T length =
+          basis.product(a, [&](Index c) { return basis.lengths.begin()[c] * basis.scale(c); });
+      const bool is_linear = basis[a].degree == 1;
+      const auto farthest = static_cast<T>(15 + basis.width());
+      is_remote = is_remote ||
+                  (!is_kept && std::abs(unexplained) > (is_linear ? 0.1 : 1) * length) ||
+                  (is_linear && basis.has_light_tails && raw > farthest * length * length);
+    }
+    if (is_kept) {
       const T root = std::sqrt(m(a, a));
       for (Index b = a; b < m.columns; ++b) m(a, b) /= root;
       m(a, 0) = raw;
+      tilt[a - 1] = unexplained / m(a, a);
     } else {
       std::fill_n(&m(a, 0), m.columns, T{0});
       for (Index above = 0; above < a; ++above) m(above, a) = 0;
       m(a, a) = 1;
+      tilt[a - 1] = 0;
     }
   }
+  return is_remote;
 }
 
 /// No weight at all gives NaN.
@@ -93,7 +114,9 @@ void solve_line(const Basis& basis, Index query, T shift, T* moments, LocalFits<
   for (Index a = 0; a < m.rows; ++a) {
     for (Index b = a; b < m.columns; ++b) m(a, b) /= total;
   }
-  factor_covariance(m, basis.least_variance);
+  T* const tilt = line + 2;
+  const bool is_remote = factor_covariance(m, basis, tilt);
+  if (!fits.are_remote.empty()) fits.are_remote.begin()[query] = is_remote ? 1 : 0;
   const T* const mean_gap = moments + 1;
   const auto along_mean = [&](const T* x) { return std::inner_product(x, x + d, mean_gap, T{0}); };
   for (Index r = 0; r < responses; ++r) {
@@ -103,12 +126,6 @@ void solve_line(const Basis& basis, Index query, T shift, T* moments, LocalFits<
     means[r] = m(0, m.rows + r) - along_mean(own);
   }
   // The fit is sum_j w_j (1 - t . (f_j - mean f)) y_j / total, where C t is the mean f.
-  T* const tilt = line + 2;
-  for (Index a = 0; a < d; ++a) {
-    T known = 0;
-    for (Index b = 0; b < a; ++b) known += tilt[b] * m(b + 1, a + 1);
-    tilt[a] = (mean_gap[a] - known) / m(a + 1, a + 1);
-  }
   substitute_back(m, tilt, d);
   line[0] = shift;
   line[1] = (1 + along_mean(tilt)) / total;

@@ -112,7 +112,8 @@ void run_moments(const Schedule<T>& schedule, const Variables<T>& v, TakeMoments
         const SumsSoFar<T> so_far{sums, largest_terms.data(), largest.second};
         std::array<T, strip_rows + line<T>> rescale;
         rescale.fill(1);
-        const bool is_line = v.basis.degree() == 0 || (v.basis.degree() == 1 && v.responses() > 0);
+        const bool is_line = v.basis.degree() == 0 || (v.basis.degree() == 1 && v.responses() > 0 &&
+                                                       v.basis.has_plain_gaps());
         const auto functions = is_line ? nullptr : std::make_unique<BasisRows<T>>(v);
         const auto add_tile = [&](const Tile<T>& tile, Index first_row) {
           const RunningSums<T> own = sums.from(first_row);

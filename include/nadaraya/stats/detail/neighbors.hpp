@@ -10,6 +10,25 @@
 
 namespace nadaraya::detail {
 
+/// Among neighbours only the ratios of the bandwidths count. These have the same, and about the
+/// spread of the points, so that powers of the gaps stay in range.
+template <class T>
+Bandwidth in_scale_of(const Bandwidth& bandwidth, const Matrix<T>& points,
+                      const Eigen::VectorX<T>& weights) {
+  std::optional<int> widest;
+  for (Index c = 0; c < points.cols(); ++c) {
+    const T spread = column_scale(points, c, weights).spread;
+    if (spread == 0) continue;
+    const int exponent =
+        std::ilogb(std::min<T>(spread, 1e300)) - std::ilogb(for_item(bandwidth, c));
+    widest = std::max(widest.value_or(exponent), exponent);
+  }
+  std::vector<double> scaled;
+  for (Index c = 0; c < bandwidth.size(); ++c)
+    scaled.push_back(std::clamp(std::ldexp(bandwidth[c], widest.value_or(0)), 1e-300, 1e300));
+  return {std::move(scaled)};
+}
+
 /// Divides the columns by their bandwidths, up to one factor for all. Those with the first column's
 /// bandwidth are divided by a power of two, which is exact. The others round, and are measured from
 /// their median to round least.

@@ -15,11 +15,15 @@ struct Octaves {
   Eigen::VectorX<T> guess;
   Eigen::VectorX<T> lowest;
   Eigen::VectorX<T> highest;
+  Eigen::VectorX<T> least;  // no bandwidth is narrower
 
   /// The guess is Scott's rule, on a standard deviation of at most twice the robust spread. A
   /// constant column gets 1.
-  Octaves(const Matrix<T>& points, const Eigen::VectorX<T>& weights)
-      : guess(Eigen::VectorX<T>::Ones(points.cols())), lowest(0 * guess), highest(0 * guess) {
+  Octaves(const Matrix<T>& points, const Eigen::VectorX<T>& weights, Eigen::VectorX<T> narrowest)
+      : guess(Eigen::VectorX<T>::Ones(points.cols())),
+        lowest(0 * guess),
+        highest(0 * guess),
+        least(std::move(narrowest)) {
     const T scott = std::pow(static_cast<T>(points.rows()), -1 / static_cast<T>(points.cols() + 4));
     for (Index c = 0; c < points.cols(); ++c) {
       const ColumnScale<T> scale = column_scale(points, c, weights);
@@ -28,7 +32,7 @@ struct Octaves {
           ((points.col(c).array() - scale.median) / scale.spread).max(-1e100).min(1e100);
       const T deviation = std::sqrt((z - z.mean()).square().sum() / static_cast<T>(z.size() - 1));
       guess[c] = std::exp2(octave_of(scott * scale.spread * std::min<T>(deviation, 2)));
-      lowest[c] = octave_of(scale.spacing / 16) - std::log2(guess[c]);
+      lowest[c] = octave_of(std::max(least[c], scale.spacing / 16)) - std::log2(guess[c]);
       highest[c] = octave_of(2 * scale.range) - std::log2(guess[c]);
     }
   }
@@ -37,7 +41,7 @@ struct Octaves {
   [[nodiscard]] Eigen::VectorX<T> bandwidths(const Eigen::VectorX<T>& at) const {
     return Eigen::VectorX<T>::NullaryExpr(at.size(), [&](Index c) {
       const T octave = std::log2(guess[c]) + std::clamp(at[c], lowest[c] - 30, highest[c] + 30);
-      return std::exp2(std::clamp(octave, -limit, limit));
+      return std::max(least[c], std::exp2(std::clamp(octave, -limit, limit)));
     });
   }
 

@@ -14,24 +14,6 @@ Basis regression_basis(const Smoother<K>& smoother, Degree degree) {
   return smoother.basis(degree.value);
 }
 
-/// For each of the sample's rows, the sum of the terms of all but the block around it. The rows
-/// before and after are summed apart. Taking a row off the total would cancel if it holds nearly
-/// all the weight.
-template <class T>
-Matrix<T> sums_of_others(const Locations<T>& at, const Matrix<T>& terms, Index radius) {
-  const Index rows = at.given_rows;
-  // Row i of these sums the rows before i, and those from i on.
-  Matrix<T> before = Matrix<T>::Zero(rows + 1, terms.cols());
-  Matrix<T> after = before;
-  for (Index i = 0; i < at.size(); ++i) after.row(at.origin(i)) = terms.row(i);
-  for (Index i = 0; i < rows; ++i) before.row(i + 1) = before.row(i) + after.row(i);
-  for (Index i = rows - 1; i >= 0; --i) after.row(i) += after.row(i + 1);
-  return Matrix<T>::NullaryExpr(at.size(), terms.cols(), [&](Index i, Index c) {
-    return before(std::max<Index>(0, at.origin(i) - radius), c) +
-           after(std::min(rows, at.origin(i) + radius + 1), c);
-  });
-}
-
 /// A row with none of the others in reach is predicted by their mean.
 template <class K>
 struct Residuals {

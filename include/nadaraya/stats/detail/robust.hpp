@@ -24,9 +24,17 @@ T bulk_spread(const Eigen::VectorX<T>& values, const Eigen::VectorX<T>& weights)
   return quantile(gaps, 0.9);
 }
 
-/// Replaces the robustness weights, unless most residuals are next to 0 and so give no scale.
-/// `lowess` holds them against their mean, which one huge outlier dominates. So they must also be
-/// small beside the `spread` of y, unless that is 0.
+/// A row with no fit has no residual, unless it is already a suspect, which it then stays.
+template <class T>
+Eigen::VectorX<T> residual_sizes(const Matrix<T>& residuals, const Eigen::VectorX<T>& suspects) {
+  return residuals.col(0).binaryExpr(suspects, [](T r, T suspect) {
+    return is_nan(r) ? suspect * 1e300 : std::min<T>(std::abs(r), 1e300);
+  });
+}
+
+/// Replaces the robustness weights, unless most residuals are next to 0 and so give no scale. That
+/// is judged against their mean, and since one huge outlier dominates that, also against the
+/// `spread` of y.
 template <class T>
 bool reweigh(const Eigen::VectorX<T>& sizes, const Eigen::VectorX<T>& sample_weights, T spread,
              Eigen::VectorX<T>& robustness) {
@@ -41,9 +49,10 @@ bool reweigh(const Eigen::VectorX<T>& sizes, const Eigen::VectorX<T>& sample_wei
 }
 
 /// Where `lowess` has rejected all of a query's neighbours, it gives the y of the nearest row, and
-/// of the first among ties.
+/// of the first among ties. Here that is never a gross outlier.
 template <class T>
-void fill_from_nearest(const Sample<T>& sample, const Locations<T>& at, LocalFits<T>& fits) {
+void fill_from_nearest(const Sample<T>& sample, const Eigen::VectorX<T>& are_gross,
+                       const Locations<T>& at, LocalFits<T>& fits) {
   // The farthest neighbour is only just included, with a weight of about 1e-35.
   const std::vector<Index> rejected = rows_where(at.size(), [&](Index i) {
     return is_nan(fits.means(i, 0)) || std::abs(fits.lines(i, 1)) > 1e30;
@@ -51,7 +60,7 @@ void fill_from_nearest(const Sample<T>& sample, const Locations<T>& at, LocalFit
   if (rejected.empty()) return;
   using Row = std::tuple<T, Index, T>;
   std::vector<Row> rows;
-  for (Index j = 0; j < sample.size(); ++j)
+  for (const Index j : rows_where(sample.size(), [&](Index i) { return are_gross[i] == 0; }))
     rows.emplace_back(sample.at.x.column(0)[j], sample.at.origin(j), sample.y.column(0)[j]);
   std::sort(rows.begin(), rows.end());
   const auto first_from = [&](T x) {

@@ -133,6 +133,15 @@ struct Locations {
   }
 };
 
+/// A power of two near the median of some sizes, but such that the largest can be squared.
+template <class T>
+T unit_of(Eigen::VectorX<T> sizes) {
+  std::nth_element(sizes.begin(), sizes.begin() + sizes.size() / 2, sizes.end());
+  const T median = sizes[sizes.size() / 2];
+  const T typical = std::max(median, (median > 0 ? 1e-120 : 1) * sizes.maxCoeff());
+  return is_finite(typical) && typical > 1e-300 ? std::ldexp(T{1}, std::ilogb(typical)) : 1;
+}
+
 template <class Predicate>
 std::vector<Index> rows_where(Index count, const Predicate& holds) {
   std::vector<Index> rows;
@@ -140,6 +149,24 @@ std::vector<Index> rows_where(Index count, const Predicate& holds) {
     if (holds(i)) rows.push_back(i);
   }
   return rows;
+}
+
+/// For each of the sample's rows, the sum of the terms of all but the block around it. The rows
+/// before and after are summed apart. Taking a row off the total would cancel if it holds nearly
+/// all the weight.
+template <class T>
+Matrix<T> sums_of_others(const Locations<T>& at, const Matrix<T>& terms, Index radius) {
+  const Index rows = at.given_rows;
+  // Row i of these sums the rows before i, and those from i on.
+  Matrix<T> before = Matrix<T>::Zero(rows + 1, terms.cols());
+  Matrix<T> after = before;
+  for (Index i = 0; i < at.size(); ++i) after.row(at.origin(i)) = terms.row(i);
+  for (Index i = 0; i < rows; ++i) before.row(i + 1) = before.row(i) + after.row(i);
+  for (Index i = rows - 1; i >= 0; --i) after.row(i) += after.row(i + 1);
+  return Matrix<T>::NullaryExpr(at.size(), terms.cols(), [&](Index i, Index c) {
+    return before(std::max<Index>(0, at.origin(i) - radius), c) +
+           after(std::min(rows, at.origin(i) + radius + 1), c);
+  });
 }
 
 /// Rows of no weight are left out, whatever they hold, and the largest weight is 1.
@@ -210,6 +237,29 @@ struct Sample {
       return i < j;
     });
     keep(order);
+  }
+
+  /// After `sort_by_value`: the runs of rows with the same x, and if asked the same y too.
+  [[nodiscard]] std::vector<Span> equal_runs(bool with_y) const {
+    const auto repeats = [](const PaddedColumns<T>& columns, Index i) {
+      for (Index c = 0; c < columns.cols(); ++c) {
+        if (columns.column(c)[i] != columns.column(c)[i - 1]) return false;
+      }
+      return true;
+    };
+    std::vector<Span> runs;
+    for (Index i = 0; i < size(); ++i) {
+      if (i == 0 || !repeats(at.x, i) || (with_y && !repeats(y, i))) runs.push_back({i, i});
+      ++runs.back().end;
+    }
+    return runs;
+  }
+
+  /// Divides y by a power of two, which it returns, so that its squares are in range.
+  T normalize_y() {
+    const T unit = y.cols() > 0 ? unit_of<T>(y.all().cwiseAbs().rowwise().maxCoeff()) : 1;
+    y = PaddedColumns<T>(y.all() / unit);
+    return unit;
   }
 
  private:

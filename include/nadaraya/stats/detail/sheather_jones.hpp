@@ -6,6 +6,7 @@
 #include "nadaraya/kernels/distance.hpp"
 #include "nadaraya/stats/detail/roots.hpp"
 #include "nadaraya/stats/detail/smoother.hpp"
+#include "nadaraya/stats/detail/ties.hpp"
 #include "nadaraya/stats/detail/weighted_column.hpp"
 
 namespace nadaraya::detail {
@@ -17,18 +18,17 @@ class SheatherJones {
  public:
   using Settings = SmootherSettings<K>;
 
-  SheatherJones(const char* call, const Sample<T>& sample, Index column, T deviation,
-                const Settings& settings, const AnyExecutor& executor)
-      : call_(call),
-        settings_(settings),
-        executor_(executor),
-        rows_(effective_rows(call, sample.weights())) {
-    const Quartiles<T> spread = quartiles(call, sample, column);
+  SheatherJones(const char* call, Sample<T> sample, Index column, const Settings& settings,
+                const AnyExecutor& executor)
+      : call_(call), settings_(settings), executor_(executor), sample_(std::move(sample)) {
+    sample_.at.x = PaddedColumns<T>(sample_.at.x.all().col(column));
+    step_ = untie(sample_)[0];
+    rows_ = effective_rows(call, sample_.weights());
+    const Quartiles<T> spread = quartiles(call, sample_, 0);
     require(spread.range > 0, call, "the middle half of column ", column,
             " is one value, so the rule has no scale to start from: try robust_bandwidth");
-    scale_ = std::min<T>(deviation, spread.range / 1.349);
-    const auto standard = (sample.at.x.all().col(column).array() - spread.median) / scale_;
-    sample_ = sample;
+    scale_ = std::min<T>(standard_deviations(call, sample_)[0], spread.range / 1.349);
+    const Eigen::ArrayX<T> standard = (sample_.at.x.all().array() - spread.median) / scale_;
     sample_.at.x = PaddedColumns<T>(standard.max(-1e60).min(1e60).matrix());
     // The terms of a derivative cancel.
     settings_.tighten(1e-4);
@@ -49,13 +49,16 @@ class SheatherJones {
     // The excess is positive for a small h and negative for a large one.
     while (high.value > 0 && low.value > 0) low = std::exchange(high, at(high.at + 0.25));
     while (high.value < 0 && low.value < 0) high = std::exchange(low, at(low.at - 0.25));
-    return scale_ * std::exp(find_root(excess, low, high, 1e-9));
+    return std::max(scale_ * std::exp(find_root(excess, low, high, 1e-9)),
+                    least_bandwidth_in_steps * step_);
   }
 
  private:
   /// Rk for k = 2 or 3, from derivative 2k of the Gaussian at all pairs, each row's own included.
   /// That is a Hermite polynomial times the Gaussian, so it follows from the even moments.
   [[nodiscard]] T roughness(int k, T bandwidth) const {
+    // Derivatives magnify the ripple of the rounding, so it takes more than a step to hide it.
+    bandwidth = std::max(bandwidth, 1.1 * step_ / scale_);
     constexpr T hermite[2][4] = {{3, -6, 1, 0}, {15, -45, 15, -1}};
     const Smoother<K> smoother(call_, K{bandwidth}, sample_, settings_);
     const Basis basis = smoother.basis(k);
@@ -80,9 +83,10 @@ class SheatherJones {
   const char* call_;
   Settings settings_;
   const AnyExecutor& executor_;
-  T rows_;
+  Sample<T> sample_;  // the column, in units of the scale
   T scale_ = 1;
-  Sample<T> sample_;  // the column, in units of that scale
+  T step_ = 0;  // of its rounding
+  T rows_ = 0;
 };
 
 }  // namespace nadaraya::detail

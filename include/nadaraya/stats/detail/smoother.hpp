@@ -1,63 +1,12 @@
 // A kernel on a sample: the weighted sums that every estimator is made of, by the route that suits.
 #pragma once
 
-#include "nadaraya/stats/detail/fast_moments.hpp"
+#include "nadaraya/stats/detail/coordinates.hpp"
+#include "nadaraya/stats/detail/crowds.hpp"
 #include "nadaraya/stats/detail/neighbors.hpp"
+#include "nadaraya/stats/detail/settings.hpp"
 
 namespace nadaraya::detail {
-
-/// The options of an estimator that is built once and asked often.
-template <class K>
-struct SmootherSettings {
-  using T = DoubleFor<K>;
-
-  /// Only an estimator that names a `Tolerance` compiles what these point to.
-  struct Fast {
-    double tolerance;
-    std::optional<Profile<T>> (*profile)(const K&, Index);
-    bool (FastMoments<T>::*moments)(const Variables<T>&, bool, TakeMoments<T>);
-    bool (FastMoments<T>::*log_totals)(const Variables<T>&, T*);
-    bool (FastMoments<T>::*first_moments)(const Variables<T>&, T, T*);
-    bool (FastMoments<T>::*variances)(const Variables<T>&, const Matrix<T>&, Matrix<T>&);
-    bool (*suits)(Profile<T>, const Locations<T>&);
-  };
-
-  Degree degree;
-  std::optional<NearestNeighbors> neighbors;
-  std::optional<SampleWeights> weights;
-  std::optional<Fast> fast;
-
-  template <class... Options>
-  explicit SmootherSettings(const Options&... options) {
-    for_each_option([&](const auto& option) { this->set(option); }, options...);
-  }
-
-  /// For sums whose terms cancel. It stops at 1e-10, since finer higher moments go pair by pair.
-  void tighten(double factor) {
-    if (fast)
-      fast->tolerance = std::min(fast->tolerance, std::max(fast->tolerance * factor, 1e-10));
-  }
-
- private:
-  template <class Option>
-  void set([[maybe_unused]] const Option& option) {
-    if constexpr (std::same_as<Option, Degree>) degree = option;
-    if constexpr (std::same_as<Option, NearestNeighbors>) neighbors = option;
-    if constexpr (std::same_as<Option, SampleWeights>) weights = option;
-    if constexpr (std::same_as<Option, Tolerance>) {
-      fast = {option.relative_error(),
-              profile_of<K>,
-              &FastMoments<T>::moments,
-              &FastMoments<T>::log_totals,
-              &FastMoments<T>::first_moments,
-              &FastMoments<T>::variances,
-              [](Profile<T> profile, const Locations<T>& at) {
-                const Corners corners = corners_of(FastMoments<T>::columns_of(at));
-                return profile.survey(corners, corners, 2);
-              }};
-    }
-  }
-};
 
 /// The score of each row with itself: its log weight if the kernel gives logs, and else its weight.
 template <class K, class T>
@@ -78,6 +27,14 @@ Eigen::VectorX<T> own_scores(const K& kernel, const Matrix<T>& rows) {
   return scores;
 }
 
+/// The weights, and beside them their logs.
+template <class T>
+PaddedColumns<T> with_logs(const Eigen::VectorX<T>& weights) {
+  Columns<T> both(weights.size(), 2);
+  both << weights, weights.unaryExpr([](T w) { return w > 0 ? std::log(w) : minus_infinity<T>(); });
+  return PaddedColumns<T>(both);
+}
+
 template <class K>
 class Smoother {
   using T = DoubleFor<K>;
@@ -96,7 +53,9 @@ class Smoother {
       : call_(call),
         kernel_(detached(std::move(kernel))),
         sample_(std::move(sample)),
+        settings_(settings),
         fast_(settings.fast) {
+    settings_.weights.reset();  // they are borrowed, and the sample has them
     check_estimator_kernel(call, kernel_, sample_.width());
     if (settings.neighbors) {
       neighbors_ = settings.neighbors->count;
@@ -106,22 +65,59 @@ class Smoother {
     }
     if (fast_ && !can_sum_fast(*fast_)) fast_.reset();
     if (!fast_) sample_.keep(sample_.at.spatial_order(bandwidth_of(kernel_)));
+    if constexpr (HasBandwidth<K>) {
+      if (neighbors_ > 0) {
+        crowds_ = {sample_.at, neighbors_};
+        units_ = in_scale_of(kernel_.bandwidth, Matrix<T>(sample_.at.x.all()), sample_.weights());
+      }
+    }
+    if constexpr (maps_inputs<K>) {
+      periods_ = periods_of(kernel_, sample_.at.x);
+      if (periods_[0] == 0)
+        mapped_ = PaddedColumns<T>(mapped_rows(kernel_, Matrix<T>(sample_.at.x.all())));
+    }
     if (sample_.given_weights.size() > 0) weigh_rows(sample_.given_weights);
   }
 
   [[nodiscard]] const char* call() const { return call_; }
   [[nodiscard]] const K& kernel() const { return kernel_; }
   [[nodiscard]] const Sample<T>& sample() const { return sample_; }
-  [[nodiscard]] bool has_neighbors() const { return neighbors_ > 0; }
+  [[nodiscard]] Index neighbors() const { return neighbors_; }
 
-  /// Throws if the terms are so many that their moments would fill the memory.
+  /// Whether the polynomials are in the mapped rows; see coordinates.hpp.
+  [[nodiscard]] bool fits_mapped_rows() const { return mapped_.cols() > 0; }
+  [[nodiscard]] const PaddedColumns<T>& coordinates() const {
+    return fits_mapped_rows() ? mapped_ : sample_.at.x;
+  }
+
+  /// The terms of a polynomial. More than `most_terms` would fill the memory with their moments.
+  [[nodiscard]] double terms(int degree) const {
+    double count = 1;
+    for (int i = 1; i <= degree; ++i)
+      count = count * static_cast<double>(coordinates().cols() + i) / i;
+    return count;
+  }
+  static constexpr int most_terms = 256;
+
   [[nodiscard]] Basis basis(int degree) const {
-    double terms = 1;
-    for (int i = 1; i <= degree; ++i) terms = terms * static_cast<double>(sample_.width() + i) / i;
-    require(degree < 2 || terms <= 256, call_,
-            "a local polynomial may have 256 terms, but one of degree ", degree, " in ",
-            sample_.width(), " columns has ", terms);
-    return {sample_.width(), degree, bandwidth_of(kernel_)};
+    require(degree < 2 || terms(degree) <= most_terms, call_, "a local polynomial may have ",
+            most_terms, " terms, but one of degree ", degree, " in ", coordinates().cols(),
+            " columns has ", terms(degree));
+    return {coordinates().cols(), degree, neighbors_ > 0 ? &units_ : bandwidth_of(kernel_),
+            periods_};
+  }
+
+  /// With the same tolerance.
+  [[nodiscard]] Smoother with(K kernel, Sample<T> sample, Index neighbors) const {
+    SmootherSettings<K> settings = settings_;
+    if (neighbors_ > 0) settings.neighbors = {std::clamp<Index>(neighbors, 1, sample.size())};
+    return {call_, std::move(kernel), std::move(sample), settings};
+  }
+
+  /// As many neighbours as cover the same share of another sample.
+  [[nodiscard]] Smoother on(Sample<T> sample) const {
+    const Index neighbors = divide_up(neighbors_ * sample.size(), sample_.size());
+    return with(kernel_, std::move(sample), neighbors);
   }
 
   /// The same sample and tolerance.
@@ -139,12 +135,10 @@ class Smoother {
   [[nodiscard]] T row_weight(Index i) const {
     return weights_.cols() > 0 ? weights_.column(0)[i] : 1;
   }
-  void weigh_rows(const Eigen::VectorX<T>& weights) {
-    Columns<T> both(weights.size(), 2);
-    both << weights,
-        weights.unaryExpr([](T w) { return w > 0 ? std::log(w) : minus_infinity<T>(); });
-    weights_ = PaddedColumns<T>(both);
+  [[nodiscard]] Eigen::VectorX<T> row_weights() const {
+    return Eigen::VectorX<T>::NullaryExpr(sample_.size(), [&](Index i) { return row_weight(i); });
   }
+  void weigh_rows(const Eigen::VectorX<T>& weights) { weights_ = with_logs(weights); }
 
   /// The finite rows of some queries. Throws unless they have the sample's width.
   template <Dense M>
@@ -160,9 +154,8 @@ class Smoother {
   /// Calls `finish(query, shift, moments)` for each query, perhaps more than once.
   void moments(const Pass& pass, const PaddedColumns<T>& y, bool are_solved,
                TakeMoments<T> finish) const {
-    const Variables<T> v = variables(pass, y);
-    if (!sum_fast(pass, &Fast::moments, v, are_solved, finish))
-      with_tiles(pass, [&](const Schedule<T>& schedule) { run_moments(schedule, v, finish); });
+    if (sum_fast(pass, &Fast::moments, variables(pass, y), are_solved, finish)) return;
+    exact_moments(pass, y, finish);
   }
 
   /// log sum_j w(q, x_j)
@@ -174,10 +167,8 @@ class Smoother {
     const Variables<T> v = variables(pass, none);
     Eigen::VectorX<T> out(at.size());
     if (sum_fast(pass, &Fast::log_totals, v, out.data())) return out;
-    with_tiles(pass, [&](const Schedule<T>& schedule) {
-      run_moments<T>(schedule, v, [&](Index query, T shift, const T* total) {
-        out[query] = *total == 0 ? minus_infinity<T>() : shift + std::log(*total);
-      });
+    exact_moments(pass, none, [&](Index query, T shift, const T* total) {
+      out[query] = *total == 0 ? minus_infinity<T>() : shift + std::log(*total);
     });
     return out;
   }
@@ -191,10 +182,8 @@ class Smoother {
     const Variables<T> v = variables(pass, none);
     Eigen::VectorX<T> out(at.size());
     if (sum_fast(pass, &Fast::first_moments, v, scale, out.data())) return out;
-    with_tiles(pass, [&](const Schedule<T>& schedule) {
-      run_moments<T>(schedule, v, [&](Index query, T shift, const T* moments) {
-        out[query] = moments[1] * std::exp(shift);
-      });
+    exact_moments(pass, none, [&](Index query, T shift, const T* moments) {
+      out[query] = moments[1] / linear.scale(0) * std::exp(shift);
     });
     return out;
   }
@@ -212,8 +201,13 @@ class Smoother {
                                     const PaddedColumns<T>& noise) const {
     const auto exactly = [&](const Pass& some, const Matrix<T>& lines) {
       Matrix<T> found;
-      with_tiles(some, [&](const Schedule<T>& schedule) {
-        run_variances(schedule, variables(some, noise), lines, found);
+      with_tiles(some, noise, 2, [&](const Schedule<T>& schedule, const Variables<T>& v) {
+        run_variances(schedule, v, lines, found);
+      });
+      if (!some.left_out || crowds_.empty()) return found;
+      crowds_.sum_others(row_weights(), noise, 2, [&](Index query, const T* sums) {
+        for (Index r = 0; r < noise.cols(); ++r)
+          found(query, r) = sums[0] > 0 ? sums[1 + r] / sums[0] / sums[0] : 0;
       });
       return found;
     };
@@ -276,40 +270,86 @@ class Smoother {
             pass.left_out};
   }
 
-  void with_tiles(const Pass& pass, Callback<const Schedule<T>&> body) const {
-    const auto on = [&](const Heads<const T>& queries, const ViewKeys<T, T>& keys,
-                        const K& kernel) {
+  void exact_moments(const Pass& pass, const PaddedColumns<T>& y, TakeMoments<T> finish) const {
+    with_tiles(pass, y, 1, [&](const Schedule<T>& schedule, const Variables<T>& v) {
+      run_moments(schedule, v, finish);
+    });
+    if (!pass.left_out || crowds_.empty()) return;
+    Matrix<T> m(pass.basis.size(), pass.basis.size() + y.cols());
+    crowds_.sum_others(row_weights(), y, 1, [&](Index query, const T* sums) {
+      m.setZero();
+      m(0, 0) = sums[0];
+      std::copy_n(sums + 1, y.cols(), m.data() + pass.basis.size());
+      finish(query, 0, m.data());
+    });
+  }
+
+  /// The sums have the weights to the `power` times y.
+  void with_tiles(const Pass& pass, const PaddedColumns<T>& y, [[maybe_unused]] int power,
+                  Callback<const Schedule<T>&, const Variables<T>&> body) const {
+    const auto on = [&](const Heads<const T>& queries, const ViewKeys<T, T>& keys, const K& kernel,
+                        const Variables<T>& v) {
       with_call<Function::weights, void>(
           call_, queries, keys,
           [&](Call<T>& bound) {
             bound.params.executor = pass.executor;
-            body(Schedule<T>(bound.params, bound.workspace));
+            body(Schedule<T>(bound.params, bound.workspace), v);
           },
           kernel);
     };
+    const Variables<T> v = variables(pass, y);
     if constexpr (HasBandwidth<K>) {
       if (neighbors_ > 0 && pass.at.size() > 0) {
-        const Matrix<T> rows = sample_.at.x.all();
-        const CommonUnits<T> in_units(rows, sample_.weights(), kernel_.bandwidth);
+        const CommonUnits<T> in_units(sample_.at.x.all(), sample_.weights(), units_);
         const Matrix<T> queries = in_units(pass.at.x.all());
-        const Matrix<T> points = in_units(rows);
+        const Matrix<T> points = in_units(sample_.at.x.all());
         const Index rank = std::min(neighbors_ + (pass.left_out ? 1 : 0), sample_.size());
         K adapted = kernel_;
         adapted.bandwidth =
             per_query((neighbor_distances(queries, points, rank, pass.executor) * (1 + 1e-12))
                           .cwiseMax(1e-100));
-        return on(const_view_of(queries), view_keys(points), adapted);
+        if (crowds_.empty()) return on(const_view_of(queries), view_keys(points), adapted, v);
+        Sample<T> keys = sample_;
+        keys.y = y;
+        keys.given_weights = row_weights();
+        keys = crowds_.merged(std::move(keys), power);
+        const PaddedColumns<T> weights = with_logs(keys.given_weights);
+        const Matrix<T> merged = in_units(keys.at.x.all());
+        return on(const_view_of(queries), view_keys(merged), adapted,
+                  {pass.at, keys.at, keys.y, pass.basis, weights.column(0), weights.column(1),
+                   pass.left_out});
       }
     }
-    on(const_view_of(pass.at.x.all()), view_keys(sample_.at.x.all()), kernel_);
+    const auto plainly = [&](const Variables<T>& with) {
+      on(const_view_of(pass.at.x.all()), view_keys(sample_.at.x.all()), kernel_, with);
+    };
+    if constexpr (maps_inputs<K>) {
+      if (fits_mapped_rows() && pass.basis.degree() > 0 && pass.at.size() > 0) {
+        Locations<T> queries = pass.at;
+        Locations<T> keys = sample_.at;
+        queries.x = PaddedColumns<T>(mapped_rows(kernel_, Matrix<T>(pass.at.x.all())));
+        keys.x = mapped_;
+        require(queries.width() == keys.width(), call_,
+                "a kernel's map must treat the queries as it does the sample");
+        return plainly({queries, keys, y, pass.basis, v.weights, v.log_weights, pass.left_out});
+      }
+    }
+    plainly(v);
   }
 
   const char* call_;
   K kernel_;
   Sample<T> sample_;
-  std::optional<Fast> fast_;
+  SmootherSettings<K> settings_;
+  std::optional<Fast> fast_;  // the settings', if this sample can be summed fast
   PaddedColumns<T> weights_;  // and their logs; no columns if all are 1
+  std::vector<double> periods_;
+  PaddedColumns<T> mapped_;
+
+  // With `NearestNeighbors`.
   Index neighbors_ = 0;
+  Bandwidth units_ = 1.0;
+  Crowds<T> crowds_;
 };
 
 }  // namespace nadaraya::detail

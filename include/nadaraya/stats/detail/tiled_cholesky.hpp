@@ -70,6 +70,11 @@ class TiledCholesky {
  public:
   TiledCholesky() = default;
 
+  static double bytes_for(Index size) {
+    const auto tiles = static_cast<double>(divide_up(size, panel_columns));
+    return tiles * (tiles + 1) / 2 * panel_columns * Panel<T>::stride * sizeof(T);
+  }
+
   /// `columns_of(span)` gives these columns of K, down to the last of them on the diagonal.
   template <class ColumnsOf>
   TiledCholesky(Index size, const ColumnsOf& columns_of, const AnyExecutor& executor)

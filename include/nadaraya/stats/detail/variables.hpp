@@ -98,9 +98,14 @@ class BasisRows {
           Rows<T>{&values_(a, 0), 0, 1, tile.scores.columns},
           [parent = &values_(v_.basis[a].parent, 0), x = v_.keys.x.column(c) + tile.keys.begin,
            centre = v_.queries.x.column(c)[tile.rows[row].query], scale = v_.basis.scale(c),
-           limit = v_.basis.degree() > 1 ? 1e70 : 1e308]<class P>(const P&, Index, Index j)
+           period = v_.basis.period(c),
+           limit = v_.basis.degree() > 1       ? 1e70
+                   : v_.basis.has_plain_gaps() ? 1e308
+                                               : 1e150]<class P>(const P&, Index, Index j)
               NADARAYA_INLINE_LAMBDA {
-                const P gap = (P::load(x + j) - centre) * scale;
+                P gap = P::load(x + j) - centre;
+                if (period > 0) gap -= period * floor(gap / period + 0.5);
+                gap *= scale;
                 return P::load(parent + j) * smaller(larger(gap, P(-limit)), P(limit));
               });
     }

@@ -1,0 +1,128 @@
+// A density's bandwidth is for the continuous variable behind a sample. Ties would draw it towards
+// 0, where the estimate is a row of spikes. They have three causes:
+//
+//   rounding, which hides all detail below its step, so the bandwidth stays above that;
+//   copies of rows, which count once;
+//   a heap on one value, such as 0, which counts little more than the values beside it.
+#pragma once
+
+#include "nadaraya/stats/detail/column_scale.hpp"
+#include "nadaraya/stats/detail/sample.hpp"
+
+namespace nadaraya::detail {
+
+/// A Gaussian of so many steps leaves a ripple of 0.2% from the rounding.
+inline constexpr double least_bandwidth_in_steps = 0.6;
+
+/// The distinct values of a column, in rising order.
+template <class T>
+class Levels {
+ public:
+  Levels(const Sample<T>& sample, Index column) {
+    WeightedValues<T> rows;
+    const Eigen::VectorX<T> weights = sample.weights();
+    for (Index i = 0; i < sample.size(); ++i)
+      rows.emplace_back(sample.at.x.column(column)[i], weights[i]);
+    std::sort(rows.begin(), rows.end());
+    for (const auto& [value, weight] : rows) {
+      if (levels_.empty() || levels_.back().value != value) levels_.push_back({value});
+      levels_.back().weight += weight;
+      ++levels_.back().rows;
+    }
+  }
+
+  /// Rounding ties about as large a share of the values as it puts exactly one step apart. On an
+  /// uneven grid, as of the logs of counts, it shows in counts that follow the density.
+  [[nodiscard]] bool are_copied() const {
+    std::vector<T> gaps;
+    std::vector<Index> counts{levels_[0].rows};
+    for (std::size_t i = 1; i < levels_.size(); ++i) {
+      gaps.push_back(levels_[i].value - levels_[i - 1].value);
+      counts.push_back(levels_[i].rows);
+    }
+    std::sort(gaps.begin(), gaps.end());
+    std::sort(counts.begin(), counts.end());
+    Index commonest = 0;
+    for (auto low = gaps.begin(), high = low; high != gaps.end(); ++high) {
+      while (*low < 0.99 * *high) ++low;
+      commonest = std::max<Index>(commonest, high - low + 1);
+    }
+    const Index repeated = counts.end() - std::upper_bound(counts.begin(), counts.end(), 1);
+    return repeated > 2 * commonest + std::ssize(counts) / 20 &&
+           counts[counts.size() / 2] <= 5 * counts[0];
+  }
+
+  /// The median distance from a row to the next value, where a row with no tie counts as 0.
+  [[nodiscard]] T step() const {
+    WeightedValues<T> gaps;
+    for (std::size_t i = 0; i < levels_.size(); ++i) {
+      const T below = i > 0 ? levels_[i].value - levels_[i - 1].value : 0;
+      const T above = i + 1 < levels_.size() ? levels_[i + 1].value - levels_[i].value : below;
+      gaps.emplace_back(levels_[i].rows == 1 ? 0
+                        : i > 0              ? std::min(below, above)
+                                             : above,
+                        levels_[i].weight);
+    }
+    return quantile(gaps, 0.5);
+  }
+
+ private:
+  struct Level {
+    T value;
+    T weight = 0;
+    Index rows = 0;
+  };
+
+  std::vector<Level> levels_;
+};
+
+/// Takes copies and heaps out of a sample, sorts it, and returns the step of each column.
+template <class T>
+Eigen::VectorX<T> untie(Sample<T>& sample) {
+  sample.sort_by_value();
+  const std::vector<Span> runs = sample.equal_runs(/*with_y=*/false);
+  if (std::ssize(runs) < sample.size() && runs.size() > 1) {
+    bool are_copied = false;
+    for (Index c = 0; c < sample.width(); ++c)
+      are_copied = are_copied || Levels<T>(sample, c).are_copied();
+    Eigen::VectorX<T> weights = sample.weights();
+    std::vector<Index> kept;
+    for (auto run = runs.begin(); run != runs.end(); ++run) {
+      const Index beside = std::max(run != runs.begin() ? run[-1].size() : 0,
+                                    run + 1 != runs.end() ? run[1].size() : 0);
+      const Index count = std::min(run->size(), are_copied ? 1 : 3 * beside + 3);
+      auto own = weights.segment(run->begin, run->size());
+      if (count < run->size()) own.setConstant(own.mean());
+      for (Index i = 0; i < count; ++i) kept.push_back(run->begin + i);
+    }
+    if (sample.given_weights.size() > 0) sample.given_weights = weights;
+    sample.keep(kept);
+  }
+  return Eigen::VectorX<T>::NullaryExpr(sample.width(),
+                                        [&](Index c) { return Levels<T>(sample, c).step(); });
+}
+
+/// Leaves out the rows beyond a gap of five times the range of the middle four fifths, such as fill
+/// values. A likelihood would widen the kernel until it reached them.
+template <class T>
+void drop_far_rows(Sample<T>& sample) {
+  for (Index c = 0; c < sample.width(); ++c) {
+    const T* const x = sample.at.x.column(c);
+    const Eigen::VectorX<T> weights = sample.weights();
+    WeightedValues<T> values;
+    for (Index i = 0; i < sample.size(); ++i) values.emplace_back(x[i], weights[i]);
+    T low = quantile(values, 0.1);
+    T high = sorted_quantile(values, 0.9);
+    const T gap = 5 * (high - low);
+    if (gap == 0) continue;
+    for (const auto& entry : values) {
+      if (entry.first > high && entry.first - high <= gap) high = entry.first;
+    }
+    for (auto entry = values.rbegin(); entry != values.rend(); ++entry) {
+      if (entry->first < low && low - entry->first <= gap) low = entry->first;
+    }
+    sample.keep(rows_where(sample.size(), [&](Index i) { return low <= x[i] && x[i] <= high; }));
+  }
+}
+
+}  // namespace nadaraya::detail
