@@ -58,12 +58,13 @@ Gradients<T> backward(const Partial<T>& part_gradient, const Q& queries, const K
 }
 
 /// From the gradient of `merge(a, b)` to those of a and b. A part gets none where it has no weight.
-/// Throws unless all three have one shape.
+/// Throws as `merge` does, and unless all three have one shape.
 template <class T>
 std::pair<Partial<T>, Partial<T>> backward(const Partial<T>& merged_gradient, const Partial<T>& a,
                                            const Partial<T>& b) {
   const Index width = detail::check_parts("backward", a, b);
   detail::check_parts("backward", merged_gradient, a);
+  detail::check_origins("backward", a, b);
   std::pair of(merged_gradient, merged_gradient);
   for (Index row = 0; row < a.out.rows(); ++row) {
     for (Index head = 0; head < a.log_weight.cols(); ++head) {

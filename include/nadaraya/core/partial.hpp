@@ -2,10 +2,21 @@
 #pragma once
 
 #include <cmath>
+#include <utility>
+#include <vector>
 
 #include "nadaraya/core/error.hpp"
 
 namespace nadaraya {
+namespace detail {
+
+/// What at most one of two merged parts may have.
+struct PartOrigin {
+  std::vector<std::uint64_t> dropout_seeds;  // of masks that were drawn with no `first_key`
+  bool has_sinks = false;
+};
+
+}  // namespace detail
 
 /// `out` is (batch * queries) x (heads * value width), normalised over this part's keys.
 /// `log_weight` is (batch * queries) x heads: the natural log of the total weight. A query with no
@@ -14,6 +25,25 @@ template <std::floating_point T>
 struct Partial {
   Matrix<T> out;         ///< the weighted means
   Matrix<T> log_weight;  ///< the logs of their total weights
+
+  /// For the checks of `merge`. It is no part of the result.
+  detail::PartOrigin origin = {};
+
+  /// For `auto [out, log_weight] = partial(...)`.
+  template <std::size_t I>
+  Matrix<T>& get() & {
+    return I == 0 ? out : log_weight;
+  }
+  /// The same of a temporary.
+  template <std::size_t I>
+  Matrix<T>&& get() && {
+    return std::move(get<I>());
+  }
+  /// The same of a constant.
+  template <std::size_t I>
+  [[nodiscard]] const Matrix<T>& get() const& {
+    return I == 0 ? out : log_weight;
+  }
 };
 
 /// The scalar is that of `out`.
@@ -56,6 +86,19 @@ Index check_parts(const char* call, const Partial<T>& a, const Partial<T>& b) {
   return width;
 }
 
+/// Throws if the merge of the two would be wrong.
+template <class T>
+void check_origins(const char* call, const Partial<T>& a, const Partial<T>& b) {
+  require(!a.origin.has_sinks || !b.origin.has_sinks, call,
+          "both parts have Sinks, which would count twice: give them to one part only");
+  for (const std::uint64_t seed : a.origin.dropout_seeds) {
+    const std::vector<std::uint64_t>& others = b.origin.dropout_seeds;
+    require(std::find(others.begin(), others.end(), seed) == others.end(), call,
+            "both parts have a Dropout of one seed and count their keys from 0, so they drop the "
+            "same pairs: give each Dropout its first_key, or a seed of its own");
+  }
+}
+
 /// Each is a `Partial`, or two maps with the names of its members. They have one shape.
 template <class T, class Part>
 void merge_into(Part& both, const Part& b) {
@@ -82,13 +125,22 @@ void merge_into(Part& both, const Part& b) {
 }  // namespace detail
 
 /// The result over the keys of both parts: the mean of their outputs, weighted by their total
-/// weights. Give `Sinks` to one of the parts only. Throws if the shapes differ.
+/// weights. Throws if the shapes differ, if both parts had `Sinks`, or if both had a `Dropout` of
+/// one seed with no `first_key`.
 template <std::floating_point T>
 Partial<T> merge(const Partial<T>& a, const Partial<T>& b) {
   detail::check_parts("merge", a, b);
+  detail::check_origins("merge", a, b);
   Partial<T> both = a;
+  both.origin.has_sinks = a.origin.has_sinks || b.origin.has_sinks;
+  for (const std::uint64_t seed : b.origin.dropout_seeds) both.origin.dropout_seeds.push_back(seed);
   detail::merge_into<T>(both, b);
   return both;
 }
 
 }  // namespace nadaraya
+
+template <class T>
+struct std::tuple_size<nadaraya::Partial<T>> : std::integral_constant<std::size_t, 2> {};
+template <std::size_t I, class T>
+struct std::tuple_element<I, nadaraya::Partial<T>> : std::type_identity<nadaraya::Matrix<T>> {};

@@ -155,8 +155,8 @@ class MultiHeadAttention {
   }
 
   /// Merged attention: one softmax over the keys of x and those of an encoder's output, which are
-  /// not rotated. The kernel, `Softcap` and the options for running serve both; `EncoderLengths`
-  /// serves the encoder's; all others serve the keys of x. `encoded` may come from
+  /// not rotated. The kernel, `Softcap`, `Dropout` and the options for running serve both;
+  /// `EncoderLengths` serves the encoder's; all others serve the keys of x. `encoded` may come from
   /// `make_cross_cache`. A cache for the decoder's own keys may come before the options.
   template <detail::Data X, class Encoded, class... Rest>
   Matrix<T> merged(const X& x, const Encoded& encoded, Rest&&... cache_and_options) const {
@@ -314,8 +314,13 @@ class MultiHeadAttention {
         both, q, own, kernel,
         detail::only_if<!detail::OneOf<detail::OptionType<Options>, EncoderLengths, RopePositions>>(
             options)...);
+    // The encoder's keys count from 0 too, so their dropout needs another seed.
+    std::optional<Dropout> dropout;
+    if (const auto* const given = detail::option_among<Dropout>(options...))
+      dropout = Dropout{given->rate, detail::scrambled(~given->seed)};
     const auto attend_to_encoder = [&](const auto& source) {
       fill(other, q, source, kernel, lengths,
+           detail::only_if<detail::is_among<Dropout, Options...>>(dropout),
            detail::only_if<serves_encoder<detail::OptionType<Options>>>(options)...);
     };
     if constexpr (detail::is_cache<Encoded>) {

@@ -12,7 +12,8 @@ void drop_pairs(const void* self, const Tile<T>& tile) {
   const Dropout& dropout = *static_cast<const Dropout*>(self);
   Bits<T> key_words[most_tile_keys<T>] = {};
   for (Index j = 0; j < tile.keys.size(); ++j)
-    key_words[j] = DropoutHash::of_key(tile.sequence->position_of_key(tile.keys.begin + j));
+    key_words[j] =
+        DropoutHash::of_key(dropout, tile.sequence->position_of_key(tile.keys.begin + j));
   std::uint64_t row_words[strip_rows];
   for (Index i = 0; i < tile.scores.rows; ++i) {
     row_words[i] =

@@ -181,6 +181,19 @@ NADARAYA_ONCE void fill_partial(Call<T>& call, const Keys& keys, Part& part) {
   run_into<needs>(call, keys, results);
 }
 
+template <class T>
+void note_origin(const Call<T>& call, PartOrigin& origin) {
+  const Dropout* const dropout = call.settings.dropout;
+  origin.dropout_seeds.clear();
+  if (call.params.dropout && !dropout->first_key && call.params.shape.keys > 0)
+    origin.dropout_seeds.push_back(dropout->seed);
+  // A sink of -inf is none, and leaves its head to the other part.
+  const Sinks* const sinks = call.params.normalization.sinks;
+  origin.has_sinks = sinks != nullptr;
+  for (Index i = 0; origin.has_sinks && i < sinks->size(); ++i)
+    origin.has_sinks = is_finite((*sinks)[i]);
+}
+
 /// One of other shapes is replaced only at the end, since it may be an input.
 template <Needs needs, class T, class Keys>
 NADARAYA_ONCE void resize_and_fill(Call<T>& call, const Keys& keys, Partial<T>& part) {
@@ -192,6 +205,7 @@ NADARAYA_ONCE void resize_and_fill(Call<T>& call, const Keys& keys, Partial<T>& 
   if (!fits) fresh = {Matrix<T>(shape.rows, columns), Matrix<T>(shape.rows, shape.heads)};
   fill_partial<needs>(call, keys, fits ? part : fresh);
   if (!fits) part = std::move(fresh);
+  note_origin(call, part.origin);
 }
 
 template <Function function, class T>
