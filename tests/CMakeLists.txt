@@ -13,7 +13,10 @@ set(unit_tests
   detail/engine/batch_test.cpp
   detail/engine/digits_test.cpp
   detail/backward/backward_test.cpp
+  detail/backward/hidden_test.cpp
   detail/backward/kernels_test.cpp
+  detail/backward/long_sums_test.cpp
+  detail/backward/shards_test.cpp
   detail/backward/training_test.cpp
   kernels/family_test.cpp
   kernels/laws.cpp

@@ -82,12 +82,29 @@ class Projection {
     for (Index row = 0; row < g.rows(); ++row) {
       if ((g.row(row).array() == 0).all()) rows.row(row).setZero();
     }
-    ProjectionGradients<T> result{slice(*this, {0, outputs()}, true)(g, executor...),
-                                  Projection(rows.transpose())(g.transpose(), executor...),
-                                  {}};
-    if (has_bias())
-      result.bias =
-          g.rows() > 0 ? Eigen::VectorX<T>(g.colwise().sum()) : Eigen::VectorX<T>::Zero(outputs());
+    ProjectionGradients<T> result{slice(*this, {0, outputs()}, true)(g, executor...), {}, {}};
+    const auto of_weight = [&](Index first, Index count) {
+      return Projection(rows.middleRows(first, count).transpose())(
+          g.middleRows(first, count).transpose(), executor...);
+    };
+    // The sums over many rows go piece by piece into doubles. A thin product adds its terms one
+    // by one, and any other some hundreds at a time.
+    const Index piece = std::min(inputs(), outputs()) <= 8 ? 256 : 16384;
+    if (g.rows() <= piece) {
+      result.weight = of_weight(0, g.rows());
+    } else {
+      Matrix<detail::DoubleFor<T>> sums = Matrix<detail::DoubleFor<T>>::Zero(outputs(), inputs());
+      for (Index first = 0; first < g.rows(); first += piece)
+        sums += of_weight(first, std::min(piece, g.rows() - first)).template cast<double>();
+      result.weight = sums.template cast<T>();
+    }
+    if (has_bias()) {
+      using Wide = Eigen::VectorX<detail::DoubleFor<T>>;
+      Wide sums = Wide::Zero(outputs());
+      for (Index row = 0; row < g.rows(); ++row)
+        sums += g.row(row).transpose().template cast<double>();
+      result.bias = sums.template cast<T>();
+    }
     return result;
   }
 

@@ -66,19 +66,20 @@ struct RmsNorm {
     const detail::FlushDenormals flush;
     const Index width = weight.size();
     const Run factors = Run::NullaryExpr(width, [&](Index i) { return static_cast<T>(weight[i]); });
-    Run of_weights = Run::Zero(width);
+    using Wide = Eigen::Array<detail::DoubleFor<T>, 1, Eigen::Dynamic>;
+    Wide of_weights = Wide::Zero(width);
     for (Index row = 0; row < rows.rows() && width > 0; ++row) {
       for (Index first = 0; first < rows.cols(); first += width) {
         const auto run = rows.row(row).segment(first, width).array();
         auto g = gradient.row(row).segment(first, width).array();
         if ((g == 0).all()) continue;
         const T inverse = inverse_size(run);
-        of_weights += g * run * inverse;
+        of_weights += (g * run * inverse).template cast<double>();
         g *= factors * inverse;
         g -= run * ((g * run).mean() * inverse * inverse);
       }
     }
-    return Eigen::VectorX<T>(of_weights.transpose());
+    return Eigen::VectorX<T>(of_weights.transpose().template cast<T>());
   }
 
  private:

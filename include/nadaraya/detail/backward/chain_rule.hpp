@@ -31,6 +31,13 @@ struct KernelBackward {
                 double* parameters) = nullptr;
 };
 
+/// The gradient of a table, in one of two precisions. The other pointer is null.
+template <class T>
+struct TableSums {
+  T* plain = nullptr;
+  double* wide = nullptr;
+};
+
 template <class T>
 struct ModifierBackward {
   const void* self = nullptr;
@@ -40,9 +47,9 @@ struct ModifierBackward {
                 double* parameters) = nullptr;
 
   // A table that is indexed as the pairs are can be as large as they, so it is no `parameters`.
-  void (*add_to_table)(const Tile<T>&, const Axes& axes, T* table) = nullptr;
+  void (*add_to_table)(const Tile<T>&, const Axes& axes, const TableSums<T>&) = nullptr;
   Axes table_axes = {};
-  T* const* tables = nullptr;  // the copies of its gradient, if that is wanted
+  const TableSums<T>* tables = nullptr;  // the copies of its gradient, if that is wanted
 };
 
 /// A user's parameters as dual numbers, of which one has a slope.

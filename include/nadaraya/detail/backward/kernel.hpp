@@ -210,8 +210,15 @@ void backward_maps(const K& kernel, const Rest& rest, const Matrix<T>& queries,
   if constexpr (HasGeometry<K, Mapped>) {
     backward_maps<InnerKernel<K>, Rest, T>(kernel.inner(), rest, kernel.map_queries(queries),
                                            kernel.map_keys(keys), of_queries, of_keys);
-    of_queries = kernel.backward_queries(of_queries, queries).eval();
-    of_keys = kernel.backward_keys(of_keys, keys).eval();
+    // A row that got no gradient, such as a hidden one, keeps none even if its map overflows.
+    const auto replace = [](Matrix<T>& gradient, Matrix<T> found) {
+      for (Index row = 0; row < std::min(gradient.rows(), found.rows()); ++row) {
+        if ((gradient.row(row).array() == 0).all()) found.row(row).setZero();
+      }
+      gradient = std::move(found);
+    };
+    replace(of_queries, kernel.backward_queries(of_queries, queries));
+    replace(of_keys, kernel.backward_keys(of_keys, keys));
   } else if constexpr (maps_inputs<K>) {
     const auto backward_part = [&](const auto& part, const auto& on) {
       std::pair<Matrix<T>, Matrix<T>> own{

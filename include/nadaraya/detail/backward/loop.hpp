@@ -9,6 +9,10 @@
 
 namespace nadaraya::detail {
 
+/// Each block of queries makes one addition to the gradients of a key and a value. With this many,
+/// what the additions round away is kept, and goes into the next.
+inline constexpr Index many_blocks = 128;
+
 template <class T>
 struct BackwardParams {
   AnyQueries<T> gradient;
@@ -21,9 +25,16 @@ struct BackwardParams {
   bool wants_kernel = false;
   bool wants_modifiers = false;
   Heads<T> of_queries, of_keys, of_values;  // zeros, with contiguous rows
+  Heads<T> lost_of_keys, lost_of_values;    // the same, for a sequence with `many_blocks`
 
   [[nodiscard]] Normalizer<T> normalizer_at(Index index) const {
     return normalizers != nullptr ? normalizers[index] : Normalizer<T>{0, 1, false};
+  }
+
+  /// Whether the loss does not depend on a row. That then adds nothing, whatever it holds.
+  [[nodiscard]] bool is_unused(Index index, const T* g) const {
+    return std::all_of(g, g + gradient.view.shape.dim, [](T x) { return x == 0; }) &&
+           (of_log_weights == nullptr || of_log_weights[index] == 0);
   }
 
   /// Sets and returns the d of a row, from its g. The fill of a query with no weight depends on
@@ -31,7 +42,7 @@ struct BackwardParams {
   T find_dot(Index index, const T* g, Index batch, Index head, Index query) const {
     using Numbers = Eigen::Map<const Eigen::VectorX<T>>;
     T dot = 0;
-    if (!normalizer_at(index).is_empty) {
+    if (!normalizer_at(index).is_empty && !is_unused(index, g)) {
       const Index width = out.shape().dim;
       if (!out.empty()) {
         const Numbers result(&out(batch, head, query, 0), width);
@@ -70,6 +81,24 @@ void move_sums(const Packed<T>& from, Index rows, Index columns, T* to, Index to
   });
 }
 
+/// The same with Kahan's step. `lost` has the layout of `to`.
+template <class T>
+void move_sums(const Packed<T>& from, Index rows, Index columns, T* to, T* lost, Index to_stride) {
+  vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
+    for (Index row = 0; row < rows; ++row) {
+      for (Index c = 0, i = row * to_stride; c < columns; c += P::lanes, i += P::lanes) {
+        const Index count = std::min(P::lanes, columns - c);
+        P sum = P::load_first(to + i, count);
+        P rest = P::load_first(lost + i, count) + from.template load<P>(row, c);
+        carry(sum, rest);
+        sum.store_first(to + i, count);
+        rest.store_first(lost + i, count);
+        P(0).store(from.address(row, c));
+      }
+    }
+  });
+}
+
 template <class T>
 void zero_non_finite(T* data, Index count) {
   if (!all_finite(data, count))
@@ -91,9 +120,12 @@ class BackwardLoop {
         gradient_(rows(memory, block_rows_, value_dim())),
         keys_(tall(memory, tile_keys_, width())),
         value_columns_(tall(memory, value_dim(), tile_keys_)),
+        finite_gradient_(memory.take<T>(strip_rows * gradient_.row_stride)),
         normalizers_(memory.take<Normalizer<T>>(block_rows_)),
         dots_(memory.take<T>(block_rows_)),
+        kinds_(memory.take<RowKind>(block_rows_)),
         of_queries_(rows(memory, block_rows_, width())),
+        settled_(memory.take<T>(block_rows_ * of_queries_.row_stride)),
         first_sum_(memory.take<T>(0)),
         of_keys_(rows(memory, tile_keys_, width())),
         of_values_(rows(memory, tile_keys_, value_dim())),
@@ -115,8 +147,13 @@ class BackwardLoop {
     if (pieces.end * piece_keys >= block.sequence->keys.size()) load_block();
     for (Index piece = pieces.end - 1; piece >= pieces.begin; --piece) {
       block.keys = Tiling::piece(block.sequence->keys, piece_keys, piece);
+      tiles_ = 0;
       loop_.run(block, [&](const Tile<T>& tile, Index first_row) { add_tile(tile, first_row); });
       store_key_gradients();
+      if (tiles_ > 0 && has_many_keys()) {
+        carry_all(settled_, of_queries_.data, query_sums());
+        std::copy_n(settled_, query_sums(), of_queries_.data);
+      }
     }
     const Index group = params_.shape.group();
     for (Index i = 0; i < group && has_block_ && width() > 0; ++i) {
@@ -128,6 +165,18 @@ class BackwardLoop {
   }
 
  private:
+  enum class RowKind : char { ordinary, unused, not_finite };  // by the gradient of its output
+
+  static constexpr Index tiles_to_settle = 32;
+
+  /// Over very many keys, the sums of the queries move to `settled_` every few tiles of a piece.
+  [[nodiscard]] bool has_many_keys() const {
+    return block_.sequence->keys.size() > 4 * tiles_to_settle * tile_keys_;
+  }
+  [[nodiscard]] Index query_sums() const {
+    return block_.queries.size() * params_.shape.group() * of_queries_.row_stride;
+  }
+
   [[nodiscard]] Index width() const { return params_.shape.query_dim; }
   [[nodiscard]] Index value_dim() const { return params_.shape.value_dim; }
   [[nodiscard]] Index batch() const { return block_.sequence->batch; }
@@ -153,14 +202,22 @@ class BackwardLoop {
         const Index index = row_index(params_.shape, *block_.sequence, query, head);
         normalizers_[row] = back_.normalizer_at(index);
         zero_non_finite(queries_.address(row, 0), round_up(width(), line<T>));
-        if (normalizers_[row].is_empty) std::fill_n(gradient_.address(row, 0), value_dim(), T{0});
-        dots_[row] = back_.find_dot(index, gradient_.address(row, 0), batch(), head, query);
+        T* const g = gradient_.address(row, 0);
+        if (normalizers_[row].is_empty) std::fill_n(g, value_dim(), T{0});
+        dots_[row] = back_.find_dot(index, g, batch(), head, query);
+        kinds_[row] = back_.is_unused(index, g)    ? RowKind::unused
+                      : all_finite(g, value_dim()) ? RowKind::ordinary
+                                                   : RowKind::not_finite;
       }
     }
   }
 
   void load_keys(const KeyTile<T>& tile) {
     store_key_gradients();
+    if (tiles_++ % tiles_to_settle == 0 && has_many_keys()) {
+      if (tiles_ == 1) std::fill_n(settled_, query_sums(), T{0});
+      carry_all(settled_, of_queries_.data, query_sums());
+    }
     loaded_ = tile.keys();
     const auto& [keys, values] = tile.stored();
     keys.decoder->pack(keys.rows, loaded_.size(), width(), keys_, {});
@@ -179,12 +236,16 @@ class BackwardLoop {
           *of_keys_.address(key, c) += std::exchange(*of_key_columns_.address(c, key), T{0});
       }
     }
-    for (const auto& [from, to] :
-         {std::pair(&of_keys_, &back_.of_keys), std::pair(&of_values_, &back_.of_values)}) {
-      if (!to->empty())
-        move_sums(*from, keys.size(), to->shape().dim,
-                  &(*to)(batch(), block_.kv_head, keys.begin, 0), to->strides().tokens);
-    }
+    const auto move = [&](const Packed<T>& from, const Heads<T>& to, const Heads<T>& lost) {
+      if (to.empty()) return;
+      T* const first = &to(batch(), block_.kv_head, keys.begin, 0);
+      if (block_.sequence->blocks < many_blocks)
+        return move_sums(from, keys.size(), to.shape().dim, first, to.strides().tokens);
+      move_sums(from, keys.size(), to.shape().dim, first,
+                &lost(batch(), block_.kv_head, keys.begin, 0), to.strides().tokens);
+    };
+    move(of_keys_, back_.of_keys, back_.lost_of_keys);
+    move(of_values_, back_.of_values, back_.lost_of_values);
   }
 
   /// Turns the scores into normalised weights, and the products g . v into the scores' gradient.
@@ -221,11 +282,40 @@ class BackwardLoop {
                     : select(is_minus_infinity(score), P(0),
                              divides ? relative_weight(score - shift) * share : exp(score));
           weight.store(scores.row(row) + column);
-          (logs ? times_unless_zero(weight, excess) : excess * share)
+          // A plain weight of 0 may have a slope, but it hides a NaN as a mask does.
+          const P plain = excess * share;
+          (logs ? times_unless_zero(weight, excess)
+                : select(score == 0 && !(abs(plain) < plus_infinity<T>()), P(0), plain))
               .store(products.row(row) + column);
         }
       }
     });
+  }
+
+  /// Adds the weights times g to the gradients of the values. In the product, a weight of 0 times
+  /// a NaN would let that reach a hidden value. So a row of g that is not finite goes by itself.
+  void add_to_values(const Scores<T>& weights, Index first_row, Span keys) const {
+    const Packed<T> to = of_values_.from(keys.begin, 0);
+    Packed<T> g = gradient_.from(first_row, 0);
+    for (Index row = 0; row < weights.rows; ++row) {
+      if (kinds_[first_row + row] != RowKind::not_finite) continue;
+      if (g.data != finite_gradient_) {
+        std::copy_n(g.data, weights.rows * g.row_stride, finite_gradient_);
+        g.data = finite_gradient_;
+      }
+      for (Index c = 0; c < value_dim(); ++c) {
+        if (is_finite(*g.address(row, c))) continue;
+        const T number = std::exchange(*g.address(row, c), T{0});
+        for (Index key = 0; key < keys.size(); ++key) {
+          if (weights.row(row)[key] != 0) *to.address(key, c) += weights.row(row)[key] * number;
+        }
+      }
+    }
+    multiply({.out = to.block(keys.size(), value_dim()),
+              .a = LeftFactor<T>{weights.data, weights.stride}.transposed(),
+              .depth = weights.rows,
+              .rescale = adding<T>},
+             g);
   }
 
   void add_tile(const Tile<T>& scored, Index first_row) {
@@ -245,11 +335,12 @@ class BackwardLoop {
     differentiate(weights, g, first_row);
     if (params_.dropout) params_.dropout(scored);
     if (!params_.is_logarithmic()) loop_.hide(tile);
-    multiply({.out = of_values_.from(first_key, 0).block(tile.keys.size(), value_dim()),
-              .a = LeftFactor<T>{weights.data, weights.stride}.transposed(),
-              .depth = g.rows,
-              .rescale = adding<T>},
-             gradient_.from(first_row, 0));
+    for (Index row = 0; row < g.rows; ++row) {
+      if (kinds_[first_row + row] != RowKind::unused) continue;
+      std::fill_n(weights.row(row), g.columns, T{0});
+      std::fill_n(g.row(row), g.columns, T{0});
+    }
+    add_to_values(weights, first_row, scored.in_key_tile);
 
     for (std::size_t i = back_.modifiers.size(); i-- > 0;) {
       const ModifierBackward<T>& modifier = back_.modifiers[i];
@@ -274,13 +365,17 @@ class BackwardLoop {
   Index tile_keys_;
   Index block_rows_;
   Packed<T> queries_, gradient_, keys_, value_columns_;
+  T* finite_gradient_;  // of a strip
   Normalizer<T>* normalizers_;
   T* dots_;
+  RowKind* kinds_;
   Packed<T> of_queries_;
+  T* settled_;
   T* first_sum_;  // the next three lie together
   Packed<T> of_keys_, of_values_, of_key_columns_;
   Block block_;
   Span loaded_;
+  Index tiles_ = 0;  // of this piece so far
   bool has_block_ = false;
   bool used_key_columns_ = false;
   double* parameters_ = nullptr;

@@ -1,8 +1,6 @@
 // Takes a gradient back through a modifier.
 #pragma once
 
-#include <numeric>
-
 #include "nadaraya/concepts/modifier.hpp"
 #include "nadaraya/detail/backward/chain_rule.hpp"
 
@@ -47,19 +45,22 @@ void backward_table(const M& table, const Tile<T>& tile, double* parameters) {
 
 /// The same for a table of [batch, heads, queries, keys] with 1 on any axis, a row at a time.
 template <class T>
-void add_to_pair_table(const Tile<T>& tile, const Axes& n, T* table) {
+void add_to_pair_table(const Tile<T>& tile, const Axes& n, const TableSums<T>& table) {
   const auto on = [](Index size, Index i) { return size == 1 ? 0 : i; };
   for (Index row = 0; row < tile.scores.rows; ++row) {
     const Index head =
         on(n.batch, tile.sequence->batch) * n.heads + on(n.heads, tile.rows[row].head);
-    T* const to = table + (head * n.tokens + on(n.tokens, tile.rows[row].query)) * n.dim +
-                  on(n.dim, tile.keys.begin);
+    const Index first =
+        (head * n.tokens + on(n.tokens, tile.rows[row].query)) * n.dim + on(n.dim, tile.keys.begin);
     const auto from = Eigen::VectorX<T>::Map(tile.scores.row(row), tile.keys.size());
-    if (n.dim == 1) {
-      *to += std::accumulate(from.begin(), from.end(), T{0});
-    } else {
-      Eigen::VectorX<T>::Map(to, from.size()) += from;
-    }
+    const auto add_to = [&]<class Sum>(Sum* to) {
+      if (n.dim == 1) {
+        *to += from.template cast<Sum>().sum();
+      } else {
+        Eigen::VectorX<Sum>::Map(to, from.size()) += from.template cast<Sum>();
+      }
+    };
+    table.wide != nullptr ? add_to(table.wide + first) : add_to(table.plain + first);
   }
 }
 

@@ -1,5 +1,6 @@
 // The gradients of a call's tables of biases. They are summed where they are returned, and in a few
-// more copies if the tables are small and shared by many heads or batch items.
+// more copies if the tables are small and shared by many heads or batch items. Where many pairs
+// share an entry, all copies are of double, and apart from the result.
 #pragma once
 
 #include <optional>
@@ -37,19 +38,25 @@ class TableGradients {
         shared.*axis = std::max<Index>(1, std::min(shared.*axis, n.*axis));
       results[i].resize(n.batch * n.heads * n.tokens, n.dim);
       clear_in_parallel(results[i], executor_);
-      bytes += results[i].size() * Index{sizeof(T)};
-      tables_.push_back({&modifiers[i], &results[i]});
+      const bool is_wide = sizeof(T) < sizeof(double) && terms_in_entry(shape, n) > 256;
+      bytes += results[i].size() * static_cast<Index>(is_wide ? sizeof(double) : sizeof(T));
+      tables_.push_back({&modifiers[i], &results[i], is_wide});
     }
     if (bytes == 0) return;
     const Index copies =
         TableOrder::copies_for(shape, shared, std::ssize(params.sequences) * shape.kv_heads, bytes);
     order_.emplace(shape, shared, copies);
     for (Table& table : tables_) {
-      table.more.resize(copies - 1, table.result->size());
+      const Index size = table.result->size();
+      table.more.resize(table.is_wide ? 0 : copies - 1, size);
+      table.wide.resize(table.is_wide ? copies : 0, size);
       clear_in_parallel(table.more, executor_);
-      table.copies.push_back(table.result->data());
+      clear_in_parallel(table.wide, executor_);
+      if (!table.is_wide) table.copies.push_back({.plain = table.result->data()});
       for (Index i = 0; i < table.more.rows(); ++i)
-        table.copies.push_back(table.more.data() + i * table.more.cols());
+        table.copies.push_back({.plain = table.more.data() + i * size});
+      for (Index i = 0; i < table.wide.rows(); ++i)
+        table.copies.push_back({.wide = table.wide.data() + i * size});
       table.modifier->tables = table.copies.data();
     }
   }
@@ -60,9 +67,11 @@ class TableGradients {
   void add_up() const {
     for (const Table& table : tables_) {
       executor_.for_pieces(table.more.cols(), cleared_piece, [&](Span some) {
+        auto sums = Eigen::RowVectorX<T>::Map(table.result->data() + some.begin, some.size());
         for (Index i = 0; i < table.more.rows(); ++i)
-          Eigen::RowVectorX<T>::Map(table.result->data() + some.begin, some.size()) +=
-              table.more.row(i).segment(some.begin, some.size());
+          sums += table.more.row(i).segment(some.begin, some.size());
+        for (Index i = 0; i < table.wide.rows(); ++i)
+          sums += table.wide.row(i).segment(some.begin, some.size()).template cast<T>();
       });
     }
   }
@@ -71,9 +80,19 @@ class TableGradients {
   struct Table {
     ModifierBackward<T>* modifier;
     Matrix<T>* result;
-    Matrix<T> more = {};  // a row for each further copy
-    std::vector<T*> copies = {};
+    bool is_wide;
+    Matrix<T> more = {};             // a row for each further copy
+    Matrix<DoubleFor<T>> wide = {};  // or for each copy
+    std::vector<TableSums<T>> copies = {};
   };
+
+  static double terms_in_entry(const Shape& shape, const Axes& n) {
+    const auto sharers = [](Index own, Index all) {
+      return own == 1 ? static_cast<double>(all) : 1;
+    };
+    return sharers(n.batch, shape.batch) * sharers(n.heads, shape.heads) *
+           sharers(n.tokens, shape.queries) * sharers(n.dim, shape.keys);
+  }
 
   const AnyExecutor& executor_;
   std::vector<Table> tables_;

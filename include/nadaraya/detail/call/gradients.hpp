@@ -118,6 +118,17 @@ class GradientCall {
       run_tiles(Schedule<T>(call_.params, call_.workspace), results);
     });
     Schedule<T> schedule(call_.params, call_.workspace, BlockSize::large);
+    std::array<Matrix<T>, 2> lost;
+    if (std::any_of(call_.params.sequences.begin(), call_.params.sequences.end(),
+                    [](const Sequence& s) { return s.blocks >= many_blocks; })) {
+      const auto like = [](Matrix<T>& rows, const Heads<T>& sums) {
+        const Axes& n = sums.shape();
+        rows.setZero(n.batch * n.heads * n.tokens, n.dim);
+        return Heads<T>(rows.data(), n, sums.strides());
+      };
+      back_.lost_of_keys = like(lost[0], back_.of_keys);
+      back_.lost_of_values = like(lost[1], back_.of_values);
+    }
     TableGradients<T> tables(call_.params, modifiers_, result_.modifiers);
     const std::vector<double> parameters = BackwardTasks<T>(schedule, back_).run(tables.order());
     tables.add_up();

@@ -78,4 +78,17 @@ NADARAYA_INLINE void carry(P& sum, P& rest) {
   rest = select(abs(sum) < plus_infinity<typename P::Scalar>(), rest - held(sum - before), P(0));
 }
 
+/// `carry` for `count` numbers, in whole lines.
+template <class T>
+void carry_all(T* sums, T* rests, Index count) {
+  transform(Rows<T>{rests, 0, 1, count},
+            [sums]<class P>(const P& recent, Index, Index i) NADARAYA_INLINE_LAMBDA {
+              P sum = P::load(sums + i);
+              P rest = recent;
+              carry(sum, rest);
+              sum.store(sums + i);
+              return rest;
+            });
+}
+
 }  // namespace nadaraya::detail

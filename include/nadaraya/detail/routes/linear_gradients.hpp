@@ -35,7 +35,7 @@ class LinearGradientTask {
         gradient_(rows(memory, chunk * group_, value_dim_ + 1)),
         values_(rows(memory, chunk, value_dim_ + 1)),
         of_values_(rows(memory, chunk, value_dim_)),
-        state_(rows(memory, value_dim_ + 1, map.size)),
+        state_((value_dim_ + 1) * odd_stride<T>(map.size), memory),
         transposed_(rows(memory, map.size, value_dim_)),
         key_columns_(rows(memory, std::max(map.size, value_dim_ + 1), chunk)),
         pairs_(rows(memory, chunk * group_, chunk)),
@@ -110,9 +110,10 @@ class LinearGradientTask {
   }
 
   void clear_state() {
-    std::fill_n(state_.data, (value_dim_ + 1) * state_.row_stride, T{0});
+    state_.clear();
     is_transposed_ = false;
   }
+  [[nodiscard]] Packed<T> as_state(T* sums) const { return {sums, odd_stride<T>(map_.size)}; }
 
   /// Returns the keys that only some of these queries see. They see all before those.
   Span start_chunk(Span queries) {
@@ -131,7 +132,7 @@ class LinearGradientTask {
     return {is_first ? std::max(keys.begin, own[0].end - 1) : prefixes[0].end, end};
   }
 
-  /// The inputs of the map. Those of a query with no weight count as 0.
+  /// The inputs of the map. Those of an idle query count as 0.
   void load_queries(const Packed<T>& to) const {
     params_.queries.copy(block_, group_, to.data, to.row_stride);
     prefetch_next_queries(params_.queries.view);
@@ -153,7 +154,8 @@ class LinearGradientTask {
         const Index index = row_index(params_.shape, *block_.sequence, query, head);
         const Normalizer<T> by = back_.normalizer_at(index);
         if (!has_dots) back_.find_dot(index, gradient_.address(row, 0), batch(), head, query);
-        is_idle_[row] = by.is_empty || shown_[row].empty();
+        is_idle_[row] =
+            by.is_empty || shown_[row].empty() || back_.is_unused(index, gradient_.address(row, 0));
         shares[i] = is_idle_[row] ? 0 : 1 / by.divisor;
         dots[i] = is_idle_[row] ? 0 : -back_.dots[index] * shares[i];
       }
@@ -181,11 +183,12 @@ class LinearGradientTask {
 
   /// state += a^T b
   void write(const Packed<T>& a, const Packed<T>& b, Index count) {
-    multiply({.out = state_.block(value_dim_ + 1, columns_),
+    multiply({.out = as_state(state_.recent()).block(value_dim_ + 1, columns_),
               .a = left(a).transposed(),
               .depth = count,
               .rescale = adding<T>},
              b);
+    state_.count_term();
     is_transposed_ = false;
   }
 
@@ -209,7 +212,7 @@ class LinearGradientTask {
     }
     load_gradient(/*has_dots=*/false);
     const Rows<T> out = of_features_.block(row_count(), columns_);
-    multiply({.out = out, .a = left(gradient_), .depth = value_dim_ + 1}, state_);
+    multiply({.out = out, .a = left(gradient_), .depth = value_dim_ + 1}, as_state(state_.whole()));
     prefetch_next_queries(back_.out);
     if (!paired.empty()) {
       load_keys(paired);
@@ -258,20 +261,22 @@ class LinearGradientTask {
       store(paired);
     }
     write(gradient_, queries_, row_count());
+    has_queries_ = has_queries_ || std::count(is_idle_, is_idle_ + row_count(), false) > 0;
     return true;
   }
 
   /// What some keys and their values get from the queries in the state.
   void read(Span keys) {
     load_keys(keys);
+    const Packed<T> state = as_state(state_.whole());
     if (!std::exchange(is_transposed_, true)) {
-      pack<T, Format<T>>(StoredRows::of(state_.data, state_.row_stride), value_dim_, map_.size,
+      pack<T, Format<T>>(StoredRows::of(state.data, state.row_stride), value_dim_, map_.size,
                          transposed_, {.transposes = true});
     }
     multiply({.out = of_features_.block(keys.size(), columns_),
               .a = left(values_),
               .depth = value_dim_ + 1},
-             state_);
+             state);
     multiply({.out = of_values_.block(keys.size(), value_columns()),
               .a = left(keys_),
               .depth = map_.size},
@@ -293,6 +298,7 @@ class LinearGradientTask {
 
   /// No earlier query sees these keys.
   void finish_keys_from(Index first) {
+    if (!has_queries_) next_key_ = std::min(next_key_, first);
     while (next_key_ > first) {
       const Span keys{std::max(first, next_key_ - chunk), next_key_};
       read(keys);
@@ -310,15 +316,17 @@ class LinearGradientTask {
   Index columns_;  // of the features
   Packed<T> inputs_, queries_, keys_, of_features_;
   Packed<T> gradient_, values_, of_values_;
-  Packed<T> state_, transposed_;
+  LongSum<T> state_;
+  Packed<T> transposed_;
   Packed<T> key_columns_, pairs_;
   Span* shown_;
-  bool* is_idle_;  // the row has no weight
+  bool* is_idle_;  // the row has no weight, or the loss does not depend on it
   Block block_;
   Index next_key_ =
       0;  // forwards the first that is not in the state, backwards the first that is done
   Index ahead_ = 0;  // from a chunk to the next, in rows
   bool is_transposed_ = false;
+  bool has_queries_ = false;  // in the state, other than idle ones
 };
 
 template <class T>

@@ -6,6 +6,7 @@
 #include "nadaraya/detail/engine/output.hpp"
 #include "nadaraya/detail/engine/schedule.hpp"
 #include "nadaraya/detail/ops/linear_chunk.hpp"
+#include "nadaraya/detail/ops/long_sum.hpp"
 
 namespace nadaraya::detail {
 
@@ -61,7 +62,7 @@ double linear_work(const Shape& shape, const FeatureMap<T>& features) {
          static_cast<double>(features.size * shape.value_dim);
 }
 
-/// The state, in two parts, so that a large sum does not round new keys away.
+/// The sums over the keys so far.
 template <class T>
 class LinearState {
  public:
@@ -69,43 +70,25 @@ class LinearState {
       : features_(features),
         value_columns_(round_up(value_dim, line<T>)),
         stride_(value_columns_ + line<T>),
-        size_(features * stride_ + round_up(features, line<T>)),
-        recent_(memory.take<T>(size_)),
-        settled_(memory.take<T>(size_)),
-        whole_(memory.take<T>(size_)) {}
+        sums_(features * stride_ + round_up(features, line<T>), memory) {}
 
-  void clear() const { std::fill_n(recent_, size_, T{0}); }
+  void clear() { sums_.clear(); }
 
   /// Adds the first `count` of a chunk's values, with their keys.
   void write(const LinearChunk<T>& chunk, const Packed<T>& keys, Index count) {
-    chunk.write({recent_, stride_, features_, value_columns_},
+    chunk.write({sums_.recent(), stride_, features_, value_columns_},
                 LeftFactor<T>{keys.data, keys.row_stride}.transposed(), count);
-    multiply({.out = Rows<T>{key_sum(recent_), 0, 1, round_up(features_, line<T>)},
+    multiply({.out = Rows<T>{key_sum(sums_.recent()), 0, 1, round_up(features_, line<T>)},
               .a = {&one<T>, 0, 0},
               .depth = count,
               .rescale = adding<T>},
              keys);
-    if (++writes_ % writes_to_settle != 0) return;
-    if (writes_ == writes_to_settle) std::fill_n(settled_, size_, T{0});
-    transform(Rows<T>{recent_, 0, 1, size_},
-              [settled = settled_]<class P>(const P& recent, Index, Index i)
-                  NADARAYA_INLINE_LAMBDA {
-                    P sum = P::load(settled + i);
-                    P rest = recent;
-                    carry(sum, rest);
-                    sum.store(settled + i);
-                    return rest;
-                  });
+    sums_.count_term();
   }
 
   /// Sets the sums of some queries over all keys written.
   void read(const RunningSums<T>& sums, LeftFactor<T> queries, Index rows) {
-    T* const state = writes_ < writes_to_settle ? recent_ : whole_;
-    if (state == whole_ && std::exchange(writes_in_whole_, writes_) != writes_) {
-      transform(Rows<T>{whole_, 0, 1, size_},
-                [recent = recent_, settled = settled_]<class P>(const P&, Index, Index i)
-                    NADARAYA_INLINE_LAMBDA { return P::load(settled + i) + P::load(recent + i); });
-    }
+    T* const state = sums_.whole();
     std::fill_n(sums.running_max, rows, T{0});
     std::fill_n(sums.total, rows, T{0});
     LinearChunk<T>::read({sums.values, sums.stride, rows, value_columns_}, queries,
@@ -114,20 +97,13 @@ class LinearState {
   }
 
  private:
-  static constexpr Index writes_to_settle = 64;
-
   /// It follows the matrix, as one more row.
   [[nodiscard]] T* key_sum(T* state) const { return state + features_ * stride_; }
 
   Index features_;
   Index value_columns_;
   Index stride_;
-  Index size_;
-  T* recent_;
-  T* settled_;
-  T* whole_;
-  Index writes_ = 0;
-  Index writes_in_whole_ = 0;
+  LongSum<T> sums_;
 };
 
 /// A task: one key head of one sequence.
