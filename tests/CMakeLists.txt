@@ -23,6 +23,7 @@ set(unit_tests
   kernels/laws_test.cpp
   detail/routes/large_calls_test.cpp
   detail/summation/tolerance_test.cpp
+  linear/feature_range_test.cpp
   linear/features_test.cpp
   linear/memory_gradients_test.cpp
   linear/memory_test.cpp

@@ -17,7 +17,14 @@ using PlainRow = Eigen::RowVectorX<DoubleFor<T>>;
 template <class T, class K>
 double plain_score(const K& kernel, Shape shape, const PlainRow<T>& q, const PlainRow<T>& k,
                    Index query) {
-  if constexpr (HasGeometry<K, Mapped>) {
+  if constexpr (HasLogFeatures<K>) {
+    Matrix<T> left = q.template cast<T>();
+    Matrix<T> right = k.template cast<T>();
+    apply_maps(log_features(kernel), shape, left, right);
+    double sum = minus_infinity<double>();
+    for (Index c = 0; c < left.size(); ++c) sum = log_add(sum, double{left(0, c)} + right(0, c));
+    return sum;
+  } else if constexpr (HasGeometry<K, Mapped>) {
     Matrix<T> left = q.template cast<T>();
     Matrix<T> right = k.template cast<T>();
     apply_maps(kernel, shape, left, right);

@@ -45,6 +45,9 @@ struct SomeColumns {};
 /// Of a weight that is the same for all pairs.
 struct NoMeasure {};
 
+/// Of a kernel that fills a tile itself, by `measure(tile)`, and has a `backward` for that.
+struct OwnMeasure {};
+
 template <class K>
 using InnerKernel = std::remove_cvref_t<decltype(std::declval<const K&>().inner())>;
 
@@ -93,6 +96,13 @@ concept HasFeatureMap = requires {
   &K::feature_map;
 };
 
+/// One whose map also gives the logs of its features. `log_features(kernel)` has those for its
+/// features, and `in_logs(kernel)` is the same weight in a form that keeps to the range of a float.
+template <class K>
+concept HasLogFeatures = HasFeatureMap<K> && requires(const K& kernel) {
+  kernel.feature_map.logs();
+};
+
 template <class Map>
 concept Elementwise = requires(const Map& map) {
   map.of_element(0.0);
@@ -102,7 +112,7 @@ concept Elementwise = requires(const Map& map) {
 template <class K, class T>
 inline constexpr bool gives_logs = GivesLogWeight<K, T>;
 template <WrapsKernel K, class T>
-inline constexpr bool gives_logs<K, T> = gives_logs<InnerKernel<K>, T>;
+inline constexpr bool gives_logs<K, T> = HasLogFeatures<K> || gives_logs<InnerKernel<K>, T>;
 template <HasGeometry<Combination> K, class T>
 inline constexpr bool gives_logs<K, T> = K::in_logs;
 

@@ -88,24 +88,45 @@ class PositiveRandomFeatures {
 
   template <class T>
   Matrix<T> operator()(const Matrix<T>& rows) const {
-    const auto features = static_cast<double>(directions_.rows<T>().rows());
-    const Eigen::VectorX<T> shifts =
-        (static_cast<T>(scale_ / 2) * rows.rowwise().squaredNorm()).array() +
-        static_cast<T>(std::log(features) / 2);
-    return directions_.of_products(
-        rows, [shift = shifts.data()](const auto& product, Index row, Index)
-                  NADARAYA_INLINE_LAMBDA { return nadaraya::exp(product - shift[row]); });
+    return of_logs(rows, [](const auto& x) NADARAYA_INLINE_LAMBDA { return nadaraya::exp(x); });
   }
 
   template <class T>
   [[nodiscard]] Matrix<T> backward(const Matrix<T>& gradient, const Matrix<T>& rows) const {
-    const Matrix<T> weighted = gradient.cwiseProduct((*this)(rows));
-    return weighted * directions_.rows<T>() -
-           (static_cast<T>(scale_) * weighted.rowwise().sum()).asDiagonal() * rows;
+    return Logs{this}.backward(Matrix<T>(gradient.cwiseProduct((*this)(rows))), rows);
   }
+
+  /// The map to the logs of these features. It borrows this one.
+  [[nodiscard]] auto logs() const { return Logs{this}; }
 
  private:
   static constexpr const char* name = "PositiveRandomFeatures";
+
+  struct Logs {
+    const PositiveRandomFeatures* map;
+
+    template <class T>
+    Matrix<T> operator()(const Matrix<T>& rows) const {
+      return map->of_logs(rows, [](const auto& x) NADARAYA_INLINE_LAMBDA { return x; });
+    }
+    template <class T>
+    [[nodiscard]] Matrix<T> backward(const Matrix<T>& gradient, const Matrix<T>& rows) const {
+      return gradient * map->directions_.rows<T>() -
+             (static_cast<T>(map->scale_) * gradient.rowwise().sum()).asDiagonal() * rows;
+    }
+  };
+
+  /// f of the log of each feature.
+  template <class T, class F>
+  [[nodiscard]] Matrix<T> of_logs(const Matrix<T>& rows, const F& f) const {
+    const auto features = static_cast<double>(directions_.rows<T>().rows());
+    const Eigen::VectorX<T> shifts =
+        (static_cast<T>(scale_ / 2) * rows.rowwise().squaredNorm()).array() +
+        static_cast<T>(std::log(features) / 2);
+    return directions_.of_products(rows,
+                                   [f, shift = shifts.data()](const auto& product, Index row, Index)
+                                       NADARAYA_INLINE_LAMBDA { return f(product - shift[row]); });
+  }
 
   double scale_;
   detail::Directions directions_;

@@ -3,6 +3,7 @@
 
 #include "nadaraya/detail/simd/dual.hpp"
 #include "nadaraya/kernels/dot.hpp"
+#include "nadaraya/linear/detail/log_products.hpp"
 
 namespace nadaraya {
 namespace detail {
@@ -27,11 +28,18 @@ struct ElementFunction {
   }
 };
 
+struct LogEluPlusOne {
+  [[nodiscard]] static auto of_element(const auto& x) noexcept {
+    return nadaraya::where(x > 0, nadaraya::log(x + 1), x);
+  }
+};
+
 }  // namespace detail
 
 /// w = phi(q) . phi(k). A feature map phi is a function from a `Matrix` of rows to a matrix with as
 /// many, or a struct with a generic `of_element(x)`. It may have `is_signed`, and for gradients
-/// `backward(gradient, rows)`.
+/// `backward(gradient, rows)`. If its `logs()` returns a map to the logs of the features, a call
+/// turns to that where the features underflow or overflow.
 ///
 /// A call and its `backward` take time linear in the tokens, unless it has a modifier, `Dropout`,
 /// `KeyTotals`, causal `QueryPositions` that jump, or a mask other than `Causal`, the lengths and
@@ -86,6 +94,16 @@ struct Features {
     detail::require_same_width(shape);
     detail::check_option(feature_map, shape);
   }
+
+ private:
+  template <class Other>
+  static Features<Other> with(Other map) {
+    return Features<Other>(std::move(map));
+  }
+  friend auto log_features(const Features& self) { return with(self.feature_map.logs()); }
+  friend auto in_logs(const Features& self) {
+    return detail::FeaturesInLogs<decltype(log_features(self))>{log_features(self)};
+  }
 };
 
 /// The feature map that applies f, which is generic in its argument, to each element.
@@ -99,6 +117,8 @@ struct EluPlusOne {
   [[nodiscard]] static auto of_element(const auto& x) noexcept {
     return nadaraya::where(x > 0, x + 1, detail::exp_of_negative(x));
   }
+  /// The map to the logs of these features.
+  static detail::LogEluPlusOne logs() { return {}; }
 };
 
 /// max(x, 0)

@@ -65,7 +65,8 @@ MemoryGradients<T> backward(const G& output_gradient, const MemoryState<T>& stat
       call.output_shape(), state.options().value_dim, in_memory, "the output's gradient")};
   detail::for_each_option(
       [&]<class X>(const X& /*option*/) {
-        if constexpr (detail::ElementwiseFeatures<X>) back.unmap = detail::backward_features<T, X>;
+        if constexpr (detail::ElementwiseFeatures<X>)
+          back.unmap = detail::bind_features_backward<T, X>();
       },
       options...);
   MemoryState<T> of_state = state_gradient;

@@ -80,6 +80,8 @@ void measure(const K& kernel, const Tile<T>& tile) {
   const Scores<T>& scores = tile.scores;
   if constexpr (HasGeometry<K, Dot>) {
     tile.key_tile->dot(scores, {tile.queries, tile.query_stride}, tile.in_key_tile, tile.columns);
+  } else if constexpr (HasGeometry<K, OwnMeasure>) {
+    K::measure(tile);
   } else if constexpr (HasGeometry<K, NoMeasure>) {
     std::fill_n(scores.data, scores.rows * scores.stride, T{0});
   } else if constexpr (HasGeometry<K, SquaredDistance>) {

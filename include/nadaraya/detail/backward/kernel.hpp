@@ -68,7 +68,7 @@ struct TermSlopes {
   P in_parameter;
 };
 
-/// For a measure that is a sum of terms, with the `slopes(q, k, row, column)` of one term.
+/// For a measure that is a sum of terms, with the `slopes(q, k, row, column, key)` of one term.
 /// `add(row, column, sum)` gets the gradient of its parameter.
 template <class T, class Slopes, class Add>
 void backward_terms(const Tile<T>& tile, const RowGradients<T>& sums, const Slopes& slopes,
@@ -83,7 +83,7 @@ void backward_terms(const Tile<T>& tile, const RowGradients<T>& sums, const Slop
         P of_parameter(0);
         for (Index key = 0; key < g.columns; key += P::lanes) {
           const P weight = P::load(g.row(row) + key);
-          const TermSlopes<P> slope = slopes(query, in.keys.template load<P>(c, key), row, c);
+          const TermSlopes<P> slope = slopes(query, in.keys.template load<P>(c, key), row, c, key);
           T* const of_key = sums.of_key_columns.address(first + c, key);
           (P::load(of_key) + times_unless_zero(weight, slope.in_key)).store(of_key);
           of_query += times_unless_zero(weight, slope.in_query);
@@ -102,7 +102,7 @@ void backward_distance(const Tile<T>& tile, const RowGradients<T>& sums, const B
   const Scales<T> scales = scales_of(tile, bandwidth);
   backward_terms(
       tile, sums,
-      [=]<class P>(const P& query, const P& key, Index row, Index c) NADARAYA_INLINE_LAMBDA {
+      [=]<class P>(const P& query, const P& key, Index row, Index c, Index) NADARAYA_INLINE_LAMBDA {
         const T scale = scales.data[row * scales.row_step + c * scales.column_step];
         const P gap = (query - key) * scale;
         const P slope = gap * (2 * scale);
@@ -178,16 +178,19 @@ void backward_tile(const K& kernel, const Tile<T>& tile, const RowGradients<T>& 
     backward_profile(kernel, tile, parameters);
     if constexpr (HasGeometry<K, Dot>) {
       backward_dot(tile, sums);
+    } else if constexpr (HasGeometry<K, OwnMeasure>) {
+      K::backward(tile, sums);
     } else if constexpr (HasGeometry<K, SquaredDistance>) {
       backward_distance(tile, sums, bandwidth_of(kernel), parameters);
     } else {
       backward_terms(
           tile, sums,
-          [&kernel]<class P>(const P& query, const P& key, Index, Index c) NADARAYA_INLINE_LAMBDA {
-            return TermSlopes<P>{Dual<P>(kernel.term(Dual<P>(query, P(1)), Dual<P>(key), c)).slope,
-                                 Dual<P>(kernel.term(Dual<P>(query), Dual<P>(key, P(1)), c)).slope,
-                                 P(0)};
-          },
+          [&kernel]<class P>(const P& query, const P& key, Index, Index c, Index)
+              NADARAYA_INLINE_LAMBDA {
+                return TermSlopes<P>{
+                    Dual<P>(kernel.term(Dual<P>(query, P(1)), Dual<P>(key), c)).slope,
+                    Dual<P>(kernel.term(Dual<P>(query), Dual<P>(key, P(1)), c)).slope, P(0)};
+              },
           [](Index, Index, T) {});
     }
   }
@@ -204,12 +207,14 @@ KernelBackward<T> bind_kernel_backward(const K& kernel) {
 
 /// Replaces the gradients of the rows that `without_maps` gave, with `rest`, by those of the rows
 /// it took.
-template <class K, class Rest, class T>
+template <bool IsPlain = false, class K, class Rest, class T>
 void backward_maps(const K& kernel, const Rest& rest, const Matrix<T>& queries,
                    const Matrix<T>& keys, Matrix<T>& of_queries, Matrix<T>& of_keys) {
-  if constexpr (HasGeometry<K, Mapped>) {
-    backward_maps<InnerKernel<K>, Rest, T>(kernel.inner(), rest, kernel.map_queries(queries),
-                                           kernel.map_keys(keys), of_queries, of_keys);
+  if constexpr (HasLogFeatures<K> && !IsPlain) {
+    backward_maps(in_logs(kernel), rest, queries, keys, of_queries, of_keys);
+  } else if constexpr (HasGeometry<K, Mapped>) {
+    backward_maps<false, InnerKernel<K>, Rest, T>(kernel.inner(), rest, kernel.map_queries(queries),
+                                                  kernel.map_keys(keys), of_queries, of_keys);
     // A row that got no gradient, such as a hidden one, keeps none even if its map overflows.
     const auto replace = [](Matrix<T>& gradient, Matrix<T> found) {
       for (Index row = 0; row < std::min(gradient.rows(), found.rows()); ++row) {

@@ -44,24 +44,10 @@ class GradientCall {
     if constexpr (HasFeatureMap<K>) {
       if (choose_route<true>(Function::backward, call_.params, call_.settings) ==
           Route::linear_time)
-        return run_linear(bind_features<T>(kernel, shape_), backward_features<T, K>);
+        return run_linear(bind_features<T>(kernel, shape_), bind_features_backward<T, K>());
     }
     if constexpr (maps_inputs<K>) {
-      PlainRows<T> rows(call_.params);
-      const auto finite = [](T x) { return is_finite(x) ? x : 0; };
-      const Matrix<T> queries = rows.queries.unaryExpr(finite);
-      const Matrix<T> keys = rows.keys.unaryExpr(finite);
-      const auto rest = without_maps(kernel, shape_, rows.queries, rows.keys);
-      rows.serve(call_.params);
-      Matrix<T> of_queries = Matrix<T>::Zero(queries.rows(), rows.queries.cols());
-      Matrix<T> of_keys = Matrix<T>::Zero(keys.rows(), rows.keys.cols());
-      prepare();
-      const Heads<T> to_queries = std::exchange(back_.of_queries, rows.view_queries(of_queries));
-      const Heads<T> to_keys = std::exchange(back_.of_keys, rows.view_keys(of_keys));
-      run_with(rest);
-      backward_maps(kernel, rest, queries, keys, of_queries, of_keys);
-      copy_rows_to(of_queries, to_queries);
-      copy_rows_to(of_keys, to_keys);
+      run_mapped<HasLogFeatures<K>>(kernel);
     } else {
       prepare();
       run_with(kernel);
@@ -69,6 +55,29 @@ class GradientCall {
   }
 
  private:
+  /// It chooses the form of features as `bind_mapped` does.
+  template <bool IsPlain, class K>
+  void run_mapped(const K& kernel) {
+    PlainRows<T> rows(call_.params);
+    const auto finite = [](T x) { return is_finite(x) ? x : 0; };
+    const Matrix<T> queries = rows.queries.unaryExpr(finite);
+    const Matrix<T> keys = rows.keys.unaryExpr(finite);
+    const auto rest = without_maps<IsPlain>(kernel, shape_, rows.queries, rows.keys);
+    if constexpr (IsPlain) {
+      if (!rows.have_safe_products()) return run_mapped<false>(kernel);
+    }
+    rows.serve(call_.params);
+    Matrix<T> of_queries = Matrix<T>::Zero(queries.rows(), rows.queries.cols());
+    Matrix<T> of_keys = Matrix<T>::Zero(keys.rows(), rows.keys.cols());
+    prepare();
+    const Heads<T> to_queries = std::exchange(back_.of_queries, rows.view_queries(of_queries));
+    const Heads<T> to_keys = std::exchange(back_.of_keys, rows.view_keys(of_keys));
+    run_with(rest);
+    backward_maps<IsPlain>(kernel, rest, queries, keys, of_queries, of_keys);
+    copy_rows_to(of_queries, to_queries);
+    copy_rows_to(of_keys, to_keys);
+  }
+
   NADARAYA_ONCE Heads<T> zeros(Matrix<T>& matrix, Index count, Index tokens, Index width) const {
     matrix.resize(shape_.batch * tokens, count * width);
     clear_in_parallel(matrix, call_.params.executor);
@@ -144,7 +153,7 @@ class GradientCall {
     add_sinks();
   }
 
-  NADARAYA_ONCE void run_linear(const FeatureMap<T>& map, FeaturesBackward<T> unmap) {
+  NADARAYA_ONCE void run_linear(const FeatureMap<T>& map, const Unmaps<T>& unmap) {
     prepare();
     recall_forward([&](const Results<T>& results) {
       run_in_linear_time(call_.params, map, call_.workspace, results);

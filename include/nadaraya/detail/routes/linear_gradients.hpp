@@ -8,9 +8,7 @@
 // Only the pairs within a chunk are taken one by one.
 #pragma once
 
-#include "nadaraya/detail/backward/features.hpp"
-#include "nadaraya/detail/backward/loop.hpp"
-#include "nadaraya/detail/routes/linear_time.hpp"
+#include "nadaraya/detail/routes/linear_log_gradients.hpp"
 
 namespace nadaraya::detail {
 
@@ -154,8 +152,8 @@ class LinearGradientTask {
         const Index index = row_index(params_.shape, *block_.sequence, query, head);
         const Normalizer<T> by = back_.normalizer_at(index);
         if (!has_dots) back_.find_dot(index, gradient_.address(row, 0), batch(), head, query);
-        is_idle_[row] =
-            by.is_empty || shown_[row].empty() || back_.is_unused(index, gradient_.address(row, 0));
+        is_idle_[row] = by.is_empty || shown_[row].empty() || needs_logs(map_, by) ||
+                        back_.is_unused(index, gradient_.address(row, 0));
         shares[i] = is_idle_[row] ? 0 : 1 / by.divisor;
         dots[i] = is_idle_[row] ? 0 : -back_.dots[index] * shares[i];
       }
@@ -320,7 +318,7 @@ class LinearGradientTask {
   Packed<T> transposed_;
   Packed<T> key_columns_, pairs_;
   Span* shown_;
-  bool* is_idle_;  // the row has no weight, or the loss does not depend on it
+  bool* is_idle_;  // the row has no weight, or is unused, or needs the logs
   Block block_;
   Index next_key_ =
       0;  // forwards the first that is not in the state, backwards the first that is done
@@ -329,19 +327,30 @@ class LinearGradientTask {
   bool has_queries_ = false;  // in the state, other than idle ones
 };
 
-template <class T>
-NADARAYA_ONCE void run_linear_gradients(const Params<T>& params, const BackwardParams<T>& back,
-                                        const FeatureMap<T>& map, FeaturesBackward<T> unmap,
-                                        WorkspaceLoan& workspace) {
+template <class Task, class T>
+void run_linear_tasks(const Params<T>& params, const BackwardParams<T>& back,
+                      const FeatureMap<T>& map, FeaturesBackward<T> unmap,
+                      WorkspaceLoan& workspace) {
   run_tasks(
       params.executor, workspace, std::ssize(params.sequences) * params.shape.kv_heads,
       3 * linear_work(params.shape, map),
-      [&](Arena& memory) { LinearGradientTask<T>(params, back, map, unmap, memory); },
+      [&](Arena& memory) { Task(params, back, map, unmap, memory); },
       [&](Index task, Arena& memory) {
-        LinearGradientTask<T>(params, back, map, unmap, memory)
+        Task(params, back, map, unmap, memory)
             .run(params.sequences[static_cast<std::size_t>(task / params.shape.kv_heads)],
                  task % params.shape.kv_heads);
       });
+}
+
+template <class T>
+NADARAYA_ONCE void run_linear_gradients(const Params<T>& params, const BackwardParams<T>& back,
+                                        const FeatureMap<T>& map, const Unmaps<T>& unmap,
+                                        WorkspaceLoan& workspace) {
+  run_linear_tasks<LinearGradientTask<T>>(params, back, map, unmap.of_features, workspace);
+  if (back.normalizers != nullptr &&
+      std::any_of(back.normalizers, back.normalizers + params.shape.rows * params.shape.heads,
+                  [&](const Normalizer<T>& by) { return needs_logs(map, by); }))
+    run_linear_tasks<LogGradientTask<T>>(params, back, map, unmap.of_logs, workspace);
 }
 
 }  // namespace nadaraya::detail

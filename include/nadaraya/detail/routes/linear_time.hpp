@@ -7,6 +7,7 @@
 #include "nadaraya/detail/engine/schedule.hpp"
 #include "nadaraya/detail/ops/linear_chunk.hpp"
 #include "nadaraya/detail/ops/long_sum.hpp"
+#include "nadaraya/detail/routes/linear_logs.hpp"
 
 namespace nadaraya::detail {
 
@@ -126,7 +127,8 @@ class LinearTask {
                {memory.take<T>(long_chunk * sums_.stride), sums_.stride}},
         scores_(memory.take<T>(scored_rows * score_stride)),
         rows_(memory.take<QueryRow>(long_chunk)),
-        ends_(memory.take<Span>(long_chunk)) {}
+        ends_(memory.take<Span>(long_chunk)),
+        logs_(params, features, memory) {}
 
   void run(const Sequence& sequence, Index kv_head, const Output<T>& output) {
     block_ = {&sequence, kv_head, {}, sequence.keys};
@@ -169,10 +171,19 @@ class LinearTask {
       if (!all_finite(sums_.values, rows * sums_.stride)) return false;
       write(scored);
     }
+    bool has_logs = false;
     for (Index row = 0; row < rows; ++row) {
       T* const values = sums_.values + row * sums_.stride;
       if (ends_[row / group_].end == block_.keys.begin) {
         sums_.from(row).clear_sums(1);
+      } else if (params_.normalization.divides && features_.apply_logs != nullptr &&
+                 !is_safe_total(sums_.total[row])) {
+        if (!std::exchange(has_logs, true)) {
+          params_.queries.copy(block_, group_, queries_, stride_);
+          logs_.map_in_place({queries_, stride_}, rows);
+        }
+        logs_.add_keys_before(block_, ends_[row / group_].end);
+        logs_.answer(queries_ + row * stride_, sums_.from(row));
       } else if (!params_.normalization.divides && sums_.total[row] == 0) {
         // Signed weights may cancel in the total alone.
         sums_.total[row] =
@@ -232,6 +243,7 @@ class LinearTask {
   T* scores_;
   QueryRow* rows_;
   Span* ends_;
+  KeysInLogs<T> logs_;
   Block block_;
   Index written_ = 0;  // the end of the keys in the state
 };

@@ -32,7 +32,7 @@ void backward_normalize(const Rows<T>& gradient, const T* inputs, T epsilon) {
 template <class T>
 struct MemoryBackward {
   AnyQueries<T> gradient;  // of the output
-  FeaturesBackward<T> unmap = nullptr;
+  Unmaps<T> unmap = {};
   std::array<Heads<T>, 3> of_data = {};
   Heads<T> of_decays = {};  // each is empty if the rule has no such gate
   Heads<T> of_rates = {};
@@ -50,7 +50,7 @@ struct MemoryBackward {
       head.copy(part, member, tokens, scratch, rows.stride);
       if (params.unit_epsilon)
         normalize_rows<T>({scratch, rows.stride, rows.rows, rows.columns}, epsilon);
-      unmap(params.features, rows, scratch, head.width());
+      unmap.of_features(params.features, rows, scratch, head.width());
     }
     if (part != head.values && params.unit_epsilon) {
       head.copy(part, member, tokens, scratch, rows.stride);

@@ -1,0 +1,110 @@
+// Features that underflow or overflow in float, against plain features in double, where they do
+// not.
+#include "tests/support/testing.hpp"
+
+namespace tests {
+namespace {
+
+/// The same features with no logs.
+template <class Map>
+struct WithoutLogs {
+  nw::Features<Map> kernel;
+
+  template <class T>
+  Matrix<T> operator()(const Matrix<T>& rows) const {
+    return kernel.map_queries(rows);
+  }
+  template <class T>
+  [[nodiscard]] Matrix<T> backward(const Matrix<T>& gradient, const Matrix<T>& rows) const {
+    return kernel.backward_queries(gradient, rows);
+  }
+};
+
+class FeatureRange : public testing::Test {
+ protected:
+  using Window = std::optional<nw::Window>;
+
+  /// A log near -200 is rounded by 8e-6 in float.
+  static constexpr double allowed = 2e-4;
+
+  /// Two query heads on one key head. A window leads to the tiles.
+  template <class Map>
+  void check(const Map& map, const Matrix<float>& q, const Matrix<float>& k) {
+    const nw::Features kernel{map};
+    const nw::Features plain{WithoutLogs<Map>{kernel}};
+    const Matrix<float> v = random.matrix(k.rows(), 5);
+    const nw::Partial<float> of{random.matrix(q.rows(), 10), random.matrix(q.rows(), 2)};
+    const nw::Partial<double> wide_of{wide(of.out), wide(of.log_weight)};
+    for (int i = 0; i < 8; ++i) {
+      SCOPED_TRACE(i);
+      const auto causal = i % 2 == 0 ? std::optional(nw::Causal{}) : std::nullopt;
+      const Window window = i / 2 % 2 == 0 ? Window() : nw::Window{.before = 20};
+      const auto sinks = i / 4 == 0 ? std::nullopt : std::optional(nw::Sinks{-150, 0});
+      const auto got = nw::partial(nw::heads(q, 2), k, v, kernel, causal, window, sinks);
+      const auto want =
+          nw::partial(nw::heads(wide(q), 2), wide(k), wide(v), plain, causal, window, sinks);
+      EXPECT_TRUE(near(got.out, want.out, allowed));
+      EXPECT_TRUE(near(got.log_weight, want.log_weight));
+      const auto found = nw::backward(of, nw::heads(q, 2), k, v, kernel, causal, window, sinks, got,
+                                      nw::Wanted{.sinks = true});
+      const auto exact = nw::backward(wide_of, nw::heads(wide(q), 2), wide(k), wide(v), plain,
+                                      causal, window, sinks, nw::Wanted{.sinks = true});
+      EXPECT_TRUE(near(found.queries, exact.queries, allowed));
+      EXPECT_TRUE(near(found.keys, exact.keys, allowed));
+      EXPECT_TRUE(near(found.values, exact.values, allowed));
+      EXPECT_TRUE(near(found.sinks, exact.sinks, allowed));
+    }
+  }
+
+  Random random;
+  const nw::Features<nw::EluPlusOne> elu{{}};
+};
+
+TEST_F(FeatureRange, ALoneKeyGivesItsValueAtAnySize) {
+  const nw::Features performer{nw::PositiveRandomFeatures({.dim = 1, .features = 16})};
+  const Matrix<float> seven{{7}};
+  for (const float size : {12.0F, -60.0F, -120.0F, -1e4F, -1e15F, 1e15F}) {
+    const Matrix<float> x{{size}};
+    for (const Window& window : {Window(), Window({.before = 1})}) {
+      EXPECT_TRUE(near(nw::smooth(x, x, seven, performer, window), seven)) << size;
+      EXPECT_TRUE(near(nw::smooth(x, x, seven, elu, window), seven)) << size;
+    }
+    EXPECT_TRUE(near(nw::reference::smooth(x, x, seven, performer), seven)) << size;
+  }
+  const Matrix<float> huge{{1e30F}};
+  EXPECT_TRUE(near(nw::smooth(huge, huge, seven, elu, Window()), seven));
+  EXPECT_TRUE(near(nw::smooth(huge, huge, seven, elu, Window({.before = 1})), seven));
+  const Matrix<double> far{{-1000}};
+  EXPECT_TRUE(near(nw::smooth(far, far, wide(seven), elu), seven));
+}
+
+TEST_F(FeatureRange, EveryRouteHasTheResultAndTheGradients) {
+  const Matrix<float> q = random.matrix(60, 2 * 3);
+  const Matrix<float> k = random.matrix(70, 3);
+  check(nw::EluPlusOne{}, q.array() - 110, k);
+  check(nw::EluPlusOne{}, q.array() - 50, k.array() - 100);
+  // The queries peak where the keys underflow, and the other way round.
+  check(nw::EluPlusOne{}, q.rowwise() + Eigen::RowVector3f(0, -150, -150).replicate<1, 2>(),
+        k.rowwise() + Eigen::RowVector3f(-150, 0, -149));
+  // Only some queries need the logs: those that are far out, or see only keys that are.
+  Matrix<float> some_queries = q;
+  Matrix<float> some_keys = k;
+  some_queries.block(50, 3, 3, 3).array() -= 120;
+  some_keys.topRows(15).array() -= 120;
+  check(nw::EluPlusOne{}, some_queries, some_keys);
+  check(nw::PositiveRandomFeatures({.dim = 3, .features = 21}), q.array() + 9, k.array() - 8);
+}
+
+TEST_F(FeatureRange, SoHasACombination) {
+  const Matrix<float> x = random.matrix(40, 3).array() - 100;
+  const Matrix<float> g = random.matrix(40, 3);
+  const auto kernel = elu * nw::Gaussian{};
+  const auto plain = nw::Features{WithoutLogs<nw::EluPlusOne>{elu}} * nw::Gaussian{};
+  const Matrix<double> a = wide(x);
+  EXPECT_TRUE(near(nw::smooth(x, x, g, kernel), nw::smooth(a, a, wide(g), plain), allowed));
+  EXPECT_TRUE(near(nw::backward(g, x, x, g, kernel).keys,
+                   nw::backward(wide(g), a, a, wide(g), plain).keys, allowed));
+}
+
+}  // namespace
+}  // namespace tests
