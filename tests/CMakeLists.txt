@@ -26,6 +26,7 @@ set(unit_tests
   linear/feature_range_test.cpp
   linear/features_test.cpp
   linear/memory_gradients_test.cpp
+  linear/memory_range_test.cpp
   linear/memory_test.cpp
   masks/masks_test.cpp
   masks/selected_test.cpp

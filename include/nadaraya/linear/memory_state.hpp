@@ -71,6 +71,16 @@ class MemoryState {
   [[nodiscard]] View<const Matrix<T>> normalizer(Index item = 0, Index head = 0) const {
     return part<const Matrix<T>>(item, head, options_.normalized, options_.value_dim, 1);
   }
+  /// key_dim x 1, if the state is normalised: row c of S, U and z holds its sums over e^scale_c. A
+  /// scale is 0 unless the features of all keys in its row lie below 1e-13.
+  View<Matrix<T>> log_scales(Index item = 0, Index head = 0) {
+    return {part<Matrix<T>>(item, head, options_.normalized, rows() * stride(), 1).data(),
+            options_.key_dim, 1, Eigen::OuterStride<>(1)};
+  }
+  [[nodiscard]] View<const Matrix<T>> log_scales(Index item = 0, Index head = 0) const {
+    return {part<const Matrix<T>>(item, head, options_.normalized, rows() * stride(), 1).data(),
+            options_.key_dim, 1, Eigen::OuterStride<>(1)};
+  }
 
  private:
   static constexpr const char* call = "MemoryState";
@@ -79,7 +89,8 @@ class MemoryState {
     std::array<T, static_cast<std::size_t>(detail::line<T>)> numbers;
   };
 
-  // A head has the rows of S, with z as one more column; then those of U; then room for one step.
+  // A head has the rows of S, with z as one more column; then those of U; then the log scales;
+  // then room for one step.
   [[nodiscard]] Index stride() const {
     return (detail::divide_up(options_.value_dim + (options_.normalized ? 1 : 0), detail::line<T>) |
             1) *
@@ -87,7 +98,7 @@ class MemoryState {
   }
   [[nodiscard]] Index rows() const { return options_.key_dim * (options_.momentum ? 2 : 1); }
   [[nodiscard]] Index head_size() const {
-    return (rows() + 2) * stride() + 4 * detail::round_up(options_.key_dim, detail::line<T>);
+    return (rows() + 2) * stride() + 6 * detail::round_up(options_.key_dim, detail::line<T>);
   }
   [[nodiscard]] T* start(Index item, Index head) const {
     detail::require(!lines_.empty(), call, "it was moved from");

@@ -16,7 +16,7 @@ class ChunkGradients : MemoryChunks<T> {
   using Base::params_, Base::probes_, Base::rows_, Base::stride_, Base::value_stride_, Base::width_;
 
  public:
-  using Base::chunk;
+  using Base::chunk, Base::start_sum;
 
   ChunkGradients(const MemoryParams<T>& params, const MemoryBackward<T>& back, Arena& memory)
       : Base(params, memory),
@@ -37,21 +37,30 @@ class ChunkGradients : MemoryChunks<T> {
         of_key_columns_{memory.take<T>(width_ * chunk), chunk} {}
 
   /// `head.state` is the state before the chunk. `of_state` is the gradient of that after it, and
-  /// becomes the gradient of that before.
-  void run(const MemoryHead<T>& head, Span tokens, const Packed<T>& of_state) {
+  /// becomes the gradient of that before. Returns false, with nothing done, if the features need
+  /// scales.
+  bool run(const MemoryHead<T>& head, Span tokens, const Packed<T>& of_state) {
     count_ = tokens.size();
+    if (!Base::load(head, tokens)) return false;
     repeat_forward(head, tokens);
     load_output_gradient(head, tokens);
     undo_advance(head.state, of_state);
     undo_errors(head, tokens);
     undo_reads(head.state, of_state);
     undo_shares(head, tokens);
+    is_finite_ = is_finite_ && all_finite(of_errors_.block(count_, value_columns_)) &&
+                 all_finite(of_shares().written, stage_size_);
     for (Index probe = 0; probe <= params_.group; ++probe) {
-      back_.store_rows(head, probe < params_.group ? head.queries : head.keys, probe, tokens,
-                       {of_rows_.address(probe * chunk, 0), stride_, count_, key_columns_},
+      const Rows<T> own{of_rows_.address(probe * chunk, 0), stride_, count_, key_columns_};
+      is_finite_ = is_finite_ && all_finite(own);
+      back_.store_rows(head, probe < params_.group ? head.queries : head.keys, probe, tokens, own,
                        of_decayed_.data);
     }
+    return true;
   }
+
+  /// Whether all gradients so far are. If not, a NaN may have reached tokens that do not touch it.
+  [[nodiscard]] bool were_finite() const { return is_finite_; }
 
  private:
   /// The m, p, u and n of memory_chunks.hpp after one token, with its G; or their gradients.
@@ -89,7 +98,6 @@ class ChunkGradients : MemoryChunks<T> {
   }
 
   void repeat_forward(const MemoryHead<T>& head, Span tokens) {
-    Base::load(head, tokens);
     Base::find_shares(head, tokens, [&](Index done) {
       const Shares to = stage(done);
       std::copy_n(Base::shares_, channels_ * chunk, to.written);
@@ -204,7 +212,7 @@ class ChunkGradients : MemoryChunks<T> {
 
   /// From the gradient of what the probes recalled to those of their scores, their decayed rows and
   /// the first state.
-  void undo_reads(const Packed<T>& state, const Packed<T>& of_state) const {
+  void undo_reads(const Packed<T>& state, const Packed<T>& of_state) {
     const Index rows = probes_ * chunk;
     multiply(
         {.out = of_scores_.block(rows, chunk), .a = left(of_recalled_), .depth = value_columns_},
@@ -219,8 +227,8 @@ class ChunkGradients : MemoryChunks<T> {
       transpose(of_decayed_columns_.from(part * width_, 0), width_, rows,
                 of_decayed_.from(0, part * key_columns_));
 
-    const auto add_reads = [&](Index first, Rescale<T> rescale) {
-      multiply({.out = of_state.from(first, 0).block(width_, value_columns_),
+    const auto add_reads = [&](Index first, const Packed<T>& to, Rescale<T> rescale) {
+      multiply({.out = to.block(width_, value_columns_),
                 .a = {decayed_ + first, 1, stride_},
                 .depth = rows,
                 .rescale = rescale},
@@ -232,9 +240,10 @@ class ChunkGradients : MemoryChunks<T> {
                     const P& g, Index c, Index column) NADARAYA_INLINE_LAMBDA {
                   return fma(of_state.template load<P>(c, column), P(share[c]), g * kept);
                 });
-      add_reads(width_, adding<T>);
+      add_reads(width_, of_state.from(width_, 0), adding<T>);
     }
-    add_reads(0, {Base::kept_});
+    Base::add_to_sum(of_state,
+                     [&](const Packed<T>& to, Rescale<T> rescale) { add_reads(0, to, rescale); });
   }
 
   void undo_shares(const MemoryHead<T>& head, Span tokens) const {
@@ -351,6 +360,7 @@ class ChunkGradients : MemoryChunks<T> {
   Packed<T> products_;
   Packed<T> of_key_columns_;
   Index count_ = 0;
+  bool is_finite_ = true;
 };
 
 }  // namespace nadaraya::detail

@@ -21,6 +21,9 @@ void backward_normalize(const Rows<T>& gradient, const T* inputs, T epsilon) {
         along = fma(P::load(x + c), P::load(g + c), along);
       }
       const T squared = lane_sum(squares) + epsilon;
+      // A row with no gradient keeps none, whatever it holds.
+      if (!is_finite(squared) && std::all_of(g, g + gradient.columns, [](T n) { return n == 0; }))
+        continue;
       const P part = -lane_sum(along) / squared;
       const P factor = 1 / std::sqrt(squared);
       for (Index c = 0; c < gradient.columns; c += P::lanes)
@@ -38,19 +41,20 @@ struct MemoryBackward {
   Heads<T> of_rates = {};
   Heads<T> of_momenta = {};
 
-  /// `rows` is the gradient of what was loaded. `scratch` has room for as many rows.
+  /// `rows` is the gradient of what was loaded, or of its logs. `scratch` has room for as many
+  /// rows.
   void store_rows(const MemoryHead<T>& head, typename MemoryHead<T>::Part part, Index member,
-                  Span tokens, const Rows<T>& rows, T* scratch) const {
+                  Span tokens, const Rows<T>& rows, T* scratch, bool of_logs = false) const {
     const MemoryParams<T>& params = head.params;
     const bool has_map = params.features.apply != nullptr;
     const auto epsilon = static_cast<T>(params.unit_epsilon.value_or(0));
-    if (part == head.queries && params.scale != 1)
+    if (part == head.queries && params.scale != 1 && !of_logs)
       multiply_scores(rows, static_cast<T>(params.scale));
     if (part != head.values && has_map) {
       head.copy(part, member, tokens, scratch, rows.stride);
       if (params.unit_epsilon)
         normalize_rows<T>({scratch, rows.stride, rows.rows, rows.columns}, epsilon);
-      unmap.of_features(params.features, rows, scratch, head.width());
+      (of_logs ? unmap.of_logs : unmap.of_features)(params.features, rows, scratch, head.width());
     }
     if (part != head.values && params.unit_epsilon) {
       head.copy(part, member, tokens, scratch, rows.stride);

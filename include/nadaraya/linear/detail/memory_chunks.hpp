@@ -8,6 +8,7 @@
 #pragma once
 
 #include "nadaraya/detail/ops/linear_chunk.hpp"
+#include "nadaraya/detail/ops/running_softmax.hpp"
 #include "nadaraya/linear/detail/memory_head.hpp"
 
 namespace nadaraya::detail {
@@ -37,25 +38,20 @@ class MemoryChunks {
         shares_(memory.take<T>(channels_ * chunk)),
         decay_(memory.take<T>(params.key_columns())),
         kept_(memory.take<T>(params.key_columns())),
-        from_momentum_(memory.take<T>(params.key_columns())) {}
+        from_momentum_(memory.take<T>(params.key_columns())),
+        lost_(memory.take<T>(width_ * odd_stride<T>(params.value_columns()))) {}
 
   void run(const MemoryHead<T>& head) {
     for (Index first = head.sequence.begin; first < head.sequence.end; first += chunk) {
       const Span tokens{first, std::min(first + chunk, head.sequence.end)};
-      if (load(head, tokens)) {
-        find_shares(head, tokens, [](Index /*done*/) {});
-        find_errors(head, tokens, 0);
-        for (Index probe = 0; probe < params_.group; ++probe) {
-          attend(probe, tokens.size());
-          head.store(probe, tokens, recalled(probe), value_stride_);
-        }
-        advance(head, tokens.size());
-      } else {
-        // In a product, a NaN would reach the tokens before it.
-        for (Index token = tokens.begin; token < tokens.end; ++token) head.step(token);
-      }
+      if (try_chunk(head, tokens)) continue;
+      start_sum();
+      for (Index token = tokens.begin; token < tokens.end; ++token) head.step(token);
     }
   }
+
+  /// The next state does not go on from the last.
+  void start_sum() { plain_additions_ = 0; }
 
  protected:  // for chunk_gradients.hpp
   // The probes are the queries of the group, and then the keys if errors are needed.
@@ -65,19 +61,41 @@ class MemoryChunks {
   }
   [[nodiscard]] T* recalled(Index probe) const { return recalled_ + probe * chunk * value_stride_; }
 
+  /// Returns false, with the state as it was, if the features need scales or a result is not
+  /// finite. In a product, a NaN would reach the tokens before it, and those past a gate of 0.
+  bool try_chunk(const MemoryHead<T>& head, Span tokens) {
+    const Index count = tokens.size();
+    const Index columns = params_.value_columns();
+    if (!load(head, tokens)) return false;
+    find_shares(head, tokens, [](Index /*done*/) {});
+    find_errors(head, tokens, 0);
+    // All that the next state is made of shows in the outputs, if there are any.
+    if (params_.group == 0 && !(all_finite(chunk_.key_columns.block(width_, chunk)) &&
+                                all_finite(chunk_.values.block(count, columns)) &&
+                                all_finite(head.state.block(depth_, columns))))
+      return false;
+    for (Index probe = 0; probe < params_.group; ++probe) {
+      attend(probe, count);
+      if (!all_finite(Rows<T>{recalled(probe), value_stride_, count, columns})) return false;
+      head.store(probe, tokens, recalled(probe), value_stride_);
+    }
+    advance(head, count);
+    return true;
+  }
+
+  /// Returns whether the features need no scales.
   bool load(const MemoryHead<T>& head, Span tokens) {
     const Index group = params_.group;
+    bool is_plain = true;
     for (Index probe = 0; probe <= group; ++probe) {
       head.load(probe < group ? head.queries : head.keys, probe, tokens, row(probe, 0), stride_);
       std::fill(row(probe, tokens.size()), row(probe, chunk), T{0});
+      is_plain = is_plain && head.needs_no_scales({row(probe, 0), stride_, tokens.size()});
     }
     head.load(head.values, 0, tokens, chunk_.values.data, value_stride_);
     pack<T, Format<T>>(StoredRows::of(row(group, 0), stride_), chunk, width_, chunk_.key_columns,
                        {.transposes = true});
-    bool finite = all_finite(chunk_.key_columns.data, width_ * chunk);
-    for (Index t = 0; t < tokens.size(); ++t)
-      finite = finite && all_finite(chunk_.values.address(t, 0), params_.value_columns());
-    return finite;
+    return is_plain;
   }
 
   /// Calls `show(done)` with the shares after each number of tokens, from 0 on.
@@ -190,21 +208,36 @@ class MemoryChunks {
                   });
   }
 
+  /// `add(to, rescale)` sets to = rescale * to + a product, for S or its gradient. Once that has
+  /// been a plain sum for long, what each addition rounds away is kept, and goes into the next.
+  template <class Add>
+  void add_to_sum(const Packed<T>& sum, const Add& add) {
+    constexpr Index most_plain = 256;
+    const bool is_plain = !params_.shape.momentum &&
+                          std::all_of(kept_, kept_ + channels_, [](T p) { return p == 1; });
+    plain_additions_ = is_plain ? plain_additions_ + 1 : 0;
+    if (plain_additions_ < most_plain) return add(sum, {kept_});
+    if (plain_additions_ == most_plain) std::fill_n(lost_, width_ * sum.row_stride, T{0});
+    add({lost_, sum.row_stride}, adding<T>);
+    carry_all(sum.data, lost_, width_ * sum.row_stride);
+  }
+
   void advance(const MemoryHead<T>& head, Index count) {
-    const auto write = [&](const Packed<T>& to, const T* shares, Index share_stride,
-                           const T* kept) {
-      carry_keys(shares, share_stride);
+    const auto write = [&](const Packed<T>& to, Rescale<T> rescale) {
       chunk_.write({to.data, to.row_stride, width_, params_.value_columns()},
-                   {carried_.data, chunk}, count, {kept});
+                   {carried_.data, chunk}, count, rescale);
     };
-    write(head.state, shares_, params_.rule.per_channel ? chunk : 0, kept_);
+    carry_keys(shares_, params_.rule.per_channel ? chunk : 0);
+    // A rule that corrects its errors corrects those of rounding too.
+    corrects_ ? write(head.state, {kept_}) : add_to_sum(head.state, write);
     if (!params_.shape.momentum) return;
     transform(
         Rows<T>{head.state.data, head.state.row_stride, width_, params_.value_columns()},
         [u = head.momentum(), share = from_momentum_]<class P>(const P& s, Index c, Index column)
             NADARAYA_INLINE_LAMBDA { return fma(u.template load<P>(c, column), P(share[c]), s); });
     std::fill_n(kept_, width_, momentum_kept_);
-    write(head.momentum(), momentum_shares_.data(), 0, kept_);
+    carry_keys(momentum_shares_.data(), 0);
+    write(head.momentum(), {kept_});
   }
 
   const MemoryParams<T>& params_;
@@ -225,6 +258,8 @@ class MemoryChunks {
   T* decay_;
   T* kept_;           // p
   T* from_momentum_;  // u
+  T* lost_;           // by the additions to a long sum
+  Index plain_additions_ = 0;
   std::array<T, chunk> momentum_shares_{};
   T momentum_kept_ = 1;
 };

@@ -3,6 +3,7 @@
 
 #include "nadaraya/detail/adapters/features.hpp"
 #include "nadaraya/detail/engine/params.hpp"
+#include "nadaraya/linear/detail/feature_scales.hpp"
 #include "nadaraya/linear/detail/recurrence.hpp"
 #include "nadaraya/linear/detail/row_steps.hpp"
 #include "nadaraya/linear/memory_state.hpp"
@@ -29,6 +30,26 @@ struct MemoryParams {
   [[nodiscard]] Index value_columns() const {
     return round_up(shape.value_dim + (shape.normalized ? 1 : 0), line<T>);
   }
+  [[nodiscard]] Index state_rows() const { return shape.key_dim * (shape.momentum ? 2 : 1); }
+
+  /// Beside an epsilon, features that underflow have no weight.
+  [[nodiscard]] bool has_scales() const {
+    return shape.normalized && shape.epsilon == 0 && features.apply_logs != nullptr;
+  }
+};
+
+/// The inputs of one step, in the room after the state.
+template <class T>
+struct MemoryStep {
+  T* scratch;  // a row of the state
+  T* value;
+  T* key;
+  T* decay;
+  T* probe;  // as long as two keys
+  T eta;
+  T* rescale = nullptr;  // e^(m - m') for each row, if a scale is in use
+
+  [[nodiscard]] T rescale_of(Index c) const { return rescale != nullptr ? rescale[c] : 1; }
 };
 
 template <class T>
@@ -43,6 +64,14 @@ struct MemoryHead {
 
   [[nodiscard]] Index width() const { return params.shape.key_dim; }
   [[nodiscard]] Packed<T> momentum() const { return state.from(width(), 0); }
+  [[nodiscard]] T* scales() const { return state.address(params.state_rows(), 0); }
+
+  /// Whether these features and the state go together with no scales; see feature_scales.hpp.
+  [[nodiscard]] bool needs_no_scales(const Rows<T>& features) const {
+    return !params.has_scales() ||
+           (are_in_range(features, width()) &&
+            std::all_of(scales(), scales() + width(), [](T scale) { return scale == 0; }));
+  }
 
   /// The rows as the caller has them.
   void copy(Part part, Index member, Span tokens, T* to, Index stride) const {
@@ -68,6 +97,21 @@ struct MemoryHead {
       std::fill(rows.row(row) + columns, rows.row(row) + rows.columns, T{0});
       if (part == values && params.shape.normalized) rows.row(row)[columns] = 1;
     }
+  }
+
+  void load_logs(Part part, Index member, Index token, T* to) const {
+    const Rows<T> row{to, 0, 1, params.key_columns()};
+    copy(part, member, {token, token + 1}, to, 0);
+    if (params.unit_epsilon) normalize_rows(row, static_cast<T>(*params.unit_epsilon));
+    map_rows(params.features.in_logs(), row, width());
+  }
+
+  /// `load` for one query, with the scales of the state.
+  void load_query(Index member, Index token, T* to) const {
+    load(queries, member, {token, token + 1}, to, 0);
+    if (params.scale == 0 || needs_no_scales({to, 0, 1})) return;
+    load_logs(queries, member, token, to);
+    scale_query(to, scales(), width());
   }
 
   /// G for each channel.
@@ -108,34 +152,86 @@ struct MemoryHead {
   void read(Index token, T* scratch) const {
     T* const query = scratch + 2 * state.row_stride;
     for (Index member = 0; member < params.group; ++member) {
-      load(queries, member, {token, token + 1}, query, 0);
+      load_query(member, token, query);
       recall_row(query, state, width(), params.value_columns(), scratch);
       store(member, {token, token + 1}, scratch, 0);
+    }
+  }
+
+  /// It moves the scales and U to those after the token. The decay does the same for S.
+  MemoryStep<T> load_step(Index token) const {
+    const Index keys = params.key_columns();
+    T* const scratch = scales() + keys;
+    T* const key = scratch + 2 * state.row_stride;
+    MemoryStep<T> in{scratch,        scratch + state.row_stride,    key, key + keys,
+                     key + 2 * keys, at(params.rule.momenta, token)};
+    load(Part::keys, 0, {token, token + 1}, key, 0);
+    load(values, 0, {token, token + 1}, in.value, 0);
+    load_decay(token, in.decay);
+    if (needs_no_scales({key, 0, 1})) return in;
+    in.rescale = key + 4 * keys;
+    load_logs(Part::keys, 0, token, key);
+    for (Index c = 0; c < width(); ++c) rescale_row(token, c, in);
+    return in;
+  }
+
+  void rescale_row(Index token, Index c, const MemoryStep<T>& in) const {
+    const auto row = [&](Index i) {
+      return Eigen::ArrayX<T>::Map(state.address(i, 0), params.shape.value_dim + 1);
+    };
+    const auto times = [](double a, double b) { return a == 0 || b == 0 ? 0 : a * b; };
+    const double decay = params.rule.decay(batch, head, token, params.rule.per_channel ? c : 0);
+    const double of_s = times(decay, row(c).abs().maxCoeff());
+    const double of_u =
+        params.shape.momentum ? times(in.eta, row(width() + c).abs().maxCoeff()) : 0;
+    const bool writes = params.rule.rates.empty() || at(params.rule.rates, token) != 0;
+    const T next =
+        next_scale(scales()[c], std::max(of_s, of_u), writes ? in.key[c] : minus_infinity<T>());
+    const double rescale = std::exp(double{std::exchange(scales()[c], next)} - next);
+    // Only what a gate of 0 multiplies can lie beyond the range.
+    const auto bounded = [](double x) {
+      return static_cast<T>(std::min<double>(x, std::numeric_limits<T>::max()));
+    };
+    in.rescale[c] = bounded(rescale);
+    in.decay[c] = bounded(times(decay, rescale));
+    in.key[c] = bounded(std::exp(double{in.key[c]} - next));
+    if (params.shape.momentum) row(width() + c) *= in.rescale[c];
+  }
+
+  /// A gate of 0 forgets even a NaN, which a product with it would not.
+  void clear_forgotten(const MemoryStep<T>& in) const {
+    if (in.eta == 0) std::fill(momentum().data, scales(), T{0});
+    if (!params.rule.per_channel && in.rescale == nullptr && in.decay[0] != 0) return;
+    for (Index c = 0; c < width(); ++c) {
+      if (in.decay[c] == 0) std::fill_n(state.address(c, 0), state.row_stride, T{0});
     }
   }
 
   void step(Index token) const {
     const Recurrence& rule = params.rule;
     const Index columns = params.value_columns();
-    const Index rows = width() * (params.shape.momentum ? 2 : 1);
-    T* const scratch = state.address(rows, 0);
-    T* const error = scratch + state.row_stride;
-    T* const key = error + state.row_stride;
-    T* const decay = key + params.key_columns();
-    T* const probe = decay + params.key_columns();
-    const T eta = at(rule.momenta, token);
-    load(keys, 0, {token, token + 1}, key, 0);
-    load(values, 0, {token, token + 1}, error, 0);
-    load_decay(token, decay);
-    if (!rule.rates.empty()) {
-      for (Index c = 0; c < width(); ++c) probe[c] = key[c] * decay[c];
-      for (Index c = width(); c < rows; ++c) probe[c] = key[c - width()] * eta;
-      recall_row(rule.errs_before_forgetting ? key : probe, state,
+    const MemoryStep<T> in = load_step(token);
+    T* const scratch = in.scratch;
+    T* const error = in.value;
+    T* const key = in.key;
+    T* const decay = in.decay;
+    const T eta = in.eta;
+    const T rate = at(rule.rates, token);
+    if (!rule.errs_before_forgetting) clear_forgotten(in);
+    if (!rule.rates.empty() && rate == 0) {
+      std::fill_n(key, width(), T{0});
+      std::fill_n(error, columns, T{0});
+    } else if (!rule.rates.empty()) {
+      const Index rows = params.state_rows();
+      for (Index c = 0; c < width(); ++c) in.probe[c] = key[c] * decay[c];
+      for (Index c = width(); c < rows; ++c) in.probe[c] = key[c - width()] * eta;
+      recall_row(rule.errs_before_forgetting ? key : in.probe, state,
                  rule.errs_before_forgetting ? width() : rows, columns, scratch);
       transform(Rows<T>{error, 0, 1, columns},
-                [=, rate = at(rule.rates, token)]<class P>(const P& value, Index, Index column)
+                [=]<class P>(const P& value, Index, Index column)
                     NADARAYA_INLINE_LAMBDA { return (value - P::load(scratch + column)) * rate; });
     }
+    if (rule.errs_before_forgetting) clear_forgotten(in);
     const Rows<T> matrix{state.data, state.row_stride, width(), columns};
     const auto written =
         [=]<class P>(const P& kept, Index row, Index column)

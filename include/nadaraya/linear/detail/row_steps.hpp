@@ -68,6 +68,22 @@ void substitute_forward(const Rows<T>& x, const T* lower, Index lower_stride, co
   });
 }
 
+/// Whether all numbers of the rows are finite.
+template <class T>
+bool all_finite(const Rows<T>& rows) {
+  return vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
+    // A finite number times 0 is 0, and any other gives NaN.
+    P sum(0);
+    for (Index row = 0; row < rows.rows; ++row) {
+      P own(0);
+      for (Index c = 0; c < rows.columns; c += P::lanes)
+        own = fma(P::load(rows.row(row) + c), P(0), own);
+      sum += own;
+    }
+    return is_finite(lane_sum(sum));
+  });
+}
+
 /// What has decayed far below rounding becomes 0, before its products with the data underflow.
 template <class P>
 NADARAYA_INLINE P flushed(const P& x) {

@@ -4,6 +4,7 @@
 
 #include "nadaraya/linear/detail/chunk_gradients.hpp"
 #include "nadaraya/linear/detail/memory_call.hpp"
+#include "nadaraya/linear/detail/step_gradients.hpp"
 
 namespace nadaraya::detail {
 
@@ -17,25 +18,21 @@ class ScanGradientTask {
       : learning_(learning),
         learner_(learning, memory),
         gradients_(params, back, memory),
-        size_(params.shape.key_dim * (params.shape.momentum ? 2 : 1) * state_stride),
+        steps_(params, back, memory),
+        size_(params.state_rows() * state_stride + params.key_columns()),
         checkpoints_(memory.take<T>(divide_up(params.rule.size.tokens, run_tokens) * size_)),
         states_(memory.take<T>(run_chunks * size_)),
+        of_last_(memory.take<T>(size_)),
         // With the room that `MemoryHead::step` needs after it.
-        state_{memory.take<T>(size_ + 2 * state_stride + 4 * params.key_columns()), state_stride} {}
+        state_{memory.take<T>(size_ + 2 * state_stride + 5 * params.key_columns()), state_stride},
+        token_states_(memory.take<T>(chunk * size_)) {}
 
   void run(const MemoryHead<T>& head, const Packed<T>& of_state) {
-    const Index runs = divide_up(head.sequence.size(), run_tokens);
+    std::copy_n(of_state.data, size_, of_last_);
     keep_states(head, head.state.data, head.sequence, run_tokens, checkpoints_);
-    for (Index run = runs - 1; run >= 0; --run) {
-      const Span tokens = Tiling::piece(head.sequence, run_tokens, run);
-      keep_states(head, checkpoints_ + run * size_, tokens, chunk, states_);
-      for (Index i = divide_up(tokens.size(), chunk) - 1; i >= 0; --i) {
-        const Span own = Tiling::piece(tokens, chunk, i);
-        gradients_.run(
-            {head.params, head.batch, head.head, own, {states_ + i * size_, state_.row_stride}},
-            own, of_state);
-      }
-    }
+    if (go_back(head, of_state, /*by_tokens=*/false)) return;
+    std::copy_n(of_last_, size_, of_state.data);
+    go_back(head, of_state, /*by_tokens=*/true);
   }
 
  private:
@@ -43,9 +40,49 @@ class ScanGradientTask {
   static constexpr Index run_chunks = 8;  // their states fit a second-level cache
   static constexpr Index run_tokens = run_chunks * chunk;
 
+  /// By chunks, it gives up at the first gradient that is not finite.
+  bool go_back(const MemoryHead<T>& head, const Packed<T>& of_state, bool by_tokens) {
+    for (Index run = divide_up(head.sequence.size(), run_tokens) - 1; run >= 0; --run) {
+      const Span tokens = Tiling::piece(head.sequence, run_tokens, run);
+      keep_states(head, checkpoints_ + run * size_, tokens, chunk, states_);
+      for (Index i = divide_up(tokens.size(), chunk) - 1; i >= 0; --i) {
+        const MemoryHead<T> own{head.params,
+                                head.batch,
+                                head.head,
+                                Tiling::piece(tokens, chunk, i),
+                                {states_ + i * size_, state_.row_stride}};
+        if (by_tokens || !gradients_.run(own, own.sequence, of_state)) {
+          gradients_.start_sum();
+          go_back_by_tokens(own, of_state);
+        } else if (!gradients_.were_finite()) {
+          return false;
+        }
+      }
+    }
+    return true;
+  }
+
+  void go_back_by_tokens(const MemoryHead<T>& head, const Packed<T>& of_state) const {
+    const Span tokens = head.sequence;
+    const MemoryHead<T> learner{learning_, head.batch, head.head, tokens, state_};
+    const MemoryHead<T> own{head.params, head.batch, head.head, tokens, state_};
+    std::copy_n(head.state.data, size_, state_.data);
+    for (Index t = 0; t < tokens.size(); ++t) {
+      std::copy_n(state_.data, size_, token_states_ + t * size_);
+      learner.step(tokens.begin + t);
+    }
+    for (Index t = tokens.size() - 1; t >= 0; --t) {
+      steps_.undo_reads(own, tokens.begin + t, of_state);
+      std::copy_n(token_states_ + t * size_, size_, state_.data);
+      steps_.undo_write(own, tokens.begin + t, of_state);
+      std::copy_n(token_states_ + t * size_, size_, state_.data);
+    }
+  }
+
   /// Writes the state before each piece of the tokens.
   void keep_states(const MemoryHead<T>& head, const T* first, Span tokens, Index piece, T* to) {
     std::copy_n(first, size_, state_.data);
+    learner_.start_sum();
     for (Index i = 0; i < divide_up(tokens.size(), piece); ++i) {
       if (i > 0)
         learner_.run(
@@ -57,10 +94,13 @@ class ScanGradientTask {
   const MemoryParams<T>& learning_;
   MemoryChunks<T> learner_;
   ChunkGradients<T> gradients_;
-  Index size_;  // of a state
+  StepGradients<T> steps_;
+  Index size_;  // of a state, with its scales
   T* checkpoints_;
   T* states_;
+  T* of_last_;
   Packed<T> state_;
+  T* token_states_;  // within a chunk
 };
 
 /// A gradient with a number for each head of the state and each token, from which that of an input

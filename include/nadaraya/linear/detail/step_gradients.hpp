@@ -1,0 +1,146 @@
+// The backward pass through one token of a memory, in plain loops. It serves where the products of
+// a chunk cannot: for features that need scales, and for numbers that are not finite. Here a
+// factor of 0 hides any other, so a gate of 0 and a gradient of 0 both stop a NaN.
+#pragma once
+
+#include <numeric>
+
+#include "nadaraya/linear/detail/input_gradients.hpp"
+
+namespace nadaraya::detail {
+
+template <class T>
+class StepGradients {
+ public:
+  StepGradients(const MemoryParams<T>& params, const MemoryBackward<T>& back, Arena& memory)
+      : params_(params),
+        back_(back),
+        width_(params.shape.key_dim),
+        columns_(params.shape.value_dim + (params.shape.normalized ? 1 : 0)),
+        query_(memory.take<T>(params.key_columns())),
+        of_row_(memory.take<T>(params.key_columns())),
+        of_error_(memory.take<T>(params.value_columns())),
+        recalled_(memory.take<T>(params.value_columns())) {}
+
+  /// `head.state` is the state after the token. Adds what the outputs give to `of_state`.
+  void undo_reads(const MemoryHead<T>& head, Index token, const Packed<T>& of_state) const {
+    const Index value_dim = params_.shape.value_dim;
+    T* const g = of_error_;
+    for (Index member = 0; member < params_.group; ++member) {
+      head.load_query(member, token, query_);
+      back_.gradient.pack(
+          rows_of(back_.gradient.view, head.batch, head.head * params_.group + member, token), 1,
+          value_dim, {g, 0}, {});
+      if (params_.shape.normalized) {
+        recall_row(query_, head.state, width_, params_.value_columns(), recalled_);
+        const T divisor = recalled_[value_dim] + static_cast<T>(params_.shape.epsilon);
+        const T share = divisor == 0 ? 0 : 1 / divisor;
+        for (Index j = 0; j < value_dim; ++j) g[j] = times(g[j], share);
+        g[value_dim] = -times(dot(g, recalled_, value_dim), share);
+      }
+      for (Index c = 0; c < width_; ++c) {
+        of_row_[c] = dot(g, head.state.address(c, 0), columns_);
+        add(of_state.address(c, 0), query_[c], g);
+      }
+      store_row(head, head.queries, member, token, query_);
+    }
+  }
+
+  /// `head.state` is a copy of the state before the token, which this spoils. `of_state` goes from
+  /// the gradient of the state after it to that of the one before.
+  void undo_write(const MemoryHead<T>& head, Index token, const Packed<T>& of_state) const {
+    const Recurrence& rule = params_.rule;
+    const bool corrects = !rule.rates.empty();
+    const bool has_momentum = params_.shape.momentum;
+    const MemoryStep<T> in = head.load_step(token);
+    const T rate = corrects ? head.at(rule.rates, token) : 1;
+    const auto s = [&](Index c) { return head.state.address(c, 0); };
+    const auto u = [&](Index c) { return head.state.address(width_ + c, 0); };
+    const auto of_s = [&](Index c) { return of_state.address(c, 0); };
+    const auto of_u = [&](Index c) { return of_state.address(has_momentum ? width_ + c : c, 0); };
+    // The shares of S and of U in what the key recalls.
+    const auto in_s = [&](Index c) { return rule.errs_before_forgetting ? 1 : in.decay[c]; };
+    const T in_u = rule.errs_before_forgetting ? 0 : in.eta;
+
+    // e = rate miss, and S and U each gain k^T e.
+    T* const miss = in.value;
+    std::fill_n(of_error_, params_.value_columns(), T{0});
+    for (Index c = 0; c < width_; ++c) {
+      if (corrects) add(miss, -times(in.key[c], in_s(c)), s(c));
+      if (corrects && has_momentum) add(miss, -times(in.key[c], in_u), u(c));
+      if (has_momentum) add(of_u(c), 1, of_s(c));
+      add(of_error_, in.key[c], of_u(c));
+    }
+    if (corrects) back_.of_rates(head.batch, head.head, token, 0) = dot(of_error_, miss, columns_);
+    T* const of_miss = of_error_;
+    for (Index j = 0; j < columns_; ++j) of_miss[j] = times(of_error_[j], rate);
+
+    T of_eta = 0;
+    for (Index c = 0; c < width_; ++c) {
+      of_row_[c] = times(rate, dot(of_u(c), miss, columns_));
+      if (corrects) of_row_[c] -= times(in_s(c), dot(of_miss, s(c), columns_));
+      if (corrects && has_momentum) of_row_[c] -= times(in_u, dot(of_miss, u(c), columns_));
+      if (corrects && !rule.errs_before_forgetting) {
+        add(of_s(c), -in.key[c], of_miss);
+        if (has_momentum) add(of_u(c), -in.key[c], of_miss);
+      }
+      query_[c] = dot(of_s(c), s(c), columns_);
+      scale(of_s(c), in.decay[c]);
+      if (rule.errs_before_forgetting) add(of_s(c), -in.key[c], of_miss);
+      if (!has_momentum) continue;
+      of_eta += dot(of_u(c), u(c), columns_);
+      scale(of_u(c), times(in.eta, in.rescale_of(c)));
+    }
+    if (has_momentum) back_.of_momenta(head.batch, head.head, token, 0) = of_eta;
+    store_decay(head, token, in, query_);
+    back_.store_rows(head, head.values, 0, {token, token + 1},
+                     {of_miss, 0, 1, params_.value_columns()}, nullptr);
+    store_row(head, head.keys, 0, token, in.key);
+  }
+
+ private:
+  static T times(T a, T b) { return a == 0 || b == 0 ? 0 : a * b; }
+  static T dot(const T* a, const T* b, Index count) {
+    return std::inner_product(a, a + count, b, T{0}, std::plus<>(), times);
+  }
+  void add(T* to, T factor, const T* row) const {
+    for (Index j = 0; j < columns_; ++j) to[j] += times(factor, row[j]);
+  }
+  void scale(T* row, T factor) const {
+    for (Index j = 0; j < columns_; ++j) row[j] = times(row[j], factor);
+  }
+
+  /// From `of_row_`, the gradient of these features. It spoils them.
+  void store_row(const MemoryHead<T>& head, typename MemoryHead<T>::Part part, Index member,
+                 Index token, T* features) const {
+    const Index columns = params_.key_columns();
+    for (Index c = 0; params_.has_scales() && c < width_; ++c)
+      of_row_[c] = times(of_row_[c], features[c]);
+    std::fill(of_row_ + width_, of_row_ + columns, T{0});
+    back_.store_rows(head, part, member, {token, token + 1}, {of_row_, 0, 1, columns}, features,
+                     /*of_logs=*/params_.has_scales());
+  }
+
+  void store_decay(const MemoryHead<T>& head, Index token, const MemoryStep<T>& in,
+                   const T* of_decay) const {
+    if (back_.of_decays.empty()) return;
+    const Recurrence& rule = params_.rule;
+    const bool is_lost = rule.gate_form == Recurrence::GateForm::share_lost;
+    T* const to = &back_.of_decays(head.batch, head.head, token, 0);
+    std::fill_n(to, rule.per_channel ? width_ : 1, T{0});
+    for (Index c = 0; c < width_; ++c) {
+      const T slope = is_lost                       ? -in.rescale_of(c)
+                      : rule.fixed_decay != nullptr ? in.rescale_of(c)
+                                                    : in.decay[c];
+      to[rule.per_channel ? c : 0] += times(of_decay[c], slope);
+    }
+  }
+
+  const MemoryParams<T>& params_;
+  const MemoryBackward<T>& back_;
+  Index width_;
+  Index columns_;  // of the state
+  T *query_, *of_row_, *of_error_, *recalled_;
+};
+
+}  // namespace nadaraya::detail
