@@ -13,9 +13,9 @@ namespace nadaraya {
 ///
 /// Tiles are made anew, so memory stays linear, and `Features` take linear time where the forward
 /// call does. Profiles and modifiers are differentiated by
-/// running them on dual numbers. Hidden pairs and queries with no weight add nothing. The bits do
-/// not depend on the thread count. It throws as the forward call does, and if a shape of the
-/// gradient or of the `Partial` is wrong.
+/// running them on dual numbers. Hidden pairs, queries with no weight and queries with a gradient
+/// of 0 add nothing, whatever they hold. The bits do not depend on the thread count. It throws as
+/// the forward call does, and if a shape of the gradient or of the `Partial` is wrong.
 template <detail::Data G, detail::Data Q, detail::Data K, detail::Data V, class... Options>
 Gradients<detail::SumType<detail::ScalarOf<Q>>> backward(const G& output_gradient, const Q& queries,
                                                          const K& keys, const V& values,
@@ -71,6 +71,10 @@ std::pair<Partial<T>, Partial<T>> backward(const Partial<T>& merged_gradient, co
       const auto out_of = [&](auto& part) {
         return part.out.row(row).segment(head * width, width);
       };
+      // A row that the loss does not depend on passes on its zeros, whatever the parts hold.
+      if (merged_gradient.log_weight(row, head) == 0 &&
+          (out_of(merged_gradient).array() == 0).all())
+        continue;
       const auto [first, second] =
           detail::merge_shares<T>(a.log_weight(row, head), b.log_weight(row, head));
       // More weight for one part moves the mean towards it.

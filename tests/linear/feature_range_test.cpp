@@ -74,6 +74,9 @@ TEST_F(FeatureRange, ALoneKeyGivesItsValueAtAnySize) {
   const Matrix<float> huge{{1e30F}};
   EXPECT_TRUE(near(nw::smooth(huge, huge, seven, elu, Window()), seven));
   EXPECT_TRUE(near(nw::smooth(huge, huge, seven, elu, Window({.before = 1})), seven));
+  const Matrix<float> low{{-80}};
+  EXPECT_TRUE(near(nw::smooth(low, huge, seven, elu, nw::Unnormalized{}) / (7e30 * std::exp(-80.0)),
+                   column({1})));
   const Matrix<double> far{{-1000}};
   EXPECT_TRUE(near(nw::smooth(far, far, wide(seven), elu), seven));
 }
@@ -93,6 +96,28 @@ TEST_F(FeatureRange, EveryRouteHasTheResultAndTheGradients) {
   some_keys.topRows(15).array() -= 120;
   check(nw::EluPlusOne{}, some_queries, some_keys);
   check(nw::PositiveRandomFeatures({.dim = 3, .features = 21}), q.array() + 9, k.array() - 8);
+}
+
+TEST_F(FeatureRange, SoHasABatchOfWideRowsWithPadding) {
+  const Matrix<float> q = random.matrix(2 * 130, 2 * 20).array() - 60;
+  const Matrix<float> k = 30 * random.matrix(2 * 300, 2 * 20).array() - 90;
+  const Matrix<float> g = random.matrix(2 * 130, 2 * 17);
+  const Matrix<float> v = random.matrix(2 * 300, 2 * 17);
+  for (const double rate : {0.0, 0.2}) {
+    const auto on = [&]<class T>(T /*scalar*/, const auto& kernel) {
+      const auto view = [](const Matrix<float>& x) {
+        return nw::heads(Matrix<T>(x.cast<T>()), 2, 2);
+      };
+      return nw::backward(view(g), view(q), view(k), view(v), kernel, nw::Causal{},
+                          nw::KeyLengths{300, 90}, nw::QueryLengths{100, 130}, nw::Dropout{rate},
+                          nw::Threads{2});
+    };
+    const auto found = on(0.0F, elu);
+    const auto exact = on(0.0, nw::Features{WithoutLogs<nw::EluPlusOne>{elu}});
+    EXPECT_TRUE(near(found.queries, exact.queries, allowed));
+    EXPECT_TRUE(near(found.keys, exact.keys, allowed));
+    EXPECT_TRUE(near(found.values, exact.values, allowed));
+  }
 }
 
 TEST_F(FeatureRange, SoHasACombination) {

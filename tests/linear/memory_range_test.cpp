@@ -6,15 +6,15 @@ namespace {
 
 /// The output and the gradients.
 template <class T>
-struct Found {
+struct ScanResults {
   Matrix<T> out, queries, keys, values, forget, write, momentum, state;
 };
 
 /// Two query heads on one head of the state.
-struct Inputs {
+struct ScanInputs {
   Matrix<float> g, q, k, v, log_gates, channel_gates, shares, rates, momenta;
 
-  explicit Inputs(Random random = Random(), Index tokens = 40)
+  explicit ScanInputs(Random random = Random(), Index tokens = 40)
       : g(random.matrix(tokens, 2 * 2)),
         q(random.matrix(tokens, 2 * 3)),
         k(random.matrix(tokens, 3) / 2),
@@ -28,7 +28,7 @@ struct Inputs {
 
 /// Calls `body(rule)` for rule `number` of the 30: five ways to forget, three to write, and
 /// momentum.
-void with_rule(int number, const Inputs& in, const auto& body) {
+void with_rule(int number, const ScanInputs& in, const auto& body) {
   const auto momentum = number % 2 == 1 ? std::optional(nw::Momentum{in.momenta}) : std::nullopt;
   const auto with = [&](const auto& forget) {
     if (number / 2 % 3 == 0) body(nw::MemoryRule(forget, nw::OuterProduct{}, momentum));
@@ -43,14 +43,15 @@ void with_rule(int number, const Inputs& in, const auto& body) {
 }
 
 template <class T, class Map = nw::EluPlusOne>
-Found<T> run(int number, const Inputs& in, const std::optional<nw::Features<Map>>& features = {}) {
+ScanResults<T> scan_and_back(int number, const ScanInputs& in,
+                             const std::optional<nw::Features<Map>>& features = {}) {
   const Matrix<T> g = in.g.cast<T>(), q = in.q.cast<T>(), k = in.k.cast<T>(), v = in.v.cast<T>();
   const nw::MemoryState<T> before({.key_dim = 3,
                                    .value_dim = 2,
                                    .momentum = number % 2 == 1,
                                    .normalized = features.has_value()});
   nw::MemoryState<T> state = before;
-  Found<T> found;
+  ScanResults<T> found;
   with_rule(number, in, [&](const auto& rule) {
     const auto of = nw::backward(g, q, k, v, before, rule, features);
     found = {nw::scan(q, k, v, state, rule, features),
@@ -67,7 +68,8 @@ Found<T> run(int number, const Inputs& in, const std::optional<nw::Features<Map>
 
 /// Of some tokens. A gate that they share is left out.
 template <class A, class B>
-void expect_near(const Found<A>& got, const Found<B>& want, nw::Span tokens, double allowed) {
+void expect_near(const ScanResults<A>& got, const ScanResults<B>& want, nw::Span tokens,
+                 double allowed) {
   const auto check = [&](const Matrix<A>& a, const Matrix<B>& b, const char* name) {
     if (b.rows() < tokens.end) return;
     EXPECT_TRUE(near(a.middleRows(tokens.begin, tokens.size()),
@@ -95,13 +97,13 @@ TEST(MemoryRange, ANaNQueryDoesNotReachALaterValue) {
 
 TEST(MemoryRange, AQueryOrItsGradientReachesNoLaterToken) {
   for (int number = 0; number < 30; ++number) {
-    const Found<float> clean = run<float>(number, Inputs());
-    for (const auto input : {&Inputs::g, &Inputs::q}) {
+    const ScanResults<float> clean = scan_and_back<float>(number, ScanInputs());
+    for (const auto input : {&ScanInputs::g, &ScanInputs::q}) {
       for (const double spoiler : spoilers) {
         SCOPED_TRACE(testing::Message() << "rule " << number << " with " << spoiler);
-        Inputs in;
+        ScanInputs in;
         (in.*input).row(20).setConstant(static_cast<float>(spoiler));
-        const Found<float> found = run<float>(number, in);
+        const ScanResults<float> found = scan_and_back<float>(number, in);
         expect_near(found, clean, {21, 40}, tolerance<float>);
         EXPECT_TRUE(near(found.queries.topRows(20), clean.queries.topRows(20)));
         EXPECT_TRUE(!std::isnan(spoiler) || found.values.row(20).hasNaN());
@@ -113,15 +115,15 @@ TEST(MemoryRange, AQueryOrItsGradientReachesNoLaterToken) {
 TEST(MemoryRange, AKeyOrAValueReachesNoEarlierQueryAndNothingIfTheLossIgnoresIt) {
   for (int number = 0; number < 30; ++number) {
     for (const bool is_padding : {false, true}) {
-      Inputs plain;
+      ScanInputs plain;
       if (is_padding) plain.g.bottomRows(20).setZero();
-      const Found<float> clean = run<float>(number, plain);
-      for (const auto input : {&Inputs::k, &Inputs::v}) {
+      const ScanResults<float> clean = scan_and_back<float>(number, plain);
+      for (const auto input : {&ScanInputs::k, &ScanInputs::v}) {
         for (const double spoiler : spoilers) {
           SCOPED_TRACE(testing::Message() << "rule " << number << " with " << spoiler);
-          Inputs in = plain;
+          ScanInputs in = plain;
           (in.*input).row(20).setConstant(static_cast<float>(spoiler));
-          const Found<float> found = run<float>(number, in);
+          const ScanResults<float> found = scan_and_back<float>(number, in);
           EXPECT_TRUE(near(found.out.topRows(20), clean.out.topRows(20)));
           EXPECT_TRUE(near(found.queries.topRows(20), clean.queries.topRows(20)));
           EXPECT_TRUE(!std::isnan(spoiler) || found.out.row(20).hasNaN());
@@ -139,28 +141,28 @@ TEST(MemoryRange, AGateOfZeroStopsANaN) {
   // Those that forget by the token, and take their error after that.
   for (const int number : {12, 13, 14, 15, 18, 19, 20, 21}) {
     SCOPED_TRACE(number);
-    Inputs plain;
+    ScanInputs plain;
     plain.log_gates(20, 0) = static_cast<float>(-inf);
     plain.channel_gates.row(20).setConstant(static_cast<float>(-inf));
     plain.momenta(20, 0) = 0;
-    const Found<float> clean = run<float>(number, plain);
+    const ScanResults<float> clean = scan_and_back<float>(number, plain);
     for (const Index token : {3, 18}) {
-      Inputs in = plain;
+      ScanInputs in = plain;
       in.k(token, 0) = in.v(token, 0) = static_cast<float>(nan);
-      Found<float> found = run<float>(number, in);
+      ScanResults<float> found = scan_and_back<float>(number, in);
       found.momentum = clean.momentum;  // whose slope at 0 is NaN
       expect_near(found, clean, {20, 40}, tolerance<float>);
     }
-    Inputs in = plain;
+    ScanInputs in = plain;
     in.q(22, 0) = in.g(22, 0) = static_cast<float>(nan);
-    expect_near(run<float>(number, in), clean, {0, 20}, tolerance<float>);
+    expect_near(scan_and_back<float>(number, in), clean, {0, 20}, tolerance<float>);
   }
   for (const int number : {2, 5}) {
-    Inputs in;
+    ScanInputs in;
     in.rates(20, 0) = 0;
-    const Found<float> clean = run<float>(number, in);
+    const ScanResults<float> clean = scan_and_back<float>(number, in);
     in.k(20, 0) = in.v(20, 0) = static_cast<float>(nan);
-    Found<float> found = run<float>(number, in);
+    ScanResults<float> found = scan_and_back<float>(number, in);
     found.write(20, 0) = clean.write(20, 0);  // the slope of a write of NaN
     expect_near(found, clean, {0, 40}, tolerance<float>);
   }
@@ -173,7 +175,7 @@ TEST(MemoryRange, ANormalizedStateTakesFeaturesThatUnderflow) {
   for (int number = 0; number < 30; ++number) {
     for (int kind = 0; kind < 4; ++kind) {
       SCOPED_TRACE(testing::Message() << "rule " << number << ", kind " << kind);
-      Inputs in;
+      ScanInputs in;
       in.k.array() -= 1;  // which keeps a delta rule stable
       if (kind == 0) in.q.array() -= 120;
       if (kind == 1) in.k.array() -= 120;
@@ -182,8 +184,8 @@ TEST(MemoryRange, ANormalizedStateTakesFeaturesThatUnderflow) {
         in.k.col(0).array() -= 120;
         for (const Index c : {1, 2, 4, 5}) in.q.col(c).array() -= 120;
       }
-      expect_near(run<float>(number, in, std::optional(elu)), run<double>(number, in, plain),
-                  {0, 40}, 2e-4);
+      expect_near(scan_and_back<float>(number, in, std::optional(elu)),
+                  scan_and_back<double>(number, in, plain), {0, 40}, 2e-4);
     }
   }
 

@@ -91,6 +91,11 @@ TEST_F(HiddenInBackward, PaddingThatTheLossIgnoresAddsNothing) {
     EXPECT_TRUE(near(pass(padded).keys, pass(data).keys));
     EXPECT_TRUE(near(pass(padded).values, pass(data).values));
   }
+  const auto part = nw::partial(padded[1], padded[2], padded[3], nw::ScaledDot{}, nw::Causal{});
+  const nw::Partial<float> of_merged{data[0], Matrix<float>::Zero(300, 1)};
+  const nw::Partial<float> of_part = nw::backward(of_merged, part, part).first;
+  EXPECT_TRUE(near(of_part.out, data[0] / 2));
+  EXPECT_TRUE(of_part.log_weight.isZero());
 }
 
 }  // namespace

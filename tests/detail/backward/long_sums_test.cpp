@@ -4,9 +4,6 @@
 namespace tests {
 namespace {
 
-constexpr Index many = 1 << 20;
-constexpr double total = 0.1 * many;
-
 /// To 1e-5 of each number.
 testing::AssertionResult has_digits(const Matrix<float>& got, const Matrix<double>& want) {
   if (got.rows() != want.rows() || got.cols() != want.cols()) return same(got, want);
@@ -16,6 +13,9 @@ testing::AssertionResult has_digits(const Matrix<float>& got, const Matrix<doubl
 /// Two keys of equal weight with the values 0 and 1, whose scores each get -/+ g / 4.
 class LongSums : public testing::Test {
  protected:
+  static constexpr Index many = 1 << 20;
+  static constexpr double total = 0.1 * many;
+
   const Matrix<float> ones = Matrix<float>::Ones(many, 1);
   const Matrix<float> tenths = 0.1F * ones;
   const Matrix<float> k = Matrix<float>::Zero(2, 1);

@@ -176,8 +176,7 @@ class LinearTask {
       T* const values = sums_.values + row * sums_.stride;
       if (ends_[row / group_].end == block_.keys.begin) {
         sums_.from(row).clear_sums(1);
-      } else if (params_.normalization.divides && features_.apply_logs != nullptr &&
-                 !is_safe_total(sums_.total[row])) {
+      } else if (features_.apply_logs != nullptr && !is_safe_total(sums_.total[row])) {
         if (!std::exchange(has_logs, true)) {
           params_.queries.copy(block_, group_, queries_, stride_);
           logs_.map_in_place({queries_, stride_}, rows);
