@@ -23,6 +23,12 @@ SHAPES = {
     "D3": Workload(12, 12, 1, 1024, 64),
     "D4": Workload(8, 1, 1, 16384, 128),
 }
+# A mean holds only shapes that race the same peers.
+MEANS = {
+    "P1 to P4 and P6": ("P1", "P2", "P3", "P4", "P6"),
+    "P5, P7 and P8": ("P5", "P7", "P8"),
+    "D1 to D4": ("D1", "D2", "D3", "D4"),
+}
 
 
 def inputs(work: Workload) -> list[torch.Tensor]:
@@ -58,7 +64,8 @@ def run(names: list[str], seconds: float) -> None:
         for threads in (1, 2):
             library.set_threads(threads)
             ratios[name, threads] = race_shape(name, threads, seconds)
-    for family, threads in dict.fromkeys((name[0], threads) for name, threads in ratios):
-        values = [ratios[name, threads] for name in names if name[0] == family]
-        print_row(f"{family}, geometric mean", threads, "", "", "", geometric_mean(values), "")
+    for title, group in MEANS.items():
+        for threads in (1, 2) if set(group) <= set(names) else ():
+            mean = geometric_mean(ratios[name, threads] for name in group)
+            print_row(f"Geometric mean of {title}", threads, "", "", "", mean, "")
     save_ratios(names, ratios)

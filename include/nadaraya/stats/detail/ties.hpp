@@ -90,7 +90,8 @@ Eigen::VectorX<T> untie(Sample<T>& sample) {
     for (auto run = runs.begin(); run != runs.end(); ++run) {
       const Index beside = std::max(run != runs.begin() ? run[-1].size() : 0,
                                     run + 1 != runs.end() ? run[1].size() : 0);
-      const Index count = std::min(run->size(), are_copied ? 1 : 3 * beside + 3);
+      const bool is_heap = run->size() > 3 * beside + 10;
+      const Index count = are_copied ? 1 : is_heap ? 3 * beside : run->size();
       auto own = weights.segment(run->begin, run->size());
       if (count < run->size()) own.setConstant(own.mean());
       for (Index i = 0; i < count; ++i) kept.push_back(run->begin + i);
