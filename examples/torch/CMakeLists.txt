@@ -3,7 +3,8 @@ cmake_minimum_required(VERSION 3.21)
 project(nadaraya_torch LANGUAGES CXX)
 
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
-add_subdirectory(../.. nadaraya)
+# That folder has links into the repository, and a source package gets the files themselves.
+add_subdirectory(library)
 
 add_library(engine MODULE engine.cpp)
 target_link_libraries(engine PRIVATE nadaraya::nadaraya)

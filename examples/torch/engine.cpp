@@ -2,6 +2,8 @@
 // its message, or else a null pointer.
 #include <nadaraya/backward.hpp>
 #include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+#include <span>
 
 #define EXPORTED extern "C" [[gnu::visibility("default")]]
 
@@ -24,17 +26,21 @@ struct Tensor {
 
 /// The keys, the values and `other` have the type of the queries.
 struct Arguments {
-  Tensor queries, keys, values, mask;
-  Tensor other;  // the output, or its gradient in the type of the sums
+  Tensor queries, keys, values;
+  Tensor flags, bias;  // a boolean mask and an additive one
+  Tensor sinks;        // contiguous doubles along the last axis
+  Tensor other;        // the output, or its gradient in the type of the sums
   double scale;
-  nw::Dropout dropout;
+  double softcap;  // 0 for none
+  double dropout;
+  std::uint64_t seed;
   Index is_causal;
 };
 
 /// Matrices that become PyTorch's tensors where they lie. Python frees them after the last use.
 struct Results {
   void* owner;
-  std::array<void*, 4> matrices;
+  std::array<void*, 5> matrices;
 };
 
 /// An executor on the threads of PyTorch, by two functions of its stable C interface.
@@ -75,15 +81,21 @@ void with_scalar(Type type, const auto& body) {
 /// Calls `body(queries, keys, values, options...)`.
 const char* with_call(const Arguments& a, const auto& body) try {
   std::optional<nw::Bias> bias;
-  with_scalar(a.mask.type, [&]<class S>(S) { bias.emplace(a.mask.as<const S>()); });
+  with_scalar(a.bias.type, [&]<class S>(S) { bias.emplace(a.bias.as<const S>()); });
   const auto mask =
-      a.mask.type == Type::boolean ? std::optional(a.mask.as<const bool>()) : std::nullopt;
+      a.flags.type == Type::boolean ? std::optional(a.flags.as<const bool>()) : std::nullopt;
   const auto causal = a.is_causal != 0 ? std::optional(nw::Causal{}) : std::nullopt;
+  const auto softcap = a.softcap != 0 ? std::optional(nw::Softcap{a.softcap}) : std::nullopt;
+  std::optional<nw::Sinks> sinks;
+  if (a.sinks.type != Type::none)
+    sinks.emplace(std::span(static_cast<const double*>(a.sinks.data),
+                            static_cast<std::size_t>(a.sinks.shape.dim)));
+  const nw::Dropout dropout{.rate = a.dropout, .seed = a.seed};
   with_scalar(a.queries.type, [&]<class S>(S) {
     // PyTorch aligns the first query with the first key.
     body(a.queries.as<const S>(), a.keys.as<const S>(), a.values.as<const S>(),
-         nw::ScaledDot{a.scale}, nw::QueryOffset{0}, causal, mask, bias, a.dropout, threads,
-         workspace);
+         nw::ScaledDot{a.scale}, nw::QueryOffset{0}, causal, mask, softcap, bias, sinks, dropout,
+         threads, workspace);
   });
   return nullptr;
 } catch (const std::exception& error) {
@@ -118,7 +130,7 @@ EXPORTED const char* backward(const Arguments* a, const Owner* forward, bool wan
     const auto of = std::make_shared<nw::Gradients<Sum<S>>>();
     const auto run = [&](const auto& saved) {
       nw::backward_into(*of, a->other.as<const Sum<S>>(), queries, rest..., saved,
-                        nw::Wanted{.modifiers = wants_mask});
+                        nw::Wanted{.modifiers = wants_mask, .sinks = true});
     };
     if (forward != nullptr) {
       run(*static_cast<const nw::Partial<Sum<S>>*>(forward->get()));
@@ -127,7 +139,7 @@ EXPORTED const char* backward(const Arguments* a, const Owner* forward, bool wan
     }
     *results = {new Owner(of),
                 {of->queries.data(), of->keys.data(), of->values.data(),
-                 of->modifiers.empty() ? nullptr : of->modifiers[0].data()}};
+                 of->modifiers.empty() ? nullptr : of->modifiers.back().data(), of->sinks.data()}};
   });
 }
 

@@ -7,7 +7,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 
 from . import _operators  # noqa: F401
 
@@ -40,6 +39,30 @@ def _broadcast(
     return result, query, _four_axes(key, of_keys or (1,)), _four_axes(value, of_keys or (1,)), mask
 
 
+def _is_plain(x: Tensor) -> bool:
+    """A subclass that overrides PyTorch's functions may mean something else than its memory holds.
+
+    One that overrides the dispatcher instead gets our operator, and answers for itself.
+    """
+    override = getattr(type(x).__torch_function__, "__func__", None)
+    return override is None or override is Tensor.__torch_function__.__func__
+
+
+def _causal_bias(bias: Tensor, is_causal: bool) -> tuple[Tensor | None, bool]:
+    """The `attn_mask` and `is_causal` that `causal_upper_left` or `causal_lower_right` means."""
+    # This import takes a second, so it waits for a mask that may need it.
+    from torch.nn.attention.bias import CausalBias, CausalVariant
+
+    if not isinstance(bias, CausalBias):
+        return bias, is_causal
+    if is_causal:
+        raise ValueError("a CausalBias cannot be used with is_causal=True")
+    queries, keys = bias.seq_len_q, bias.seq_len_kv
+    if bias.variant == CausalVariant.UPPER_LEFT or queries == keys:
+        return None, True
+    return torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries), False
+
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -50,18 +73,32 @@ def scaled_dot_product_attention(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
 ) -> Tensor:
-    """Takes and returns what `torch.nn.functional.scaled_dot_product_attention` does."""
-    needs_gradient = False
-    for x in (query, key, value) if attn_mask is None else (query, key, value, attn_mask):
+    """Takes and returns what `torch.nn.functional.scaled_dot_product_attention` does.
+
+    `softcap` turns a score s into softcap * tanh(s / softcap), before the mask is added. `sinks`
+    has a score for each query head, which joins the softmax and has no value.
+    """
+    if attn_mask is not None and type(attn_mask) is not Tensor:
+        attn_mask, is_causal = _causal_bias(attn_mask, is_causal)
+    for x in (query, key, value, attn_mask, sinks):
+        if x is None:
+            continue
         if not x.is_cpu or x.is_nested or x.layout != torch.strided:
             raise NotImplementedError(
                 "nadaraya takes dense tensors on the CPU, and no nested ones, but got a "
                 f"{'nested' if x.is_nested else x.layout} tensor on {x.device}"
             )
-        if unpack_dual(x).tangent is not None:
-            raise NotImplementedError("nadaraya has no forward-mode derivative of attention")
-        needs_gradient |= x.requires_grad
+        if type(x) is not Tensor and not _is_plain(x):
+            raise NotImplementedError(f"nadaraya cannot read the subclass {type(x).__name__}")
+    if softcap is not None and not softcap > 0:
+        raise ValueError(f"softcap must be positive, but is {softcap}")
+    if sinks is not None:
+        if sinks.ndim != 1:
+            raise ValueError(f"sinks must be a vector, but has {sinks.ndim} axes")
+        sinks = sinks.double().contiguous()[None, None, None]
     if torch.is_autocast_enabled("cpu") and query.dtype != torch.float64:
         query, key, value = (x.to(torch.get_autocast_dtype("cpu")) for x in (query, key, value))
 
@@ -74,15 +111,15 @@ def scaled_dot_product_attention(
     ):
         leading, query, key, value, attn_mask = _broadcast(query, key, value, attn_mask, enable_gqa)
     if attn_mask is not None and attn_mask.ndim < 4:
+        if leading is None and attn_mask.ndim == 3:
+            leading = query.shape[:2]  # PyTorch's result is then contiguous too.
         attn_mask = attn_mask[(None,) * (4 - attn_mask.ndim)]
     if scale is None:
         scale = max(1, query.shape[3]) ** -0.5
     # From PyTorch's generator, so that manual_seed and checkpointing repeat the same dropout.
     seed = int(torch.randint(2**62, ())) if dropout_p > 0 else 0
 
-    call = (query, key, value, attn_mask, scale, dropout_p, seed, is_causal)
-    if needs_gradient and torch.is_grad_enabled():
-        out = torch.ops.nadaraya.partial(*call)[0].to(query.dtype)
-    else:
-        out = torch.ops.nadaraya.attention(*call)
-    return out if leading is None else out.reshape(*leading, *out.shape[2:])
+    out = torch.ops.nadaraya.attention.default(
+        query, key, value, attn_mask, scale, dropout_p, seed, is_causal, softcap or 0.0, sinks
+    )
+    return out if leading is None else out.contiguous().view(*leading, *out.shape[2:])

@@ -11,7 +11,7 @@ from torch import Tensor
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _TYPES = {dtype: number for number, dtype in enumerate((torch.bool, *FLOATS), 1)}
-_ARGUMENTS = struct.Struct("50q2dQq")
+_ARGUMENTS = struct.Struct("70q3dQq")
 
 _library = ctypes.CDLL(str(Path(__file__).with_name("engine.so")))
 for _function in (_library.attention, _library.partial, _library.backward):
@@ -29,6 +29,30 @@ def _describe(x: Tensor | None) -> tuple[int, ...]:
     return (0,) * 10 if x is None else (_TYPES[x.dtype], x.data_ptr(), *x.shape, *x.stride())
 
 
+def _flags_and_bias(mask: Tensor | None, may_split: bool) -> tuple[Tensor | None, Tensor | None]:
+    """Turns an additive mask that only hides keys into flags, which let the engine skip tiles.
+
+    It has 0, and -inf or the lowest number. A row of the lowest number alone weighs its keys as
+    rounding leaves them, so such rows keep that number as their bias.
+    """
+    if mask is None or mask.dtype == torch.bool:
+        return mask, None
+    if may_split and mask.shape[1] == 1 and mask.numel() > 0:
+        lowest, top = mask.new_tensor(torch.finfo(mask.dtype).min), mask.amax(3, keepdim=True)
+        # Read as integers, negative numbers keep their sign and reverse their order. So one fast
+        # reduction tells that none lies between the lowest and 0.
+        bits = {2: torch.int16, 4: torch.int32, 8: torch.int64}[mask.itemsize]
+        if (top <= 0).all() and mask.view(bits).amin() >= lowest.view(bits):
+            return (mask == top, top) if top.any() else (mask.bool().logical_not_(), None)
+    return None, mask
+
+
+class _Arguments(bytes):
+    """The struct `Arguments`, which keeps the tensors alive that were made for it."""
+
+    masks: tuple[Tensor | None, Tensor | None]
+
+
 def arguments(
     query: Tensor,
     key: Tensor,
@@ -38,10 +62,12 @@ def arguments(
     dropout: float,
     seed: int,
     is_causal: bool,
+    softcap: float,
+    sinks: Tensor | None,
     *,
     other: Tensor | None = None,
+    wants_mask: bool = False,
 ) -> bytes:
-    """The struct `Arguments`."""
     if not query.dtype == key.dtype == value.dtype or query.dtype not in FLOATS:
         raise TypeError(
             "query, key and value must have one floating-point type of 16 bits or more, but have "
@@ -51,8 +77,17 @@ def arguments(
         raise TypeError(f"attn_mask must be boolean or floating-point, but is {mask.dtype}")
     if not query.ndim == key.ndim == value.ndim == 4 or (mask is not None and mask.ndim != 4):
         raise ValueError("the operator takes tensors of [batch, heads, tokens, dim]")
-    tensors = _describe(query) + _describe(key) + _describe(value) + _describe(mask)
-    return _ARGUMENTS.pack(*tensors, *_describe(other), scale, dropout, seed, is_causal)
+    if sinks is not None and not (
+        sinks.dtype == torch.float64 and sinks.ndim == 4 and sinks.is_contiguous()
+    ):
+        raise ValueError("the operator takes sinks as contiguous float64 of [1, 1, 1, heads]")
+    # With few queries, reading the mask would cost more than it saves.
+    flags, bias = _flags_and_bias(mask, query.shape[2] >= 128 and not wants_mask)
+    tensors = _describe(query) + _describe(key) + _describe(value) + _describe(flags)
+    tensors += _describe(bias) + _describe(sinks) + _describe(other)
+    packed = _Arguments(_ARGUMENTS.pack(*tensors, scale, softcap, dropout, seed, is_causal))
+    packed.masks = flags, bias
+    return packed
 
 
 def _check(message: bytes | None) -> None:
@@ -61,13 +96,14 @@ def _check(message: bytes | None) -> None:
 
 
 class _Results(ctypes.Structure):
-    _fields_ = (("owner", ctypes.c_void_p), ("matrices", ctypes.c_void_p * 4))
+    _fields_ = (("owner", ctypes.c_void_p), ("matrices", ctypes.c_void_p * 5))
 
-    def tensors(self, *like: Tensor) -> list[Tensor]:
-        """The matrices, laid out as these meta tensors. They are freed with the last of them."""
+    def tensors(self, *like: Tensor | None) -> list[Tensor]:
+        """The matrices that have a meta tensor, in its layout. The last of them frees all."""
         release = weakref.finalize(self, _library.release, ctypes.c_void_p(self.owner))
         release.atexit = False  # type: ignore[misc]
-        return list(map(self._tensor, self.matrices, like))
+        pairs = zip(self.matrices, like, strict=False)
+        return [self._tensor(address, x) for address, x in pairs if x is not None]
 
     def _tensor(self, address: int, like: Tensor) -> Tensor:
         if like.numel() == 0:
@@ -96,7 +132,7 @@ def partial(packed: bytes, *like: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def backward(
-    packed: bytes, out: Tensor, log_weight: Tensor, wants_mask: bool, *like: Tensor
+    packed: bytes, out: Tensor, log_weight: Tensor, wants_mask: bool, *like: Tensor | None
 ) -> list[Tensor]:
     """If a hook of autograd has moved the saved tensors, the forward pass runs again."""
     part = _parts.get((out.data_ptr(), log_weight.data_ptr()))

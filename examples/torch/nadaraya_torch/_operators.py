@@ -1,18 +1,20 @@
-"""Registers torch.ops.nadaraya: `attention` for inference, and `partial` with its `backward`.
+"""Registers torch.ops.nadaraya: `attention`, which runs `partial` and `backward` for a gradient.
 
-All tensors are [batch, heads, tokens, dim]. In memory, a result has its tokens before its heads.
+All tensors are [batch, heads, tokens, dim]. The result of `attention` has PyTorch's strides. Those
+of the other two have their tokens before their heads in memory.
 """
 
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from . import _engine
 
 _CALL = (
     "Tensor query, Tensor key, Tensor value, Tensor? mask, "
-    "float scale, float dropout, SymInt seed, bool is_causal"
+    "float scale, float dropout, SymInt seed, bool is_causal, float softcap, Tensor? sinks"
 )
 _SAVED = "Tensor gradient, Tensor out, Tensor log_weight, bool wants_mask"
 _library = torch.library.Library("nadaraya", "DEF")
@@ -27,21 +29,35 @@ def _empty(like: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
     return like.new_empty_strided((batch, heads, tokens, dim), strides, dtype=dtype)
 
 
-def _empty_out(query: Tensor, _key: Tensor, value: Tensor, *_rest: object) -> Tensor:
-    return _empty(query, value.shape[3], query.dtype)
+def _empty_out(*call: Any) -> Tensor:
+    """PyTorch's fused kernel lays its result out as the queries. Its other path is contiguous."""
+    query, key, value, mask, _, dropout = call[:6]
+    if (
+        query.shape[3] == value.shape[3]
+        and query.stride(3) == key.stride(3) == value.stride(3) == 1
+        and dropout == 0
+        and (mask is None or not mask.requires_grad)
+    ):
+        return torch.empty_like(query)
+    return query.new_empty(*query.shape[:3], value.shape[3])
 
 
 def _empty_part(query: Tensor, _key: Tensor, value: Tensor, *_rest: object) -> tuple[Tensor, ...]:
     return tuple(_empty(query, dim, _engine.sum_type(query)) for dim in (value.shape[3], 1))
 
 
-def _empty_gradients(
-    _gradient: Tensor, _out: Tensor, _log_weight: Tensor, wants_mask: bool, *call: Any
-) -> list[Tensor]:
-    query, key, value, mask = call[:4]
-    dtype = _engine.sum_type(query)
-    of_mask = [mask.new_empty(mask.shape, dtype=dtype)] if wants_mask else []
-    return [_empty(x, x.shape[3], dtype) for x in (query, key, value)] + of_mask
+def _like_gradients(wants_mask: bool, *call: Any) -> list[Tensor | None]:
+    """Of the queries, the keys, the values, the mask and the sinks."""
+    dtype = _engine.sum_type(call[0])
+    tables = call[3] if wants_mask else None, call[-1]
+    return [
+        *(_empty(x, x.shape[3], dtype) for x in call[:3]),
+        *(None if x is None else x.new_empty(x.shape, dtype=dtype) for x in tables),
+    ]
+
+
+def _empty_gradients(_gradient: Tensor, _out: Tensor, _log: Tensor, *rest: Any) -> list[Tensor]:
+    return [x for x in _like_gradients(*rest) if x is not None]
 
 
 def _without_data(call: tuple[Any, ...]) -> list[Any]:
@@ -54,6 +70,26 @@ def _attention(*call: Any) -> Tensor:
     return out
 
 
+def _attention_with_autograd(*call: Any) -> Tensor:
+    """Only the dispatcher knows whether a gradient is needed: vmap hides that from the caller, and
+    an exported program may run in another mode than it was traced in."""
+    needs_gradient = False
+    for x in (*call[:4], call[-1]):
+        if x is not None:
+            if unpack_dual(x).tangent is not None:
+                raise NotImplementedError("nadaraya has no forward-mode derivative of attention")
+            needs_gradient |= x.requires_grad
+    if not (needs_gradient and torch.is_grad_enabled()):
+        with torch._C._AutoDispatchBelowAutograd():
+            return torch.ops.nadaraya.attention.default(*call)
+    if torch._C._are_functorch_transforms_active():
+        raise NotImplementedError("nadaraya has no derivative under torch.func: use autograd")
+    out = torch.ops.nadaraya.partial(*call)[0]
+    wanted = _empty_out(*call)
+    is_ready = out.dtype == wanted.dtype and out.stride() == wanted.stride()
+    return out if is_ready else wanted.copy_(out)
+
+
 def _partial(*call: Any) -> tuple[Tensor, Tensor]:
     return _engine.partial(_engine.arguments(*call), *_empty_part(*_without_data(call)))
 
@@ -64,23 +100,25 @@ def _backward(
     if not gradient.dtype == out.dtype == _engine.sum_type(call[0]):
         raise TypeError(f"the gradient must have the type of the sums, but is {gradient.dtype}")
     wants_mask = wants_mask and call[3].is_floating_point()
-    like = _empty_gradients(gradient, out, log_weight, wants_mask, *_without_data(call))
-    arguments = _engine.arguments(*call, other=gradient)
+    like = _like_gradients(wants_mask, *_without_data(call))
+    arguments = _engine.arguments(*call, other=gradient, wants_mask=wants_mask)
     return _engine.backward(arguments, out, log_weight, wants_mask, *like)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*output, *inputs[:4])
-    ctx.settings = inputs[4:]
+    ctx.save_for_backward(*output, *inputs[:4], inputs[-1])
+    ctx.settings = inputs[4:-1]
     ctx.mark_non_differentiable(output[1])
 
 
 def _differentiate(ctx: Any, gradient: Tensor, _of_log: Tensor) -> tuple[Tensor | None, ...]:
-    out, log_weight, *tensors = ctx.saved_tensors
+    out, log_weight, *tensors, sinks = ctx.saved_tensors
+    wants_mask = ctx.needs_input_grad[3]
     found = torch.ops.nadaraya.backward(
-        gradient, out, log_weight, ctx.needs_input_grad[3], *tensors, *ctx.settings
+        gradient, out, log_weight, wants_mask, *tensors, *ctx.settings, sinks
     )
-    return *found, *[None] * (8 - len(found))
+    of_mask, of_sinks = found[3] if wants_mask else None, None if sinks is None else found[-1]
+    return *found[:3], of_mask, *[None] * len(ctx.settings), of_sinks
 
 
 def _refuse(*_arguments: object) -> None:
@@ -94,5 +132,6 @@ for _name, _real, _fake in (
 ):
     _library.impl(_name, _real, "CPU")
     torch.library.register_fake(f"nadaraya::{_name}", _fake, lib=_library)
+_library.impl("attention", _attention_with_autograd, "Autograd")
 torch.library.register_autograd("nadaraya::partial", _differentiate, setup_context=_save)
 torch.library.register_autograd("nadaraya::backward", _refuse)

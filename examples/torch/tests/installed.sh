@@ -1,13 +1,15 @@
 #!/usr/bin/env bash
 # Usage: installed.sh PYTHON WHEEL
-# Installs the package outside the checkout, from a wheel and from the last commit by a git URL. Each
-# has to generate the text that transformers' own attention does.
+# Installs the package outside the checkout, from a wheel, from a source package and from the last
+# commit by a git URL. Each has to generate the text that transformers' own attention does.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../../.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-for source in "$2" "git+file://$root#subdirectory=examples/torch"; do
+"$1" -m pip install -q --target tools build
+PYTHONPATH=tools "$1" -m build --sdist --outdir . "$root/examples/torch" >/dev/null
+for source in "$2" ./*.tar.gz "git+file://$root#subdirectory=examples/torch"; do
   rm -rf site
   "$1" -m pip install -q --no-deps --target site "$source"
   PYTHONPATH=site "$1" - <<'END'

@@ -1,4 +1,4 @@
-"""Real checkpoints with padded batches, on our attention and on transformers' `sdpa`."""
+"""Real checkpoints with padded batches, on our attention and on transformers' `eager`."""
 
 import nadaraya_torch.transformers
 import pytest
@@ -26,7 +26,7 @@ def counts_our_calls(monkeypatch):
 def both(kind, name):
     return [
         kind.from_pretrained(name, attn_implementation=attention, dtype=torch.float32)
-        for attention in ("nadaraya", "sdpa")
+        for attention in ("nadaraya", "eager")
     ]
 
 

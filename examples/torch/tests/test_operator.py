@@ -8,6 +8,7 @@ import torch
 from nadaraya_torch import _engine
 from nadaraya_torch import scaled_dot_product_attention as ours
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention as theirs
 from torch.testing import assert_close
 from torch.testing._internal.common_methods_invocations import op_db
@@ -104,6 +105,119 @@ def test_a_row_that_sees_nothing_is_zero():
     agrees(*tensors, attn_mask=mask.double().log())
 
 
+@pytest.mark.parametrize("hidden", [-torch.inf, torch.finfo(torch.float64).min, -3.0, 3.0])
+@pytest.mark.parametrize("has_empty_rows", [False, True])
+def test_an_additive_mask_that_only_hides_runs_as_flags(hidden, has_empty_rows):
+    mask = torch.full((2, 1, 130, 140), hidden, dtype=torch.float64).triu(1)
+    if has_empty_rows:
+        mask[0, 0, :, :5] = hidden
+    assert (_engine._flags_and_bias(mask, True)[0] is None) == (abs(hidden) == 3)
+    tensors = rand(2, 2, 130, 4), rand(2, 2, 140, 4), rand(2, 2, 140, 4)
+    agrees(*tensors, attn_mask=mask)
+    agrees(*tensors, attn_mask=mask.requires_grad_())
+
+
+@pytest.mark.parametrize("bias", [causal_upper_left, causal_lower_right])
+@pytest.mark.parametrize("lengths", [(3, 3), (2, 7), (7, 2)])
+@pytest.mark.filterwarnings("ignore")
+def test_a_causal_bias(bias, lengths):
+    query, key = (rand(2, 2, n, 4) for n in lengths)
+    assert_close(ours(query, key, key, bias(*lengths)), theirs(query, key, key, bias(*lengths)))
+
+
+def test_a_causal_bias_gives_running_means():
+    zeros, values = torch.zeros(3, 1), torch.tensor([[10.0], [20.0], [60.0]])
+    assert ours(zeros, zeros, values, causal_upper_left(3, 3)).flatten().tolist() == [10, 15, 30]
+
+
+def test_a_subclass_is_read_unless_it_redefines_functions():
+    class Tagged(torch.Tensor):
+        pass
+
+    class Redefined(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, *arguments, **options):
+            return super().__torch_function__(*arguments, **options)
+
+    x = torch.randn(1, 2, 5, 5)
+    for place in range(4):
+        before, after = [x] * place, [x] * (3 - place)
+        for same in (x.as_subclass(Tagged), torch.nn.Parameter(x)):
+            assert_close(ours(*before, same, *after), theirs(x, x, x, x))
+        with pytest.raises(NotImplementedError, match="subclass Redefined"):
+            ours(*before, x.as_subclass(Redefined), *after)
+
+
+@pytest.mark.parametrize("has_mask", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_a_softcap_and_sinks_with_their_gradients(dtype, has_mask):
+    shapes = (2, 4, 30, 8), (2, 2, 40, 8), (2, 2, 40, 6), (4,), (30, 40)
+    query, key, value, sinks, mask = leaves = [rand(*shape, dtype=dtype) for shape in shapes]
+    got = ours(
+        query, key, value, mask if has_mask else None, enable_gqa=True, softcap=0.7, sinks=sinks
+    )
+    scores = query @ key.repeat_interleave(2, 1).mT / 8**0.5
+    scores = 0.7 * (scores / 0.7).tanh() + mask * has_mask
+    weights = torch.cat([scores, sinks[:, None, None].expand(2, 4, 30, 1)], 3).softmax(3)
+    wanted = weights[..., :-1] @ value.repeat_interleave(2, 1)
+    assert_close(got, wanted)
+    gradient, leaves = torch.randn_like(got), leaves[: 4 + has_mask]
+    assert_close(*(torch.autograd.grad(out, leaves, gradient) for out in (got, wanted)))
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_the_result_has_pytorchs_strides(dtype, needs_gradient):
+    x = torch.randn(2, 3, 5, 4, dtype=dtype, requires_grad=needs_gradient)
+    by_token = x.transpose(1, 2).contiguous().transpose(1, 2)
+    for query in (
+        x,
+        by_token,
+        x.mT.contiguous().mT,
+        x[:1].expand_as(x),
+        torch.cat([by_token] * 3, 3)[..., :4],
+    ):
+        for tensors, options in (
+            ((query, x, x), {}),
+            ((query, x, x), {"dropout_p": 0.5}),
+            ((query, x, x), {"attn_mask": torch.ones(5, 5, dtype=torch.bool)}),
+            ((query, x, x), {"attn_mask": torch.ones(3, 5, 5, dtype=torch.bool)}),
+            ((query, x, x), {"attn_mask": rand(5, 5, dtype=dtype)}),
+            ((query, x, x[..., :2]), {}),
+            ((query, x[:, :1], x[:, :1]), {"enable_gqa": True}),
+            ((query, x[:1], x[:1]), {}),
+            ((query[0], x[0], x[0]), {}),
+            ((query[None], x[None], x[None]), {}),
+        ):
+            assert ours(*tensors, **options).stride() == theirs(*tensors, **options).stride(), (
+                options
+            )
+    ours(x, x, x).view(6, 5, 4)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_vmap_and_traces_without_gradients_keep_the_gradient():
+    class Attend(torch.nn.Module):
+        def forward(self, y):
+            return ours(y, y, y) * y
+
+    x = rand(3, 2, 2, 5, 4)
+    wanted = torch.autograd.grad((theirs(x, x, x) * x).sum(), x)
+    with torch.no_grad():
+        exported = torch.export.export(Attend(), (x.detach(),))
+        traced = torch.jit.trace(Attend(), x.detach())
+    for attend in (
+        torch.vmap(Attend()),
+        torch.vmap(torch.vmap(Attend())),
+        exported.module(),
+        exported.run_decompositions().module(),
+        traced,
+    ):
+        assert_close(torch.autograd.grad(attend(x).sum(), x), wanted)
+        with pytest.raises((NotImplementedError, RuntimeError), match="forward-mode"):
+            torch.func.jvp(attend, (x.detach(),), (x.detach(),))
+
+
 def test_checkpoints_hooks_and_the_compiler_keep_the_gradient():
     x = rand(1, 2, 30, 8)
 
@@ -119,13 +233,17 @@ def test_checkpoints_hooks_and_the_compiler_keep_the_gradient():
     compiled = gradient(lambda f: torch.compile(f, backend="aot_eager", fullgraph=True), 0.0)
     assert_close(compiled, gradient(lambda f: f, 0.0))
     torch.library.opcheck(
-        torch.ops.nadaraya.partial, (x, x, x, rand(1, 1, 30, 30), 1.0, 0.1, 7, True)
+        torch.ops.nadaraya.partial,
+        (x, x, x, rand(1, 1, 30, 30), 1.0, 0.1, 7, True, 2.0, rand(1, 1, 1, 2)),
+    )
+    torch.library.opcheck(
+        torch.ops.nadaraya.attention, (x, x, x, None, 1.0, 0.0, 0, True, 0.0, None)
     )
 
 
 def test_results_stay_where_the_engine_wrote_them_and_are_freed():
     gc.collect()
-    x = rand(1, 2, 30, 8)
+    x = rand(1, 30, 2, 8).transpose(1, 2)
     out = ours(x, x, x)
     assert [addresses[0] for addresses in _engine._parts] == [out.data_ptr()]
     assert out.transpose(1, 2).is_contiguous()
@@ -163,6 +281,11 @@ def test_refusals_name_their_cause():
         "same heads": lambda: ours(x, x[:, :2], x, enable_gqa=True),
         "at least 2 axes": lambda: ours(x[0, 0, 0], x, x),
         "forward-mode": lambda: torch.func.jvp(lambda y: ours(y, y, y), (x,), (x,)),
+        "under torch.func": lambda: torch.func.grad(lambda y: ours(y, y, y).sum())(x),
+        "CausalBias": lambda: ours(x, x, x, causal_upper_left(5, 5), is_causal=True),
+        "softcap must be": lambda: ours(x, x, x, softcap=0.0),
+        "sinks must be": lambda: ours(x, x, x, sinks=torch.zeros(2, 2)),
+        "Sinks": lambda: ours(x, x, x, sinks=torch.zeros(3)),
         "second derivative": lambda: torch.autograd.functional.hessian(
             lambda y: ours(y, y, y).square().sum(), x
         ),
