@@ -224,10 +224,32 @@ TEST_F(RopeOffsets, OfVersionOneHoldWhereTheyAreKnown) {
   evict(moved, {2, 6});
   EXPECT_REFUSED(moved.renumber(count_up(4), rope), "must move alike");
 
+  // With the end of those keys, the offset is gone too.
+  moved = cache;
+  evict(moved, {2, 8});
+  moved.renumber(count_up(2), rope);
+  EXPECT_REFUSED(feed(moved, x.row(2)), "need them too");
+  // A gap at their end moves along with them, and stays one.
+  moved = cache;
+  feed(moved, x.topRows(2));
+  evict(moved, {2, 8});
+  moved.renumber({1, 2, 9, 10}, rope);
+  EXPECT_REFUSED(moved.renumber(count_up(4), rope), "must move alike");
+  // The text after them moves freely.
+  moved = cache;
+  feed(moved, x.topRows(3));
+  evict(moved, {8, 10});
+  moved.renumber(count_up(9), rope);
+  Cache direct = original;
+  feed(direct, x.row(2));
+  EXPECT_TRUE(go_on_alike(moved, direct));
+
   cache.truncate(2);
   cache = nw::from_arrays(nw::to_arrays(cache));
   EXPECT_REFUSED(feed(cache, x.row(2)), "need them too");
   feed(cache, x.middleRows(2, 2), Matrix<int>{{2}, {3}});
+  EXPECT_TRUE(go_on_alike(cache, holding(x.topRows(4))));
+  cache.renumber(count_up(4), rope);
   EXPECT_TRUE(go_on_alike(cache, holding(x.topRows(4))));
 }
 

@@ -107,7 +107,7 @@ struct CacheAccess {
     }
     cache.slots_.note_order();
     cache.history_ = header.history;
-    cache.forget_offset_before_known_keys();
+    forget_offset_before_known_keys(cache.history_, header.next_position);
     return cache;
   }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "nadaraya/core/rollback.hpp"
+#include "nadaraya/transformer/detail/cache_positions.hpp"
 #include "nadaraya/transformer/detail/cache_rows.hpp"
-#include "nadaraya/transformer/detail/rope_offsets.hpp"
 
 namespace nadaraya {
 
@@ -108,7 +108,7 @@ class KvCache {
     drop_gone();
     keep_first(count - std::ssize(gone_));
     history_.rope_offset = rope_offset;
-    end_at(length);
+    detail::end_at(slots_, history_, length);
   }
 
   /// Drops all keys, and starts again at position 0.
@@ -120,45 +120,12 @@ class KvCache {
   /// list rises within the drafts, and, where those came with positions or a layer's Rope turned
   /// them by theirs, has one for each step from the lowest.
   void keep_branch(Index drafts, const NumberList<Index>& accepted) {
-    const char* const call = "KvCache::keep_branch";
-    detail::require(0 <= drafts && drafts <= size(), call, "the drafts must be from 0 to the ",
-                    size(), " keys, but are ", drafts);
-    const Index first = size() - drafts;
-    Index root = next_position();
-    const bool is_listed = drafts > history_.counted;
-    Index offset = drafts > 0 ? slots_.turns.begin()[first].before : history_.rope_offset;
-    bool had_rope_positions = false;
-    for (Index key = first; key < size(); ++key) {
-      root = std::min(root, position_of(key));
-      had_rope_positions = had_rope_positions || !slots_.turns.begin()[key].is_text_at(offset);
-    }
-    const bool may_move = !is_listed && (had_rope_positions || history_.rope_length == 0 ||
-                                         history_.is_turned_by_caller != 0);
-    gone_.clear();
-    Index next = first;
-    for (Index i = 0; i < accepted.size(); ++i, ++next) {
-      detail::require(Span{next - first, drafts}.contains(accepted[i]), call,
-                      "the accepted drafts must rise from 0 and stay below ", drafts,
-                      ", but one is ", accepted[i]);
-      for (; next < first + accepted[i]; ++next) gone_.push_back(next);
-      detail::require(may_move || position_of(next) == root + i, call, "draft ", accepted[i],
-                      " is at position ", position_of(next), ", but a branch needs it at ",
-                      root + i);
-    }
+    const detail::Drafts last(slots_, history_, drafts);
+    last.list_skipped(accepted, gone_);
+    const Index kept = size() - drafts + accepted.size();
     drop_gone();
-    keep_first(first + accepted.size());
-    for (Index i = 0; i < accepted.size(); ++i) {
-      const Index by = root + i - std::exchange(slots_.positions.begin()[first + i], root + i);
-      if (!had_rope_positions) continue;
-      detail::KeyTurn& turn = slots_.turns.begin()[first + i];
-      turn = {offset, turn.own - by, turn.moved};
-      offset = turn.after();
-    }
-    history_.rope_offset = offset;
-    Index length = root + accepted.size();
-    for (Index key = 0; key < first && is_listed; ++key)
-      length = std::max(length, position_of(key) + 1);
-    end_at(length);
+    keep_first(kept);
+    last.join_sequence();
   }
 
   /// Gives each key a new position, and goes on after the largest. It is for keys that no `Rope`
@@ -167,7 +134,7 @@ class KvCache {
     detail::check_key_positions("KvCache::renumber", positions, size());
     detail::require(history_.rope_length == 0 || size() == 0, "KvCache::renumber",
                     "a layer has turned these keys, so it needs that layer's Rope");
-    set_positions(positions);
+    detail::set_positions(slots_, history_, positions, slots_.turns);
   }
 
   /// The same for keys that `rope` has turned, which it turns on to their new positions. The gap
@@ -184,31 +151,20 @@ class KvCache {
                     "the keys have the width ", width, ", but the Rope is for ", turning);
     const Index length = history_.rope_length > 0 ? history_.rope_length : next_position();
     detail::CacheRows<Storage, ValueStorage> turned = rows_;
-    std::vector<detail::KeyTurn> turns = slots_.turns;
-    const bool lacks_offsets = size() > 0 && position_of(0) < history_.rope_offset_from;
-    Index offset = lacks_offsets ? turns[0].before : 0;
-    for (Index key = 0; detail::KeyTurn & turn : turns) {
-      if (turn.before == detail::unknown_offset) turn.before = turn.own = offset;
-      const Index by = positions[key] - position_of(key) + offset - turn.before;
-      detail::require(!lacks_offsets || by == positions[0] - position_of(0), call,
-                      "arrays of version 1 do not say which keys had RopePositions, so all must "
-                      "move alike");
-      turn = {offset, turn.own + offset - turn.before, turn.moved + by};
-      offset = turn.after();
+    const auto turns = detail::turns_at(slots_, history_, positions);
+    for (Index key = 0; key < size(); ++key) {
+      const Index moved = turns.begin()[key].moved;
       const auto shift = [&](Scalar* row) {
         rope.shift(Heads<Scalar>(row + width - turning, {1, options().heads, 1, turning},
                                  {0, width, 0, 1}),
-                   turn.moved, length);
-        return turn.moved != 0;
+                   moved, length);
+        return moved != 0;
       };
-      if (by != 0) turned.turn_key(key, shift);
-      ++key;
+      if (moved != slots_.turns.begin()[key].moved) turned.turn_key(key, shift);
     }
-    set_positions(positions);
+    detail::set_positions(slots_, history_, positions, turns);
     if (size() == 0) return;
     rows_ = std::move(turned);
-    std::copy(turns.begin(), turns.end(), slots_.turns.begin());
-    if (!lacks_offsets) history_.rope_offset = offset;
     if (std::exchange(history_.rope_length, length) == 0) history_.is_turned_by_caller = 1;
   }
 
@@ -265,8 +221,8 @@ class KvCache {
   [[nodiscard]] KeyShape key_shape() const { return rows_.key_shape(); }
   /// The position of each key that it holds.
   [[nodiscard]] KeyPositions key_positions(Index /*item*/) const {
-    return {counts_from_zero() ? std::span<const Index>() : slots_.positions, next_position(),
-            history_.counted};
+    return {detail::counts_from_zero(slots_) ? std::span<const Index>() : slots_.positions,
+            next_position(), history_.counted};
   }
   [[nodiscard]] KeyRun<Storage, ValueStorage> run_at(Index item, Index head, Index key) const {
     return rows_.run_at(item, head, key);
@@ -306,7 +262,6 @@ class KvCache {
   }
 
   [[nodiscard]] Index position_of(Index key) const { return slots_.positions.begin()[key]; }
-  [[nodiscard]] bool counts_from_zero() const { return slots_.rises && size() == next_position(); }
 
   template <class M>
   auto checked_view(const char* name, const M& data, Index width) const {
@@ -372,42 +327,6 @@ class KvCache {
     if (gone_.empty()) return;
     rows_.erase(gone_);
     slots_.erase(gone_);
-  }
-
-  void forget_offset_before_known_keys() noexcept {
-    if (next_position() >= history_.rope_offset_from) return;
-    history_.rope_offset = detail::unknown_offset;
-    history_.rope_offset_from = next_position();
-  }
-
-  void end_at(Index length) noexcept {
-    slots_.next_position = length;
-    if (!slots_.rises) slots_.note_order();
-    if (counts_from_zero()) {
-      history_.last_eviction = history_.rewound_until = 0;
-      history_.counted = detail::far_position;
-    }
-    if (length < history_.last_eviction) history_.rewound_until = history_.last_eviction;
-    forget_offset_before_known_keys();
-    if (length == 0) history_ = {};
-  }
-
-  void set_positions(const NumberList<Index>& positions) {
-    std::vector<Index> copy;
-    copy.reserve(slots_.positions.capacity());
-    Index length = 0;
-    Index offset_from = 0;
-    for (Index key = 0; key < size(); ++key) {
-      copy.push_back(positions[key]);
-      length = std::max(length, copy.back() + 1);
-      if (position_of(key) < history_.rope_offset_from)
-        offset_from = std::max(offset_from, copy.back() + 1);
-    }
-    slots_.positions = std::move(copy);
-    slots_.note_order();
-    history_.last_eviction = history_.rewound_until = history_.counted = 0;
-    history_.rope_offset_from = offset_from;
-    end_at(length);
   }
 
   detail::CacheRows<Storage, ValueStorage> rows_;

@@ -1,0 +1,150 @@
+// What becomes of a cache's positions and history when it goes back, keeps a branch of drafts, or
+// is renumbered. The rows are the cache's own job.
+#pragma once
+
+#include "nadaraya/transformer/detail/rope_offsets.hpp"
+
+namespace nadaraya::detail {
+
+template <class Table>
+bool counts_from_zero(const Table& table) {
+  return table.rises && table.size() == table.next_position;
+}
+
+/// Arrays of version 1 do not say what the offset was before `rope_offset_from`.
+inline void forget_offset_before_known_keys(CacheHistory& history, Index length) noexcept {
+  if (length >= history.rope_offset_from) return;
+  history.rope_offset = unknown_offset;
+  history.rope_offset_from = length;
+}
+
+/// Ends the sequence at a length, once all keys lie before it.
+template <class Table>
+void end_at(Table& table, CacheHistory& history, Index length) noexcept {
+  table.next_position = length;
+  if (!table.rises) table.note_order();
+  if (counts_from_zero(table)) {
+    history.last_eviction = history.rewound_until = 0;
+    history.counted = far_position;
+  }
+  if (length < history.last_eviction) history.rewound_until = history.last_eviction;
+  forget_offset_before_known_keys(history, length);
+  if (length == 0) history = {};
+}
+
+/// The last keys of a cache, of which `keep_branch` keeps some.
+template <class Table>
+class Drafts {
+ public:
+  Drafts(Table& table, CacheHistory& history, Index count)
+      : table_(table),
+        history_(history),
+        root_(table.next_position),
+        offset_(history.rope_offset),
+        is_listed_(count > history.counted) {
+    require(0 <= count && count <= table.size(), call, "the drafts must be from 0 to the ",
+            table.size(), " keys, but are ", count);
+    first_ = table.size() - count;
+    if (count > 0) offset_ = table.turns.begin()[first_].before;
+    for (Index key = first_; key < table.size(); ++key) {
+      root_ = std::min(root_, table.positions.begin()[key]);
+      had_rope_positions_ = had_rope_positions_ || !table.turns.begin()[key].is_text_at(offset_);
+    }
+  }
+
+  /// Lists the keys that lie between the accepted ones. Throws unless those are a branch.
+  void list_skipped(const NumberList<Index>& accepted, std::vector<Index>& gone) const {
+    const Index count = table_.size() - first_;
+    const bool may_move = !is_listed_ && (had_rope_positions_ || history_.rope_length == 0 ||
+                                          history_.is_turned_by_caller != 0);
+    gone.clear();
+    for (Index i = 0, next = first_; i < accepted.size(); ++i, ++next) {
+      require(Span{next - first_, count}.contains(accepted[i]), call,
+              "the accepted drafts must rise from 0 and stay below ", count, ", but one is ",
+              accepted[i]);
+      for (; next < first_ + accepted[i]; ++next) gone.push_back(next);
+      const Index position = table_.positions.begin()[next];
+      require(may_move || position == root_ + i, call, "draft ", accepted[i], " is at position ",
+              position, ", but a branch needs it at ", root_ + i);
+    }
+  }
+
+  /// Gives the drafts that are left the next positions of the sequence.
+  void join_sequence() const noexcept {
+    history_.rope_offset = offset_;
+    Index length = root_;
+    for (Index key = first_; key < table_.size(); ++key, ++length) {
+      const Index by = length - std::exchange(table_.positions.begin()[key], length);
+      if (!had_rope_positions_) continue;
+      KeyTurn& turn = table_.turns.begin()[key];
+      turn = {history_.rope_offset, turn.own - by, turn.moved};
+      history_.rope_offset = turn.after();
+    }
+    for (Index key = 0; key < first_ && is_listed_; ++key)
+      length = std::max(length, table_.positions.begin()[key] + 1);
+    end_at(table_, history_, length);
+  }
+
+ private:
+  static constexpr const char* call = "KvCache::keep_branch";
+
+  Table& table_;
+  CacheHistory& history_;
+  Index first_ = 0;  // their first slot
+  Index root_;       // their lowest position
+  Index offset_;     // before them
+  bool is_listed_;
+  bool had_rope_positions_ = false;
+};
+
+/// Each key's turn at its new position, with the gaps closed that evicted `RopePositions` left.
+/// Among keys from arrays of version 1 such a gap has an unknown size, so it throws if one changes.
+template <class Table>
+auto turns_at(const Table& table, const CacheHistory& history, const NumberList<Index>& positions) {
+  auto turns = table.turns;
+  const auto old = table.positions.begin();
+  const Index known = history.rope_offset_from;
+  const bool lacks_offsets = table.size() > 0 && old[0] < known;
+  Index offset = lacks_offsets ? turns[0].before : 0;
+  for (Index key = 0; KeyTurn & turn : turns) {
+    if (turn.before == unknown_offset) turn.before = turn.own = offset;
+    bool is_tied = old[key] < known;
+    if (!is_tied && key > 0 && old[key - 1] < known) {
+      if (old[key] == known) offset = turn.before;
+      is_tied = old[key - 1] < known - 1 || offset != turn.before;
+    }
+    const Index by = positions[key] - old[key] + offset - turn.before;
+    require(!lacks_offsets || !is_tied || by == positions[0] - old[0], "KvCache::renumber",
+            "arrays of version 1 do not say which keys before position ", known,
+            " had RopePositions, so those and the gaps that they left must move alike");
+    turn = {offset, turn.own + offset - turn.before, turn.moved + by};
+    offset = turn.after();
+    ++key;
+  }
+  return turns;
+}
+
+/// Makes a new sequence of the keys, with these turns. It changes nothing if it throws.
+template <class Table, class Turns>
+void set_positions(Table& table, CacheHistory& history, const NumberList<Index>& positions,
+                   const Turns& turns) {
+  std::vector<Index> copy;
+  copy.reserve(table.positions.capacity());
+  Index length = 0;
+  for (Index key = 0; key < table.size(); ++key) {
+    copy.push_back(positions[key]);
+    length = std::max(length, copy.back() + 1);
+  }
+  const bool lacks_offsets = length > 0 && table.positions[0] < history.rope_offset_from;
+  history.rope_offset_from =
+      lacks_offsets ? history.rope_offset_from + copy[0] - table.positions[0] : 0;
+  if (length > 0 && !(lacks_offsets && history.rope_offset == unknown_offset))
+    history.rope_offset = turns.back().after();
+  table.positions = std::move(copy);
+  table.turns = turns;
+  table.note_order();
+  history.last_eviction = history.rewound_until = history.counted = 0;
+  end_at(table, history, length);
+}
+
+}  // namespace nadaraya::detail
