@@ -120,6 +120,78 @@ TEST_F(FeatureRange, SoHasABatchOfWideRowsWithPadding) {
   }
 }
 
+TEST_F(FeatureRange, SoHaveValuesThatTheWeightsWouldTakeOutOfRange) {
+  const Matrix<float> x = random.matrix(40, 3);
+  const Matrix<float> v = random.matrix(40, 3);
+  for (const auto& [shift, size] : {std::pair(-15.0F, 1e-28F), std::pair(1e7F, 1e28F)}) {
+    const Matrix<float> far = x.array() + shift;
+    for (const Window& window : {Window(), Window({.before = 50})}) {
+      EXPECT_TRUE(near(nw::smooth(far, far, Matrix<float>(size * v), elu, window) / size,
+                       nw::smooth(far, far, v, elu, window)))
+          << size;
+    }
+  }
+}
+
+TEST_F(FeatureRange, ALaterTokenChangesNoBit) {
+  const Matrix<float> q = random.matrix(60, 2 * 5);
+  const Matrix<float> k = random.matrix(60, 5);
+  const Matrix<float> v = random.matrix(60, 3);
+  Matrix<float> g = random.matrix(60, 2 * 3);
+  const auto run = [&](const auto& kernel, const Window& window, Index seen) {
+    g.bottomRows(60 - seen).setZero();
+    const auto on = [&](const Matrix<float>& keys, const Matrix<float>& values) {
+      const auto of = nw::backward(g, nw::heads(q, 2), keys, values, kernel, nw::Causal{}, window);
+      Matrix<float> all(60, 6 + 10 + 5 + 3);
+      all << nw::smooth(nw::heads(q, 2), keys, values, kernel, nw::Causal{}, window), of.queries,
+          of.keys, of.values;
+      all.bottomLeftCorner(60 - seen, 6).setZero();
+      return all;
+    };
+    for (const double spoiler : {nan, inf, -300.0, 1e30}) {
+      Matrix<float> keys = k;
+      Matrix<float> values = v;
+      keys.row(seen).setConstant(static_cast<float>(spoiler));
+      values.row(seen).setConstant(static_cast<float>(spoiler));
+      EXPECT_TRUE(same(on(keys, v), on(k, v))) << spoiler << " at " << seen;
+      EXPECT_TRUE(same(on(k, values), on(k, v))) << spoiler << " at " << seen;
+    }
+  };
+  const nw::Features performer{nw::PositiveRandomFeatures({.dim = 5, .features = 21})};
+  for (const Index seen : {41, 24, 1}) {
+    for (const Window& window : {Window(), Window({.before = 20})}) {
+      run(elu, window, seen);
+      run(performer, window, seen);
+    }
+  }
+}
+
+TEST_F(FeatureRange, TheRestOfTheBatchChangesNoBit) {
+  const auto run = [&](const auto& kernel, Index tokens) {
+    Matrix<float> x = random.matrix(3 * tokens, 5);
+    x.topRows(tokens).array() -= 200;
+    const Matrix<float> g = random.matrix(3 * tokens, 5);
+    const auto on = [&](Index first, Index items) {
+      const auto view = [&](const Matrix<float>& rows) {
+        return nw::heads(Matrix<float>(rows.middleRows(first * tokens, items * tokens)), 1, items);
+      };
+      const nw::Window window{.before = 20};
+      const auto of = nw::backward(view(g), view(x), view(x), view(g), kernel, window);
+      Matrix<float> all(items * tokens, 4 * 5);
+      all << nw::smooth(view(x), view(x), view(g), kernel, window), of.queries, of.keys, of.values;
+      return all;
+    };
+    EXPECT_TRUE(same(on(0, 3).middleRows(tokens, tokens), on(1, 1))) << tokens;
+  };
+  for (const Index tokens : {1, 3, 37}) {
+    run(elu, tokens);
+    run(nw::Features{nw::PositiveRandomFeatures({.dim = 5, .features = 21})}, tokens);
+    run(nw::Features{nw::RandomFourierFeatures({.dim = 5, .features = 22})}, tokens);
+    run(nw::LuongGeneral(random.matrix(5, 5)), tokens);
+    run(nw::Bahdanau(random.matrix(3, 5), random.matrix(3, 5), {1, -2, 3}), tokens);
+  }
+}
+
 TEST_F(FeatureRange, SoHasACombination) {
   const Matrix<float> x = random.matrix(40, 3).array() - 100;
   const Matrix<float> g = random.matrix(40, 3);

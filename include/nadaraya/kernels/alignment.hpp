@@ -2,6 +2,7 @@
 // differ in width. Calls throw if the weights do not fit those widths.
 #pragma once
 
+#include "nadaraya/detail/ops/map_product.hpp"
 #include "nadaraya/kernels/dot.hpp"
 
 namespace nadaraya {
@@ -45,7 +46,7 @@ class LuongGeneral {
 
   template <class T>
   [[nodiscard]] Matrix<T> map_queries(const Matrix<T>& rows) const {
-    return rows * weights_.cast<T>();
+    return detail::map_product(rows, weights_);
   }
   template <class T>
   static Matrix<T> map_keys(const Matrix<T>& rows) {
@@ -56,7 +57,7 @@ class LuongGeneral {
   template <class T>
   [[nodiscard]] Matrix<T> backward_queries(const Matrix<T>& gradient,
                                            const Matrix<T>& /*rows*/) const {
-    return gradient * weights_.transpose().cast<T>();
+    return detail::map_product(gradient, weights_.transpose());
   }
   template <class T>
   static Matrix<T> backward_keys(const Matrix<T>& gradient, const Matrix<T>& /*rows*/) {
@@ -85,21 +86,21 @@ class Bahdanau {
 
   template <class T>
   [[nodiscard]] Matrix<T> map_queries(const Matrix<T>& rows) const {
-    return rows * query_weights_.leftCols(rows.cols()).transpose().template cast<T>();
+    return detail::map_product(rows, query_weights_.leftCols(rows.cols()).transpose());
   }
   template <class T>
   [[nodiscard]] Matrix<T> map_keys(const Matrix<T>& rows) const {
-    return rows * key_weights_.rightCols(rows.cols()).transpose().template cast<T>();
+    return detail::map_product(rows, key_weights_.rightCols(rows.cols()).transpose());
   }
   [[nodiscard]] const detail::TanhOfSum& inner() const { return sum_; }
 
   template <class T>
   [[nodiscard]] Matrix<T> backward_queries(const Matrix<T>& gradient, const Matrix<T>& rows) const {
-    return gradient * query_weights_.leftCols(rows.cols()).template cast<T>();
+    return detail::map_product(gradient, query_weights_.leftCols(rows.cols()));
   }
   template <class T>
   [[nodiscard]] Matrix<T> backward_keys(const Matrix<T>& gradient, const Matrix<T>& rows) const {
-    return gradient * key_weights_.rightCols(rows.cols()).template cast<T>();
+    return detail::map_product(gradient, key_weights_.rightCols(rows.cols()));
   }
 
   void check(const Shape& shape) const { check_widths(shape, shape.query_dim, shape.key_dim); }

@@ -4,6 +4,7 @@
 #include "nadaraya/backward.hpp"
 #include "nadaraya/detail/affine.hpp"
 #include "nadaraya/detail/normal_source.hpp"
+#include "nadaraya/detail/ops/map_product.hpp"
 #include "nadaraya/detail/pivoted_cholesky.hpp"
 #include "nadaraya/linear/features.hpp"
 
@@ -111,8 +112,9 @@ class PositiveRandomFeatures {
     }
     template <class T>
     [[nodiscard]] Matrix<T> backward(const Matrix<T>& gradient, const Matrix<T>& rows) const {
-      return gradient * map->directions_.rows<T>() -
-             (static_cast<T>(map->scale_) * gradient.rowwise().sum()).asDiagonal() * rows;
+      const Matrix<T> sums = detail::map_product(gradient, Matrix<T>::Ones(gradient.cols(), 1));
+      return detail::map_product(gradient, map->directions_.rows<T>()) -
+             (static_cast<T>(map->scale_) * sums.col(0)).asDiagonal() * rows;
     }
   };
 
@@ -168,9 +170,9 @@ class RandomFourierFeatures {
   [[nodiscard]] Matrix<T> backward(const Matrix<T>& gradient, const Matrix<T>& rows) const {
     const Matrix<T> phi = (*this)(rows);
     const Index half = phi.cols() / 2;
-    return (gradient.rightCols(half).cwiseProduct(phi.leftCols(half)) -
-            gradient.leftCols(half).cwiseProduct(phi.rightCols(half))) *
-           directions_.rows<T>();
+    const Matrix<T> of_angles = gradient.rightCols(half).cwiseProduct(phi.leftCols(half)) -
+                                gradient.leftCols(half).cwiseProduct(phi.rightCols(half));
+    return detail::map_product(of_angles, directions_.rows<T>());
   }
 
  private:

@@ -38,8 +38,8 @@ struct LogEluPlusOne {
 
 /// w = phi(q) . phi(k). A feature map phi is a function from a `Matrix` of rows to a matrix with as
 /// many, or a struct with a generic `of_element(x)`. It may have `is_signed`, and for gradients
-/// `backward(gradient, rows)`. If its `logs()` returns a map to the logs of the features, a call
-/// turns to that where the features underflow or overflow.
+/// `backward(gradient, rows)`. If its `logs()` returns a map to the logs of the features, the
+/// weights keep their digits where the features underflow or overflow.
 ///
 /// A call and its `backward` take time linear in the tokens, unless it has a modifier, `Dropout`,
 /// `KeyTotals`, causal `QueryPositions` that jump, or a mask other than `Causal`, the lengths and

@@ -17,10 +17,10 @@ struct OnColumns {
 
 /// Maps the rows in place, and returns the kernel that scores them. The two parts of a combination
 /// get their rows side by side, each from the start of a line. Features that have logs go by those,
-/// unless they are the whole kernel and `IsPlain`.
-template <bool IsPlain = false, class K, class T>
+/// whatever their size: a choice by the data would let one row change the bits of the others.
+template <class K, class T>
 auto without_maps(const K& kernel, Shape shape, Matrix<T>& queries, Matrix<T>& keys) {
-  if constexpr (HasLogFeatures<K> && !IsPlain) {
+  if constexpr (HasLogFeatures<K>) {
     return without_maps(in_logs(kernel), shape, queries, keys);
   } else if constexpr (HasGeometry<K, Mapped>) {
     apply_maps(kernel, shape, queries, keys);
@@ -97,21 +97,6 @@ struct PlainRows {
     return {{rows.data(), {shape.batch, shape.kv_heads, shape.keys, rows.cols()}}};
   }
 
-  /// Whether any two of these rows of features have a product with all its digits. A NaN does not
-  /// count.
-  [[nodiscard]] bool have_safe_products() const {
-    constexpr auto least = static_cast<T>(by_precision<T>(0x1p-64, 0x1p-500));
-    constexpr auto least_peak = static_cast<T>(by_precision<T>(0x1p-26, 0x1p-200));
-    for (const Matrix<T>* features : {&queries, &keys}) {
-      for (Index row = 0; row < features->rows() && features->cols() > 0; ++row) {
-        const T peak = features->row(row).maxCoeff();
-        if (features->row(row).minCoeff() < least || peak < least_peak || peak > 1 / least_peak)
-          return false;
-      }
-    }
-    return true;
-  }
-
   /// Makes the engine read these rows, with the values where they were.
   NADARAYA_ONCE void serve(Params<T>& params) {
     params.shape.query_dim = params.shape.key_dim = queries.cols();
@@ -130,21 +115,17 @@ struct PlainRows {
   AnyView served_keys_;
 };
 
-/// Binds the kernel, and returns what has to outlive that. Plain features are faster than their
-/// logs, so they are tried first.
-template <class T, class K, bool IsPlain = HasLogFeatures<K>>
+/// Binds the kernel, and returns what has to outlive that.
+template <class T, class K>
 std::shared_ptr<const void> bind_mapped(const K& kernel, Params<T>& params) {
   struct Bound {
     PlainRows<T> rows;
-    decltype(without_maps<IsPlain>(std::declval<K>(), Shape{}, rows.queries, rows.keys)) rest;
+    decltype(without_maps(std::declval<K>(), Shape{}, rows.queries, rows.keys)) rest;
 
     Bound(const K& whole, const Params<T>& of)
-        : rows(of), rest(without_maps<IsPlain>(whole, of.shape, rows.queries, rows.keys)) {}
+        : rows(of), rest(without_maps(whole, of.shape, rows.queries, rows.keys)) {}
   };
   const auto bound = std::make_shared<Bound>(kernel, params);
-  if constexpr (IsPlain) {
-    if (!bound->rows.have_safe_products()) return bind_mapped<T, K, false>(kernel, params);
-  }
   bound->rows.serve(params);
   params.kernel = bind_kernel<T>(bound->rest, params.shape);
   return bound;

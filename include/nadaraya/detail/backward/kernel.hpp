@@ -207,14 +207,14 @@ KernelBackward<T> bind_kernel_backward(const K& kernel) {
 
 /// Replaces the gradients of the rows that `without_maps` gave, with `rest`, by those of the rows
 /// it took.
-template <bool IsPlain = false, class K, class Rest, class T>
+template <class K, class Rest, class T>
 void backward_maps(const K& kernel, const Rest& rest, const Matrix<T>& queries,
                    const Matrix<T>& keys, Matrix<T>& of_queries, Matrix<T>& of_keys) {
-  if constexpr (HasLogFeatures<K> && !IsPlain) {
+  if constexpr (HasLogFeatures<K>) {
     backward_maps(in_logs(kernel), rest, queries, keys, of_queries, of_keys);
   } else if constexpr (HasGeometry<K, Mapped>) {
-    backward_maps<false, InnerKernel<K>, Rest, T>(kernel.inner(), rest, kernel.map_queries(queries),
-                                                  kernel.map_keys(keys), of_queries, of_keys);
+    backward_maps<InnerKernel<K>, Rest, T>(kernel.inner(), rest, kernel.map_queries(queries),
+                                           kernel.map_keys(keys), of_queries, of_keys);
     // A row that got no gradient, such as a hidden one, keeps none even if its map overflows.
     const auto replace = [](Matrix<T>& gradient, Matrix<T> found) {
       for (Index row = 0; row < std::min(gradient.rows(), found.rows()); ++row) {

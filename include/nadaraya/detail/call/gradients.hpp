@@ -47,7 +47,7 @@ class GradientCall {
         return run_linear(bind_features<T>(kernel, shape_), bind_features_backward<T, K>());
     }
     if constexpr (maps_inputs<K>) {
-      run_mapped<HasLogFeatures<K>>(kernel);
+      run_mapped(kernel);
     } else {
       prepare();
       run_with(kernel);
@@ -55,17 +55,13 @@ class GradientCall {
   }
 
  private:
-  /// It chooses the form of features as `bind_mapped` does.
-  template <bool IsPlain, class K>
+  template <class K>
   void run_mapped(const K& kernel) {
     PlainRows<T> rows(call_.params);
     const auto finite = [](T x) { return is_finite(x) ? x : 0; };
     const Matrix<T> queries = rows.queries.unaryExpr(finite);
     const Matrix<T> keys = rows.keys.unaryExpr(finite);
-    const auto rest = without_maps<IsPlain>(kernel, shape_, rows.queries, rows.keys);
-    if constexpr (IsPlain) {
-      if (!rows.have_safe_products()) return run_mapped<false>(kernel);
-    }
+    const auto rest = without_maps(kernel, shape_, rows.queries, rows.keys);
     rows.serve(call_.params);
     Matrix<T> of_queries = Matrix<T>::Zero(queries.rows(), rows.queries.cols());
     Matrix<T> of_keys = Matrix<T>::Zero(keys.rows(), rows.keys.cols());
@@ -73,7 +69,7 @@ class GradientCall {
     const Heads<T> to_queries = std::exchange(back_.of_queries, rows.view_queries(of_queries));
     const Heads<T> to_keys = std::exchange(back_.of_keys, rows.view_keys(of_keys));
     run_with(rest);
-    backward_maps<IsPlain>(kernel, rest, queries, keys, of_queries, of_keys);
+    backward_maps(kernel, rest, queries, keys, of_queries, of_keys);
     copy_rows_to(of_queries, to_queries);
     copy_rows_to(of_keys, to_keys);
   }

@@ -46,20 +46,10 @@ class LinearGradientTask {
     clear_state();
     next_key_ = sequence.keys.begin;
     ahead_ = chunk;
-    // A weight of 0 times NaN would let a hidden pair through, and a lone query hides none.
-    for (Index i = 0; i < chunks; ++i) {
-      const Span some = Tiling::piece(sequence.queries, chunk, i);
-      if (go_forwards(some)) continue;
-      for (Index query = some.begin; query < some.end; ++query) go_forwards({query, query + 1});
-    }
+    for (Index i = 0; i < chunks; ++i) go_forwards(Tiling::piece(sequence.queries, chunk, i));
     clear_state();
     ahead_ = -chunk;
-    for (Index i = chunks - 1; i >= 0; --i) {
-      const Span some = Tiling::piece(sequence.queries, chunk, i);
-      if (go_backwards(some)) continue;
-      for (Index query = some.end - 1; query >= some.begin; --query)
-        go_backwards({query, query + 1});
-    }
+    for (Index i = chunks - 1; i >= 0; --i) go_backwards(Tiling::piece(sequence.queries, chunk, i));
     finish_keys_from(sequence.keys.begin);
   }
 
@@ -190,17 +180,45 @@ class LinearGradientTask {
     is_transposed_ = false;
   }
 
-  /// pairs = a b^T over `depth` columns, and 0 where a query does not see a key.
+  /// pairs = a b^T over `depth` columns, and 0 where a query is idle or does not see a key.
   void find_pairs(const Packed<T>& a, const Packed<T>& b, Index depth, Span keys) const {
     pack<T, Format<T>>(StoredRows::of(b.data, b.row_stride), keys.size(), depth, key_columns_,
                        {.transposes = true});
     const Rows<T> pairs = pairs_.block(row_count(), keys.size());
     multiply({.out = pairs, .a = left(a), .depth = depth}, key_columns_);
     hide_outside(pairs, shown_, keys, T{0});
+    for (Index row = 0; row < row_count(); ++row) {
+      if (is_idle_[row]) std::fill_n(pairs.row(row), keys.size(), T{0});
+    }
   }
 
-  /// Returns false, with nothing stored, if hidden pairs may have spoilt the result.
-  bool go_forwards(Span queries) {
+  /// The queries' features get pairs * keys. A hidden pair's 0 times NaN would be NaN, so with such
+  /// a key each row stops at its own last one. That gives the same bits.
+  void add_to_queries(Span keys) const {
+    const Index step = is_finite_block(keys_, keys.size(), columns_) ? row_count() : 1;
+    for (Index row = 0; row < row_count(); row += step) {
+      multiply({.out = of_features_.from(row, 0).block(step, columns_),
+                .a = left(pairs_.from(row, 0)),
+                .depth = intersect(shown_[row + step - 1], keys).size(),
+                .rescale = adding<T>},
+               keys_);
+    }
+  }
+
+  /// to += pairs^T b. Likewise, if b has a NaN, each key starts at the first row that sees it.
+  void add_to_keys(const Packed<T>& to, Index columns, const Packed<T>& b, Span keys) const {
+    const Index step = is_finite_block(b, row_count(), columns) ? keys.size() : 1;
+    for (Index j = 0, row = 0; j < keys.size(); j += step) {
+      while (shown_[row].end <= keys.begin + j) ++row;
+      multiply({.out = to.from(j, 0).block(step, columns),
+                .a = left(pairs_.from(row, j)).transposed(),
+                .depth = row_count() - row,
+                .rescale = adding<T>},
+               b.from(row, 0));
+    }
+  }
+
+  void go_forwards(Span queries) {
     const Span paired = start_chunk(queries);
     while (next_key_ < paired.begin) {
       const Span keys{next_key_, std::min(paired.begin, next_key_ + chunk)};
@@ -215,9 +233,7 @@ class LinearGradientTask {
     if (!paired.empty()) {
       load_keys(paired);
       find_pairs(gradient_, values_, value_dim_ + 1, paired);
-      multiply({.out = out, .a = left(pairs_), .depth = paired.size(), .rescale = adding<T>},
-               keys_);
-      if (!is_finite_block(of_features_, row_count(), columns_)) return false;
+      add_to_queries(paired);
       write(values_, keys_, paired.size());
       next_key_ = paired.end;
     }
@@ -230,10 +246,9 @@ class LinearGradientTask {
                   &back_.of_queries(batch(), block_.kv_head * group_ + row % group_,
                                     queries.begin + row / group_, 0));
     }
-    return true;
   }
 
-  bool go_backwards(Span queries) {
+  void go_backwards(Span queries) {
     const Span paired = start_chunk(queries);
     finish_keys_from(paired.end);
     load_gradient(/*has_dots=*/true);
@@ -242,25 +257,22 @@ class LinearGradientTask {
     for (Index row = 0; row < row_count(); ++row) {
       if (is_idle_[row]) std::fill_n(queries_.address(row, 0), columns_, T{0});
     }
-    if (!paired.empty()) {
-      read(paired);
-      const auto add = [&](const Packed<T>& to, Index columns, const Packed<T>& b) {
-        multiply({.out = to.block(paired.size(), columns),
-                  .a = left(pairs_).transposed(),
-                  .depth = row_count(),
-                  .rescale = adding<T>},
-                 b);
-        return is_finite_block(to, paired.size(), columns);
-      };
-      find_pairs(gradient_, values_, value_dim_ + 1, paired);
-      if (!add(of_features_, columns_, queries_)) return false;
-      find_pairs(queries_, keys_, map_.size, paired);
-      if (!add(of_values_, value_columns(), gradient_)) return false;
-      store(paired);
+    // Keys that only idle queries see keep their gradients of 0, whatever they hold.
+    Span used{paired.begin, has_queries_ ? paired.end : paired.begin};
+    for (Index row = 0; row < row_count(); ++row) {
+      if (!is_idle_[row]) used.end = std::max(used.end, shown_[row].end);
     }
+    if (!used.empty()) {
+      read(used);
+      find_pairs(gradient_, values_, value_dim_ + 1, used);
+      add_to_keys(of_features_, columns_, queries_, used);
+      find_pairs(queries_, keys_, map_.size, used);
+      add_to_keys(of_values_, value_columns(), gradient_, used);
+      store(used);
+    }
+    next_key_ = std::min(next_key_, paired.begin);
     write(gradient_, queries_, row_count());
     has_queries_ = has_queries_ || std::count(is_idle_, is_idle_ + row_count(), false) > 0;
-    return true;
   }
 
   /// What some keys and their values get from the queries in the state.

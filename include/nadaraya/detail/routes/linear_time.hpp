@@ -135,13 +135,8 @@ class LinearTask {
     written_ = sequence.keys.begin;
     state_.clear();
     const Index step = params_.masks.empty() ? long_chunk : short_chunk;
-    for (Index first = sequence.queries.begin; first < sequence.queries.end; first += step) {
-      const Span queries = intersect({first, first + step}, sequence.queries);
-      if (answer(queries, output)) continue;
-      // A weight of 0 times NaN would let a hidden key through, and a lone query hides none.
-      for (Index query = queries.begin; query < queries.end; ++query)
-        answer({query, query + 1}, output);
-    }
+    for (Index first = sequence.queries.begin; first < sequence.queries.end; first += step)
+      answer(intersect({first, first + step}, sequence.queries), output);
   }
 
  private:
@@ -151,8 +146,7 @@ class LinearTask {
   static constexpr Index scored_rows = 12;
   static constexpr Index score_stride = round_up(short_chunk, line<T>);
 
-  /// Returns false, with the keys that it hid not yet in the state, if the sums are not finite.
-  bool answer(Span queries, const Output<T>& output) {
+  void answer(Span queries, const Output<T>& output) {
     block_.queries = queries;
     const Index rows = queries.size() * group_;
     find_prefixes(params_, block_, rows_, ends_);
@@ -168,7 +162,6 @@ class LinearTask {
     if (hides) {
       const Span scored = load_keys({written_, last_end});
       add_pairs(scored, rows);
-      if (!all_finite(sums_.values, rows * sums_.stride)) return false;
       write(scored);
     }
     bool has_logs = false;
@@ -176,7 +169,7 @@ class LinearTask {
       T* const values = sums_.values + row * sums_.stride;
       if (ends_[row / group_].end == block_.keys.begin) {
         sums_.from(row).clear_sums(1);
-      } else if (features_.apply_logs != nullptr && !is_safe_total(sums_.total[row])) {
+      } else if (features_.apply_logs != nullptr && !are_safe(sums_.from(row))) {
         if (!std::exchange(has_logs, true)) {
           params_.queries.copy(block_, group_, queries_, stride_);
           logs_.map_in_place({queries_, stride_}, rows);
@@ -190,7 +183,6 @@ class LinearTask {
       }
     }
     output.finish(block_, sums_);
-    return true;
   }
 
   void map(T* data, Index count) const {
@@ -213,6 +205,9 @@ class LinearTask {
   void add_pairs(Span keys, Index all_rows) {
     pack<T, Format<T>>(StoredRows::of(keys_.data, stride_), keys.size(), features_.size,
                        chunk_.key_columns, {.transposes = true});
+    // A weight of 0 times NaN would let a hidden value through. Each row then stops at its own last
+    // key, which gives the same bits.
+    const bool has_nan = !all_finite(chunk_.values.data, keys.size() * sums_.stride);
     for (Index first = 0; first < all_rows; first += scored_rows) {
       const Index rows = std::min(scored_rows, all_rows - first);
       std::array<Span, scored_rows> shown;
@@ -224,8 +219,11 @@ class LinearTask {
       chunk_.score(scores, {queries_ + first * stride_, stride_});
       hide_outside(scores, shown.data(), seen, T{0});
       add_row_sums(scores, false, sums.total);
-      chunk_.attend({sums.values, sums.stride, rows, sums.stride}, {scores_, score_stride},
-                    seen.size());
+      for (Index row = 0, step = has_nan ? 1 : rows; row < rows; row += step) {
+        chunk_.attend({sums.values + row * sums.stride, sums.stride, step, sums.stride},
+                      {scores.row(row), score_stride},
+                      shown[static_cast<std::size_t>(row + step - 1)].size());
+      }
     }
   }
 
