@@ -61,6 +61,7 @@ TEST_F(RealSamples, TheDefaultBandCoversHoweverWideTheKernelIs) {
   check(1, nw::Gaussian{0.05}, nw::Degree{1});
   check(1, nw::Gaussian{0.3}, nw::Degree{0});
   check(3, nw::Gaussian{1e6}, nw::Degree{1});
+  check(1, nw::log_radial([h = 0.3](auto d2) { return d2 / (-2 * h * h); }), nw::Degree{1});
 }
 
 TEST_F(RealSamples, TheDefaultBandTakesAnySampleThatAFitTakes) {
@@ -85,6 +86,7 @@ TEST_F(RealSamples, ABandIsInfiniteWhereTheRowsSayNothing) {
       const auto band = fit.confidence_band(at, 0.999, kind);
       EXPECT_EQ(share_held(band, sine(at)), 1);
       EXPECT_EQ(band.upper(25, 0), inf);
+      EXPECT_TRUE(near(band.fit.row(25), fit.predict(at).row(25), 1e-3));
       EXPECT_LT(band.standard_error(0, 0), 0.2);
     }
   }
@@ -105,6 +107,11 @@ TEST_F(RealSamples, APolynomialWrapsWithItsKernel) {
   };
   check(nw::Periodic{360, 0.3});
   check(nw::Periodic{360, 0.3} * nw::Gaussian{1e9});
+  // A year of a series has a trend, and its ends are not one place.
+  EXPECT_NEAR(nw::KernelRegression(steps(365), steps(365),
+                                   nw::Periodic{365, 0.3} * nw::Gaussian{300}, nw::Degree{1})
+                  .predict(column({0}))(0, 0),
+              0, 1e-9);
   const auto circle = [](const auto& rows) {
     Matrix<double> both(rows.rows(), 2);
     both << (rows * (turn / 360)).array().sin(), (rows * (turn / 360)).array().cos();
@@ -137,6 +144,12 @@ TEST_F(RealSamples, CopiesOfRowsAreOneObservation) {
     EXPECT_TRUE(near(got.confidence_band(x).upper, want.confidence_band(x).upper, 1e-9));
     EXPECT_NEAR(got.leave_one_out_error(), want.leave_one_out_error(), 1e-12);
   }
+  const auto with_floats = [](const VectorXd& a) {
+    return (VectorXd(200) << a, a.cast<float>().cast<double>()).finished();
+  };
+  EXPECT_TRUE(near(search(with_floats(x), with_floats(y)).bandwidth, search(x, y).bandwidth, 1e-3));
+  EXPECT_TRUE(
+      near(nw::sheather_jones_bandwidth(with_floats(x)), nw::sheather_jones_bandwidth(x), 1e-3));
   const VectorXd thrice = x.replicate(3, 1);
   EXPECT_TRUE(near(nw::sheather_jones_bandwidth(thrice), nw::sheather_jones_bandwidth(x)));
   EXPECT_TRUE(near(nw::cross_validate_bandwidth(thrice, nw::Gaussian{}).bandwidth,
@@ -165,10 +178,16 @@ TEST_F(RealSamples, ADensityLooksPastRoundingHeapsAndFillValues) {
     return std::array{nw::sheather_jones_bandwidth(x)[0],
                       nw::cross_validate_bandwidth(x, nw::Gaussian{}).bandwidth[0]};
   };
-  const VectorXd whole = (30 + noise(2000, 3).array()).round();
-  for (const double h : bandwidths(whole)) {
-    EXPECT_TRUE(near(nw::KernelDensity(whole, nw::Gaussian{h}).density(column({30, 30.5})),
-                     column({0.133, 0.131}), 0.01));
+  const VectorXd fine = 30 + noise(2000, 3).array();
+  const VectorXd whole = fine.array().round();
+  for (const Index finer : {0, 100, 1000}) {
+    VectorXd mixed = whole;
+    mixed.head(finer) = (10 * fine.head(finer).array()).round() / 10;
+    for (const double h : bandwidths(mixed)) {
+      EXPECT_TRUE(near(nw::KernelDensity(mixed, nw::Gaussian{h}).density(column({30, 30.5})),
+                       column({0.133, 0.131}), 0.01))
+          << finer;
+    }
   }
   EXPECT_EQ(nw::robust_bandwidth(whole.replicate(50, 1))[0], 0.6);
 
@@ -224,6 +243,14 @@ TEST_F(RealSamples, ARobustFitDropsASpikeAndKeepsAStep) {
   const VectorXd found = fitted(step + noise(60, 1e-4));
   EXPECT_TRUE(near(found.head(33), step.head(33), 1e-3));
   EXPECT_TRUE(near(found.tail(11), step.tail(11), 1e-3));
+
+  const VectorXd switched_off = (1 - step.array()) * (230 + noise(60, 0.1).array());
+  EXPECT_TRUE(near(fitted(switched_off).bottomRows(11), VectorXd::Zero(11)));
+  const VectorXd peak = 1000 * ((steps(200).array() - 100).square() / -32).exp();
+  EXPECT_GT(nw::KernelRegression(steps(200), peak + noise(200, 1), nw::Gaussian{1.6}, nw::Degree{1},
+                                 nw::Robust{3})
+                .predict(column({100}))(0, 0),
+            900);
 
   VectorXd far = x;
   far[59] = 1e9;

@@ -32,7 +32,14 @@ inline double choose_bandwidth(const Job& job, const CurveOptions& options) {
   if (best.at_edge)
     job.status.note(
         "The narrowest or the widest bandwidth does as well, so the data do not settle it.");
-  return best.bandwidth[0];
+  // All kernels far narrower than the steps of x join the rows alike, but leave no band between
+  // them.
+  std::vector<double> steps;
+  for (Index i = 1; i < job.x.size(); ++i) {
+    if (job.x[i] > job.x[i - 1]) steps.push_back(job.x[i] - job.x[i - 1]);
+  }
+  std::sort(steps.begin(), steps.end());
+  return std::max(best.bandwidth[0], steps.at((steps.size() - 1) / 2) / 3);
 }
 
 /// The band is at the rows from `first` on.

@@ -33,7 +33,7 @@ enum class Band {
   /// Around the fit, for the mean of the fit at each query. It leaves out the smoothing bias.
   pointwise,
   /// Around a fit of a higher degree, for the true curve at each query. Its kernel is narrower if
-  /// the fit's own is clearly too wide.
+  /// the fit's own is too wide.
   bias_corrected,
   /// Around the same, for the true curve at all queries at once.
   simultaneous

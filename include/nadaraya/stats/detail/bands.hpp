@@ -61,8 +61,9 @@ struct BandParts {
   Matrix<T> standard_error;
   Matrix<T> half_width;
 
-  BandParts(const LocalModel<K>& given, Locations<T> at, double level, Band kind,
+  BandParts(const LocalModel<K>& given, const Locations<T>& queries, double level, Band kind,
             const AnyExecutor& executor) {
+    Locations<T> at = queries;
     std::optional<LocalModel<K>> changed = given.without_copies();
     const auto model = [&]() -> const LocalModel<K>& { return changed ? *changed : given; };
     Sample<T> trusted =
@@ -83,7 +84,14 @@ struct BandParts {
       }
     }
     measure(model(), marking_basis(model().smoother(), degree), serial, at, level, kind, executor);
-    if (changed && kind == Band::pointwise) fit = given.fit(at, given.basis(), executor).means;
+    // The plain band is around the caller's fit. So is an infinite one, where a high degree runs
+    // wild.
+    const auto own = rows_where(at.size(), [&](Index i) {
+      return kind == Band::pointwise ? changed.has_value() : !is_finite(standard_error(i, 0));
+    });
+    if (own.empty()) return;
+    const Matrix<T> means = given.fit(queries.pick(own), given.basis(), executor).means;
+    for (Index n = 0; const Index i : own) fit.row(i) = means.row(n++);
   }
 
  private:
@@ -118,8 +126,12 @@ struct BandParts {
     const Smoother<K>& smoother = model.smoother();
     const bool is_corrected = kind != Band::pointwise;
     const Residuals<K> residuals(smoother, basis, executor);
-    const LocalFits<T> fits = model.fit(at, basis, executor);
+    LocalFits<T> fits = model.fit(at, basis, executor);
     fit = fits.means;
+    const auto is_remote = [&](Index i) { return is_corrected && fits.are_remote.begin()[i] != 0; };
+    // Their variances are not needed, and would cancel too far to be summed fast.
+    for (const Index i : rows_where(at.size(), is_remote))
+      fits.lines.row(i).tail(basis.size()).setZero();
 
     // A residual also holds the error of the fit that it is measured from.
     const auto deflated = [&](const Matrix<T>& squares) -> Matrix<T> {
@@ -173,9 +185,7 @@ struct BandParts {
     }
     standard_error = Matrix<T>::NullaryExpr(fit.rows(), fit.cols(), [&](Index i, Index r) {
       if (is_nan(fit(i, r))) return fit(i, r);
-      return is_corrected && fits.are_remote.begin()[i] != 0
-                 ? plus_infinity<T>()
-                 : std::sqrt(variances(i, r)) * noise.units[r];
+      return is_remote(i) ? plus_infinity<T>() : std::sqrt(variances(i, r)) * noise.units[r];
     });
     half_width = spans.matrix().asDiagonal() * standard_error;
   }

@@ -25,22 +25,24 @@ void for_each_part(K& kernel, const Visit& visit) {
 }
 
 /// For each column, or 0. Beside a part that is not periodic, rows a period apart are different
-/// places, so a column then wraps only if it spans one period at most, as angles do.
+/// places, and a line follows their trend. A column then wraps only if it holds angles: it spans
+/// one period at most, and the other parts are too wide to see it.
 template <class K, class T>
 std::vector<double> periods_of(const K& kernel, const PaddedColumns<T>& x) {
-  std::vector<double> periods(static_cast<std::size_t>(x.cols()));
-  bool is_periodic = true;
-  for_each_part(kernel, [&]<class Part>(const Part& part) {
-    if constexpr (std::derived_from<Part, Periodic>) {
-      for (Index c = 0; double& period : periods)
-        period = std::max(period, for_item(part.period, c++));
-    } else {
-      is_periodic = false;
-    }
-  });
-  for (Index c = 0; !is_periodic && c < x.cols(); ++c) {
-    if (x.all().col(c).maxCoeff() - x.all().col(c).minCoeff() > periods.begin()[c])
-      periods.begin()[c] = 0;
+  std::vector<double> periods;
+  for (Index c = 0; c < x.cols(); ++c) {
+    double period = 0;
+    std::optional<double> narrowest;  // of the other parts
+    for_each_part(kernel, [&]<class Part>(const Part& part) {
+      if constexpr (std::derived_from<Part, Periodic>) {
+        period = std::max(period, for_item(part.period, c));
+      } else {
+        const double own = HasBandwidth<Part> ? unit_at(bandwidth_of(part), 0, c) : 0;
+        narrowest = std::min(own, narrowest.value_or(own));
+      }
+    });
+    const T range = x.all().col(c).maxCoeff() - x.all().col(c).minCoeff();
+    periods.push_back(!narrowest || (range <= period && *narrowest >= 10 * period) ? period : 0);
   }
   return periods;
 }

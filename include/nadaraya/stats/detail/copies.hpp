@@ -21,6 +21,39 @@ T least_step(Eigen::VectorX<T> values) {
   return least;
 }
 
+/// Copies that were saved with fewer digits differ by far less than neighbouring rows do. If a
+/// sample that is sorted by value has many such, this makes them equal.
+template <class T>
+void match_near_copies(Sample<T>& sample) {
+  const Index n = sample.size();
+  if (n < 6) return;
+  Columns<T> rows(n, sample.width() + sample.y.cols());
+  rows.leftCols(sample.width()) = sample.at.x.all();
+  rows.rightCols(sample.y.cols()) = sample.y.all();
+  Eigen::ArrayX<T> are_near = Eigen::ArrayX<T>::Ones(n - 1);
+  Eigen::ArrayX<T> differ = Eigen::ArrayX<T>::Zero(n - 1);
+  for (Index c = 0; c < rows.cols(); ++c) {
+    const Eigen::ArrayX<T> gaps = (rows.col(c).tail(n - 1) - rows.col(c).head(n - 1)).cwiseAbs();
+    Eigen::ArrayX<T> sorted = gaps;
+    const auto large = sorted.begin() + (n - 1) * 4 / 5;
+    std::nth_element(sorted.begin(), large, sorted.end());
+    are_near *= (gaps <= 0.003 * *large).template cast<T>();
+    differ = differ.max((gaps > 0).template cast<T>());
+  }
+  // A long run of near rows is a tight cluster.
+  for (Index first = 0, end = 0; first < n - 1; first = ++end) {
+    while (end < n - 1 && are_near[end] > 0) ++end;
+    if (end - first > 4) are_near.segment(first, end - first).setZero();
+  }
+  if (8 * (are_near * differ).sum() < static_cast<T>(n)) return;
+  for (Index i = 1; i < n; ++i) {
+    if (are_near[i - 1] > 0) rows.row(i) = rows.row(i - 1);
+  }
+  sample.at.x = PaddedColumns<T>(rows.leftCols(sample.width()));
+  sample.y = PaddedColumns<T>(rows.rightCols(sample.y.cols()));
+  sample.sort_by_value();
+}
+
 /// Whether chance explains few of the repeats, in a sample that is sorted by value. A handful
 /// changes no estimate, and does not count.
 template <class T>
@@ -53,6 +86,7 @@ bool has_copies(const Sample<T>& sample, const std::vector<Span>& repeats) {
 template <class T>
 std::optional<Sample<T>> without_copies(Sample<T> sample) {
   sample.sort_by_value();
+  match_near_copies(sample);
   const std::vector<Span> repeats = sample.equal_runs(/*with_y=*/true);
   if (std::ssize(repeats) == sample.size() || !has_copies(sample, repeats)) return {};
   const Eigen::VectorX<T> weights = sample.weights();

@@ -86,6 +86,10 @@ class LocalModel {
       if (!reweigh(sizes, weights, spread, robustness_)) break;
       apply_robustness();
     }
+    // After one pass, such a stretch may be the neighbours of an outlier.
+    if (robust.iterations == 1 || fill_ != nullptr) return;
+    restore_stretches(smoother_, are_gross_, executor, robustness_);
+    apply_robustness();
   }
 
  private:

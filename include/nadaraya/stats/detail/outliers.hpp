@@ -23,6 +23,12 @@ Eigen::VectorX<T> beyond_a_gap(const Eigen::VectorX<T>& y, const Eigen::VectorX<
   return (sizes.array() > last).template cast<T>();
 }
 
+/// 999, -9999 and so on.
+inline bool is_all_nines(double y) {
+  const double next = std::abs(y) + 1;
+  return next > 999 && next == std::pow(10, std::round(std::log10(next)));
+}
+
 /// 1 for each gross outlier, and else 0. It changes the weights of the smoother's rows.
 template <class K, class T = DoubleFor<K>>
 Eigen::VectorX<T> gross_outliers(Smoother<K>& smoother, const Basis& basis,
@@ -51,22 +57,34 @@ Eigen::VectorX<T> gross_outliers(Smoother<K>& smoother, const Basis& basis,
   suspects = (sizes.array() > limit).select(suspects, 0);
   if (suspects.maxCoeff() == 0) return suspects;
 
-  // Where they are many they are the curve, as after a step. But one value that recurs exactly,
-  // far from a noisy curve, is a code.
+  // Where they are many they are the curve, as after a step, unless they are fill values.
   smoother.weigh_rows(weights);
   const Matrix<T> shares = from_others(Basis(), PaddedColumns<T>(suspects));
-  std::vector<T> far;
-  for (const Index i : rows_where(y.size(), [&](Index j) { return beyond[j] > 0; }))
-    far.push_back(y[i]);
-  std::sort(far.begin(), far.end());
-  const bool is_noisy =
-      weighted_median<T>((y.array() - weighted_median(y, weights)).abs(), weights) > 0;
+  const T largest = (beyond.array() > 0).select(0, y.cwiseAbs()).maxCoeff();
+  const T usual = weighted_median<T>(y.cwiseAbs(), weights);
   for (Index i = 0; i < y.size(); ++i) {
-    const auto [first, end] = std::equal_range(far.begin(), far.end(), y[i]);
-    const bool is_code = is_noisy && end - first > 2 && 4 * (end - first) > std::ssize(far);
-    if (!is_code && shares(i, 0) > 0.4) suspects[i] = 0;
+    const bool is_fill =
+        beyond[i] > 0 && (is_all_nines(y[i]) || (usual > 0 && std::abs(y[i]) > 1e6 * largest));
+    if (!is_fill && shares(i, 0) > 0.4) suspects[i] = 0;
   }
   return suspects;
+}
+
+/// A peak that is a little too sharp for the kernel is rejected whole, from its top down. So a
+/// stretch in which next to no row is left, and the rejected rows at its ends, count again.
+template <class K, class T>
+void restore_stretches(Smoother<K>& smoother, const Eigen::VectorX<T>& are_gross,
+                       const AnyExecutor& executor, Eigen::VectorX<T>& robustness) {
+  const Sample<T>& sample = smoother.sample();
+  const Eigen::ArrayX<T> rejected =
+      (robustness.array() < 0.1).template cast<T>() * (1 - are_gross.array());
+  if (rejected.sum() < 5) return;
+  smoother.weigh_rows(sample.weights());
+  const auto share_of = [&](const Eigen::ArrayX<T>& marked) -> Eigen::ArrayX<T> {
+    return smoother.fit({sample.at, Basis(), executor, 0}, PaddedColumns<T>(marked.matrix())).means;
+  };
+  const Eigen::ArrayX<T> inner = rejected * (share_of(rejected) > 0.85).template cast<T>();
+  if (inner.sum() >= 3) robustness = (rejected * share_of(inner) > 0.02).select(1, robustness);
 }
 
 }  // namespace nadaraya::detail

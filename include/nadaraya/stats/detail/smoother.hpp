@@ -73,7 +73,7 @@ class Smoother {
     }
     if constexpr (maps_inputs<K>) {
       periods_ = periods_of(kernel_, sample_.at.x);
-      if (periods_[0] == 0)
+      if (*std::max_element(periods_.begin(), periods_.end()) == 0)
         mapped_ = PaddedColumns<T>(mapped_rows(kernel_, Matrix<T>(sample_.at.x.all())));
     }
     if (sample_.given_weights.size() > 0) weigh_rows(sample_.given_weights);

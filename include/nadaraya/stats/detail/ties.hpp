@@ -7,7 +7,7 @@
 #pragma once
 
 #include "nadaraya/stats/detail/column_scale.hpp"
-#include "nadaraya/stats/detail/sample.hpp"
+#include "nadaraya/stats/detail/copies.hpp"
 
 namespace nadaraya::detail {
 
@@ -52,18 +52,29 @@ class Levels {
            counts[counts.size() / 2] <= 5 * counts[0];
   }
 
-  /// The median distance from a row to the next value, where a row with no tie counts as 0.
+  /// The distance to the next value that three tenths of the rows have at least, where a row with
+  /// no tie counts as 0. Rare values between two frequent ones are passed over, since only some
+  /// rows may be rounded.
   [[nodiscard]] T step() const {
+    const Index count = std::ssize(levels_);
+    const Level* const all = levels_.data();
+    const auto gap = [&](Index i, Index side) -> T {
+      for (Index j = i + side; 0 <= j && j < count && std::abs(j - i) < 1000; j += side) {
+        if (5 * all[j].rows >= all[i].rows) return std::abs(all[j].value - all[i].value);
+      }
+      return 0;
+    };
     WeightedValues<T> gaps;
-    for (std::size_t i = 0; i < levels_.size(); ++i) {
-      const T below = i > 0 ? levels_[i].value - levels_[i - 1].value : 0;
-      const T above = i + 1 < levels_.size() ? levels_[i + 1].value - levels_[i].value : below;
-      gaps.emplace_back(levels_[i].rows == 1 ? 0
-                        : i > 0              ? std::min(below, above)
-                                             : above,
-                        levels_[i].weight);
+    for (Index i = 0; i < count; ++i) {
+      T found = all[i].rows > 1 ? std::min(gap(i, -1), gap(i, 1)) : 0;
+      if (found == 0 && all[i].rows > 1 && count > 1) {
+        const Index next = i == 0 ? 1 : i - 1;
+        found = std::abs(all[next].value - all[i].value);
+        if (i + 1 < count) found = std::min(found, all[i + 1].value - all[i].value);
+      }
+      gaps.emplace_back(found, all[i].weight);
     }
-    return quantile(gaps, 0.5);
+    return quantile(gaps, 0.7);
   }
 
  private:
@@ -80,6 +91,12 @@ class Levels {
 template <class T>
 Eigen::VectorX<T> untie(Sample<T>& sample) {
   sample.sort_by_value();
+  const auto steps = [&]() -> Eigen::VectorX<T> {
+    return Eigen::VectorX<T>::NullaryExpr(sample.width(),
+                                          [&](Index c) { return Levels<T>(sample, c).step(); });
+  };
+  match_near_copies(sample);
+  Eigen::VectorX<T> found = steps();
   const std::vector<Span> runs = sample.equal_runs(/*with_y=*/false);
   if (std::ssize(runs) < sample.size() && runs.size() > 1) {
     bool are_copied = false;
@@ -98,9 +115,10 @@ Eigen::VectorX<T> untie(Sample<T>& sample) {
     }
     if (sample.given_weights.size() > 0) sample.given_weights = weights;
     sample.keep(kept);
+    if (are_copied) found.setZero();
+    found = found.cwiseMax(steps());
   }
-  return Eigen::VectorX<T>::NullaryExpr(sample.width(),
-                                        [&](Index c) { return Levels<T>(sample, c).step(); });
+  return found;
 }
 
 /// Leaves out the rows beyond a gap of five times the range of the middle four fifths, such as fill

@@ -1,6 +1,6 @@
 // A bias correction holds for a bandwidth up to about the best one. A wider kernel, which a user
 // may well choose for a smooth picture, misses by more than the correction sees. So the corrected
-// bands take a narrower one if that predicts the rows clearly better.
+// bands take a narrower one if that predicts the rows better.
 #pragma once
 
 #include "nadaraya/stats/detail/coordinates.hpp"
@@ -52,7 +52,7 @@ std::optional<Smoother<K>> narrowed(const Smoother<K>& smoother, double factor,
   return smoother.with(std::move(kernel), std::move(sample), neighbors);
 }
 
-/// The factor with the least leave-one-out error, if its gain is over two standard errors, and
+/// The factor with the least leave-one-out error, if its gain is over 0.7 standard errors, and
 /// else 1. `errors_at(factor)` gives each row's squared error, or nothing if that is too narrow.
 /// `first` is the widest factor that can matter, and the search goes so many `octaves` below it.
 template <class T>
@@ -76,7 +76,7 @@ double best_narrowing(Callback<double, Eigen::VectorX<T>&> errors_at,
   };
   const auto is_clear = [&] {
     const T gain = shares.dot(given - least);
-    return gain > 2 * shares.cwiseProduct(((given - least).array() - gain).matrix()).norm();
+    return gain > 0.7 * shares.cwiseProduct(((given - least).array() - gain).matrix()).norm();
   };
   for (int octave = 1; octave <= octaves && is_near_best(std::ldexp(first, -octave));)
     octave += octave < 2 ? 1 : 2;
@@ -97,8 +97,8 @@ double best_narrowing(const Smoother<K>& smoother, int degree, Index least_neigh
       sample.at.template restored<T>(sample.weights(), 0) / sample.total_weight();
   Eigen::RowVectorX<T> variances;  // of each response, so that all count alike
   const auto errors_at = [&](double factor, Eigen::VectorX<T>& errors) {
-    std::optional<Smoother<K>> other;
-    if (factor < 1 && !(other = narrowed(smoother, factor, least_neighbors))) return;
+    const auto other = factor < 1 ? narrowed(smoother, factor, least_neighbors) : std::nullopt;
+    if (factor < 1 && !other) return;
     const Smoother<K>& trial = other ? *other : smoother;
     const Matrix<T> squares = trial.sample().at.template restored<T>(
         Matrix<T>(Residuals<K>(trial, trial.basis(degree), executor).values.cwiseAbs2()), 0);
