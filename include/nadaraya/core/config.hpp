@@ -14,7 +14,7 @@
 #include <Eigen/Core>
 
 #define NADARAYA_VERSION_MAJOR 0
-#define NADARAYA_VERSION_MINOR 2
+#define NADARAYA_VERSION_MINOR 3
 #define NADARAYA_VERSION_PATCH 0
 
 static_assert(EIGEN_VERSION_AT_LEAST(3, 4, 0), "nadaraya needs Eigen 3.4 or later");
