@@ -91,6 +91,8 @@ _CHANGES: dict[str, dict[str, Any]] = {
             "indexer_compress_ratio": 2,
         },
         "gemma4_audio": {"subsampling_conv_channels": [80, 32]},
+        "gemma3": {"mm_tokens_per_image": 4},
+        "idefics3 smolvlm": {"scale_factor": 1},
         "blt": {"encoder_hash_byte_group_vocab": 128},
         "moonshine_streaming": {"num_key_value_heads": 4},
         "vits": {"speaking_rate": 1e6, "upsample_initial_channel": 32},
@@ -269,11 +271,14 @@ def inputs(model: Any) -> Iterator[dict[str, torch.Tensor]]:
     if text and (image := getattr(config, "image_token_id", None)) is not None:
         # Four tokens stand for an image of 2 x 2 patches, or of 4 x 4 that are merged.
         is_image = (torch.arange(TOKENS) // 4 == 1).expand(2, -1)
-        marks = {"mm_token_type_ids": is_image.long(), "image_sizes": torch.full((2, 2), size)}
-        marked = text | {name: x for name, x in marks.items() if name in takes}
+        marked = text | {name: is_image.long() for name in ["mm_token_type_ids"] if name in takes}
         marked["input_ids"] = tokens.masked_fill(is_image, image)
         grids = {"pixel_values": noise(32, patch), "image_grid_thw": grid["grid_thw"].repeat(2, 1)}
-        pictures = [marked | x for x in [grids] * ("image_grid_thw" in takes) + others[:2]]
+        sized = {"pixel_values": noise(2, 3, 56, 56), "image_sizes": torch.full((2, 2), 56)}
+        tiled = {"pixel_values": noise(2, 1, 3, size, size)}
+        pictures = [
+            marked | x for x in (grids, *others[:1], sized, tiled) if x.keys() <= takes.keys()
+        ]
     guesses = (
         pictures
         + [text | other for other in others]
