@@ -104,10 +104,11 @@ TEST(Csv, AnAmbiguousMarkFollowsTheOtherCells) {
 }
 
 TEST(Csv, IsoDates) {
-  EXPECT_EQ(xs(with_x({"1970-01-02", "19700103", "1970-02", "1970-01-01T18:00:00.0+06:00",
-                       "1969-12-31 18:00Z", "1970-01-01T05:30-00:30", "19700101T060000+0600",
-                       "1970-01-01T24:00", "1970-01-01T12:00:00,0 UTC", "1970-01-01T12"})),
-            (Numbers{1, 2, 31, 0.5, -0.25, 0.25, 0, 1, 0.5, 0.5}));
+  EXPECT_EQ(xs(with_x({"1970-01-02", "19700103", "1970-02", "1970-01-01T24:00", "1970-01-01T12"})),
+            (Numbers{1, 2, 31, 1, 0.5}));
+  EXPECT_EQ(xs(with_x({"1970-01-01T18:00:00.0+06:00", "1969-12-31 18:00Z", "1970-01-01T05:30-00:30",
+                       "19700101T060000+0600", "1970-01-01T12:00:00,0 UTC"})),
+            (Numbers{0.5, -0.25, 0.25, 0, 0.5}));
   EXPECT_EQ(csv::time_text(0, -0.25, 0), "1969-12-31T18:00:00");
   for (const std::string time : {"25:00", "12:60", "12:00:61", "12:00:999999999999", "1001:00",
                                  "12:00-:00", "12:00+530", "12:00 05", "13:00 PM", "12:00 EST"})
@@ -117,17 +118,84 @@ TEST(Csv, IsoDates) {
 TEST(Csv, DatesInOtherSpellings) {
   const Numbers days = xs(with_x({"2021-01-15", "2021-02-03T18:00"}));
   EXPECT_EQ(days, (Numbers{18642, 18661.75}));
-  for (const Texts& cells : std::vector<Texts>{{"15.01.2021", "03.02.2021 18:00"},
-                                               {"01/15/2021", "2/3/2021 6:00:00 PM"},
-                                               {"1/15/21", "2/3/21, 6:00 pm"},
-                                               {"15 Jan 2021", "3 February 2021 18:00:00"},
-                                               {"15-JAN-21", "03-FEB-21 18:00"},
-                                               {"Jan 15, 2021", "February 3, 2021 6 PM"},
-                                               {"15. 1. 2021", "3. 2. 2021 18:00"},
-                                               {"2021/1/15", "2021.02.03 18:00"}})
+  for (const Texts& cells :
+       std::vector<Texts>{{"15.01.2021", "03.02.2021 18:00"},
+                          {"01/15/2021", "2/3/2021 6:00:00 PM"},
+                          {"1/15/21", "2/3/21, 6:00 pm"},
+                          {"15 Jan 2021", "3 February 2021 18:00:00"},
+                          {"15-JAN-21", "03-FEB-21 18:00"},
+                          {"Jan 15, 2021", "February 3, 2021 6 PM"},
+                          {"15JAN2021", "03feb2021:18:00:00"},
+                          {"15JAN21", "3FEB2021 18:00"},
+                          {"Friday, January 15, 2021", "Wed, 03 Feb 2021 18:00:00"},
+                          {"Fri. Jan. 15th, 2021", "February 3rd, 2021 at 6:00 p.m."},
+                          {"1/15/2021 12:00\u202FAM", "2/3/2021\u00A06:00\u00A0PM"},
+                          {"20210115000000", "202102031800"},
+                          {"15. 1. 2021", "3. 2. 2021 18:00"},
+                          {"2021/1/15", "2021.02.03 18:00"}})
     EXPECT_EQ(xs(with_x(cells)), days) << cells[0];
   EXPECT_EQ(xs(with_x({"Feb 1970", "03/1970"})), (Numbers{31, 59}));
-  EXPECT_EQ(xs(with_x({"2021.01", "2021.02"})), (Numbers{2021.01, 2021.02}));
+  EXPECT_EQ(xs(with_x({"1 Sept 1970", "Sept. 2, 1970", "3 September 1970", "SEP1970"})),
+            (Numbers{243, 244, 245, 243}));
+  EXPECT_FAILS(read(with_x({"Friday, January 15, 2021", "Friday, January 16, 2021"})), "line 3");
+  EXPECT_FAILS(read(with_x({"Jan 15 10:00"})), "line 2");
+}
+
+TEST(Csv, TimesHaveAZoneInAllRowsOrInNone) {
+  EXPECT_FAILS(read(with_x({"NA", "2021-01-15T01:00+05:00", "2021-01-15T02:00"})),
+               "line 4: \"2021-01-15T02:00\" in the column \"x\" has no time zone");
+  EXPECT_FAILS(read(with_x({"2021-01-15", "2021-01-15T02:00Z"})),
+               "line 3: \"2021-01-15T02:00Z\" in the column \"x\" has a time zone");
+}
+
+TEST(Csv, MonthsThatTheirColumnShows) {
+  const Numbers months = xs(with_x({"2020-10", "2020-11", "2020-12", "2021-01"}));
+  for (const Texts& cells : std::vector<Texts>{{"10.2020", "11.2020", "12.2020", "01.2021"},
+                                               {"10.2020", "11.2020", "12.2020", "1.2021"},
+                                               {"202010", "202011", "NA", "202012", "202101.0"},
+                                               {"2020.1", "2020.11", "2020.12", "2021.01"},
+                                               {"Oct-20", "Nov-20", "Dec-20", "Jan-21"}})
+    EXPECT_EQ(xs(with_x(cells)), months) << cells[0];
+  EXPECT_EQ(xs(with_x({"01.1970", "02.1970"})), (Numbers{0, 31}));
+  EXPECT_FAILS(read(with_x({"202011", "202012", "202013", "202101"})), "line 4");
+  EXPECT_EQ(xs(with_x({"202012", "202101"}), {.date_order = "none"}), (Numbers{202012, 202101}));
+  EXPECT_EQ(xs(with_x({"1.1987", "1.2013"})), (Numbers{1.1987, 1.2013}));
+  EXPECT_EQ(xs(with_x({"2020.1", "2020.2", "2021.1"})), (Numbers{2020.1, 2020.2, 2021.1}));
+  EXPECT_EQ(xs(with_x({"200011", "200012", "200013"})), (Numbers{200011, 200012, 200013}));
+}
+
+TEST(Csv, MonthsThatMayBeSomethingElseNameTheirOption) {
+  for (const Texts& cells : std::vector<Texts>{{"197001", "197002"},
+                                               {"1970.01", "1970.02"},
+                                               {"1.1970", "2.1970"},
+                                               {"1970010100", "1970020100"}}) {
+    EXPECT_FAILS(read(with_x(cells)), "a date or a number: give --date-order ymd");
+    EXPECT_EQ(xs(with_x(cells), {.date_order = "ymd"}), (Numbers{0, 31})) << cells[0];
+    EXPECT_EQ(xs(with_x(cells), {.date_order = "none"}).at(1), std::stod(cells[1]));
+  }
+  const std::string text = with_x({"Jan-21", "Jan-22"});
+  EXPECT_FAILS(read(text), "a day or a year: give --date-order mdy");
+  EXPECT_EQ(xs(text, {.date_order = "mdy"}), xs(with_x({"2021-01", "2022-01"})));
+}
+
+TEST(Csv, ValuesThatADoubleCannotTellApart) {
+  EXPECT_FAILS(read(with_x({"1700000000000000001", "NA", "1700000000000000004"})),
+               "only beyond the 16 digits of a double");
+  EXPECT_EQ(xs(with_x({"10", "10.0", "1e1", "0.1e2"})), Numbers(4, 10));
+}
+
+TEST(Csv, RowNamesHaveNoCellInTheHeader) {
+  for (const std::string text :
+       {"\"x\" \"y é\"\n\"1\" 10 2\n\"b c\" 20 3\n\"x\" \"y é\"\n\"3\" 30 NA\n",
+        "\"x\",\"y é\"\n\"1\",10,2\n\"2\",20,3\n", "x\ty é\na\t10\t2\nb\t20\t3\n"}) {
+    EXPECT_EQ(xs(text), (Numbers{10, 20})) << text;
+    EXPECT_EQ(ys(text), (Numbers{2, 3})) << text;
+  }
+  EXPECT_EQ(xs("\"x\"\n\"1\" 10\n\"2\" 200\n", {"x"}), (Numbers{10, 200}));
+  EXPECT_FAILS(read("x\ty é\na\t10\t2\n20\t3\n"), "line 3: it has 2 cells, but line 2 has 3");
+  for (const std::string text :
+       {"n,x,y é\na,1,1,250\n", "x \"y é\"\nJan 2021 5\n", "x;y é\n1;2;3\n"})
+    EXPECT_FAILS(read(text), "cells, but the header on line 1");
 }
 
 TEST(Csv, AnAmbiguousDateNamesItsOption) {
@@ -204,6 +272,16 @@ TEST(Csv, TotalsAreNoData) {
     EXPECT_EQ(ys(header + data), y) << data;
   EXPECT_FAILS(read(header + rows + "Total,10,60\nSD,1.3,9\n"), "line 6: \"Total\" may mark");
   EXPECT_EQ(ys(header + "all,1,5\nall,2,10\nc,3,20\nd,4,25\n,10,60", {.totals = "omit"}), y);
+}
+
+TEST(Csv, DataThatResembleTotals) {
+  EXPECT_EQ(ys("x,y é\n0,0\n1,2\n2,4\n3,6\n"), (Numbers{0, 2, 4, 6}));
+  EXPECT_EQ(ys("x,y é\n1,10\n1,10\n2,20\n4,40\n"), (Numbers{10, 10, 20, 40}));
+  const std::string rows = "n,x,y é\nGesamtschule,2,25\nb,7,30\nc,1,10\n";
+  EXPECT_EQ(ys(rows + "TotalEnergies,5,17"), (Numbers{25, 30, 10, 17}));
+  EXPECT_EQ(ys(rows + "TotalEnergies,5,17", {.totals = "omit"}), (Numbers{25, 30, 10, 17}));
+  for (const std::string last : {"TotalSales,5,65", "Totals (all),5,17", "Subtotal,5,17"})
+    EXPECT_FAILS(read(rows + last), "give --totals omit or keep");
 }
 
 TEST(Csv, NamesStayText) {

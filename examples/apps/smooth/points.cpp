@@ -82,6 +82,57 @@ Numbers read_numbers(const Table& table, const Column& column, const ReadOptions
   return numbers;
 }
 
+/// A column such as 202012 or Jan-21 as dates, or none if it is numbers.
+std::vector<std::optional<Time>> read_unclear_times(const Table& table,
+                                                    const ReadOptions& options) {
+  const Column& column = table.columns.front();
+  std::vector<std::optional<Time>> times;
+  std::vector<long> days;
+  std::optional<std::size_t> first, odd;
+  long lead = 0;  // of the dates over the other cells
+  bool is_sure = options.date_order.has_value();
+  for (const std::string& cell : column.cells) {
+    const std::size_t row = times.size();
+    const std::optional<Time> time = times.emplace_back(to_unclear_time(cell));
+    if (is_missing(cell)) continue;
+    lead += time ? 1 : -1;
+    if (lead < -50) return {};
+    if (!time && !odd) odd = row;
+    if (!time) continue;
+    if (!first) first = row;
+    days.push_back(time->day);
+    // No number is written as 01.2021, and few as 202101151830.
+    is_sure |= cell[0] == '0' || std::min(cell.find_first_not_of("0123456789"), cell.size()) >= 12;
+  }
+  if (!first || lead <= 0) return {};
+  const std::string& cell = column.cells[*first];
+  const bool is_number = to_number(cell, '.').has_value();
+  if (is_number) std::sort(days.begin(), days.end());
+  days.erase(std::unique(days.begin(), days.end()), days.end());
+  std::size_t short_steps = 0;
+  bool months_differ = false;
+  for (std::size_t i = 1; i < days.size(); ++i) {
+    const std::string a = time_text(days[i - 1], 0, 0), b = time_text(days[i], 0, 0);
+    const bool is_short = std::abs(days[i] - days[i - 1]) <= 92;
+    short_steps += is_short ? 1 : 0;
+    months_differ |= a.substr(5, 2) != b.substr(5, 2);
+    // Only a calendar goes on from 202012 to 202101.
+    is_sure |= is_number && is_short && a.substr(0, 4) != b.substr(0, 4);
+  }
+  // If the 21 of Jan-21 were a day, most rows would seem a year or more from the next.
+  is_sure |= !is_number && 2 * short_steps >= days.size();
+  // 1.1987 and 1.2013 have the same order and spacing either way.
+  const bool is_decimal = !months_differ && cell.size() < 8 && cell.find('.') != cell.npos;
+  if (!is_sure && is_number && (odd || is_decimal)) return {};
+  if (odd) fail_at(table, column, *odd, "is no date like the others: mend it, or see --date-order");
+  if (!is_sure) {
+    fail_at(table, column, *first,
+            is_number ? "may be a date or a number: give --date-order ymd for dates, or none"
+                      : "may end in a day or a year: give --date-order mdy if it is the year");
+  }
+  return times;
+}
+
 /// The cells of x as dates, or none if they are numbers.
 std::vector<std::optional<Time>> read_times(const Table& table, const ReadOptions& options) {
   if (options.date_order == "none") return {};
@@ -110,22 +161,52 @@ std::vector<std::optional<Time>> read_times(const Table& table, const ReadOption
   }
   if (lead >= 0)
     fail_at(table, column, best.size(), "is no date like the others: mend it, or see --date-order");
-  return {};
+  return read_unclear_times(table, options);
 }
 
 /// Numbers, or days since the first day, which it then sets.
 Numbers read_x(const Table& table, const ReadOptions& options, std::optional<long>& first_day) {
   const std::vector<std::optional<Time>> times = read_times(table, options);
   if (times.empty()) return read_numbers(table, table.columns[0], options);
+  std::optional<bool> has_zone;
   for (std::size_t row = 0; const std::optional<Time>& time : times) {
     if (time && time->lacks_century)
       fail_at(table, table.columns[0], row, "needs its year in four digits");
+    if (time && !has_zone.has_value()) has_zone = time->has_zone;
+    if (time && has_zone != time->has_zone) {
+      fail_at(table, table.columns[0], row,
+              time->has_zone ? "has a time zone, but those above it have none"
+                             : "has no time zone, but those above it have one");
+    }
     if (time) first_day = std::min(time->day, first_day.value_or(time->day));
     ++row;
   }
   Numbers x;
   for (const auto& time : times) x.push_back(time ? time->days_since(first_day.value_or(0)) : NAN);
   return x;
+}
+
+/// Refuses an x whose cells differ, but all round to one number.
+void check_digits(const Table& table, const Numbers& x) {
+  const auto digits = [](const std::string& cell) {
+    std::string text = cell.substr(0, cell.find_first_of("eE"));
+    std::erase_if(text, [](char c) { return c < '0' || c > '9'; });
+    text.erase(text.find_last_not_of('0') + 1);
+    return text.erase(0, text.find_first_not_of('0'));
+  };
+  const Column& column = table.columns.front();
+  std::optional<std::size_t> first, other;
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    if (std::isnan(x[i])) continue;
+    if (!first) first = i;
+    if (x[i] != x[*first]) return;
+    if (!other && digits(column.cells[i]) != digits(column.cells[*first])) other = i;
+  }
+  if (other) {
+    fail_at(table, column, *other,
+            "differs from the other values only beyond the 16 digits of a double: subtract their "
+            "common part");
+  }
 }
 
 /// A last row that has both a label and the sum is surely one of totals, and a row with less may
@@ -140,16 +221,22 @@ long remove_totals(std::vector<Point>& points, const std::vector<Row>& rows,
   std::vector<Point> kept;
   Point sum{};
   for (std::size_t i = 0; i < rows.size(); ++i) {
-    const auto& [line, label] = rows[i];
+    const auto& [line, label, may_be_name] = rows[i];
     // A word that all rows have is a category, as is one such as "average" that recurs.
     const bool has_label = !label.empty() && uses[label] < rows.size() &&
                            (uses[label] == 1 || lower_case(label).find("total") != label.npos);
     const bool is_last = i + 1 == rows.size();
     const bool sums_x = is_near(points[i].x, sum.x);
     const bool is_sum = options.y ? is_near(points[i].y, sum.y) : sums_x;
-    const bool may_be_total = has_label ? is_sum || is_last || i == 0 || options.totals
-                                        : is_sum && sums_x && is_last && i > 2;
-    if (may_be_total && !options.totals && !(has_label && is_sum && is_last)) {
+    // The last of 0, 1, 2, 3 or of 1, 1, 2, 4 is the sum by chance: it takes the next step.
+    const auto goes_on = [&] {
+      const double a = points[i - 2].x, b = points[i - 1].x, c = points[i].x;
+      return is_near(c - b, b - a) || is_near(c * a, b * b);
+    };
+    const bool may_be_total =
+        has_label ? is_sum || (!may_be_name && (is_last || i == 0 || options.totals))
+                  : is_sum && sums_x && is_last && i > 2 && !goes_on();
+    if (may_be_total && !options.totals && !(has_label && !may_be_name && is_sum && is_last)) {
       fail(line, (has_label ? excerpt(label) : "the sum of the rows above") +
                      " may mark a row of totals: give --totals omit or keep");
     }
@@ -174,6 +261,7 @@ Points read_points(std::string bytes, const ReadOptions& options) {
                  options.separator == "tab" ? "\t" : options.separator.value_or(",;\t| "));
   Points points;
   const Numbers x = read_x(table, options, points.first_day);
+  if (!points.first_day) check_digits(table, x);
   const Numbers y = options.y ? read_numbers(table, table.columns[1], options) : Numbers(x.size());
   const Numbers weights =
       options.weights ? read_numbers(table, table.columns.back(), options) : Numbers(x.size(), 1);

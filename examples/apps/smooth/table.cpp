@@ -102,18 +102,38 @@ bool is_comment(const std::string& line) {
 
 bool starts_as_value(const std::string& cell) { return cell.find_first_of("0123456789+-.,") == 0; }
 
-bool is_label_of_totals(const std::string& cell) {
+enum class Label : char { none, within_a_word, word };
+
+Label label_of_totals(const std::string& cell) {
   constexpr std::array<std::string_view, 15> words{
       "sum",  "summe", "somme", "suma",    "summa",   "totaal", "Итого", "合计",
       "合計", "all",   "mean",  "overall", "average", "avg",    "median"};
   const std::string word = lower_case(cell.substr(0, cell.find(':')));
-  return word.find("total") != word.npos || word.find("gesamt") != word.npos ||
-         std::count(words.begin(), words.end(), word) > 0;
+  if (std::count(words.begin(), words.end(), word) > 0) return Label::word;
+  constexpr std::array<std::string_view, 9> forms{"total",   "totals",      "totale",
+                                                  "totales", "totali",      "totalt",
+                                                  "gesamt",  "gesamtsumme", "gesamtergebnis"};
+  const std::size_t at = std::min(word.find("total"), word.find("gesamt"));
+  if (at == word.npos) return Label::none;
+  const std::string form =
+      word.substr(at, word.find_first_not_of("abcdefghijklmnopqrstuvwxyz", at) - at);
+  return std::count(forms.begin(), forms.end(), form) > 0 ? Label::word : Label::within_a_word;
+}
+
+/// R's write.table starts each row with its name, which has no cell in the header. A comma or a
+/// space within a value also makes one cell more, so those separators need R's quotes.
+bool starts_with_row_name(const Record& first, const Record& header) {
+  if (first.cells.size() != header.cells.size() + 1) return false;
+  if (first.separator == ',') return first.text.starts_with("\"1\",");
+  return first.text.starts_with('"') ||
+         (first.separator != ' ' && !starts_as_value(first.cells[0]));
 }
 
 Table read_below(Lines lines, Record header, const Names& names) {
   Table table{header.separator};
   for (const std::string& name : names) table.columns.push_back({name});
+  long first_line = 0;  // of the rows below the header
+  bool has_row_names = false;
   for (std::vector<std::size_t> places = columns_of(header, names); !lines.rest.empty();) {
     if (is_comment(trimmed(Lines(lines).next()))) {
       lines.next();
@@ -134,20 +154,34 @@ Table read_below(Lines lines, Record header, const Names& names) {
         absent_from(record, names).empty()) {
       cells.resize(count);
       header = record;
+      first_line = 0;
       places = columns_of(header, names);
       continue;
     }
     // A remark, such as the source of the data, is a row with no values.
     if (cells.size() == 1 && names.size() > 1 && !starts_as_value(cells[0])) cells.clear();
+    if (first_line == 0) {
+      first_line = record.line;
+      has_row_names = starts_with_row_name(record, header);
+      if (has_row_names) header.cells.insert(header.cells.begin(), "");
+      places = columns_of(header, names);
+    }
     // Between spaces a missing cell leaves no trace, and would shift the others.
     if (cells.size() > header.cells.size() ||
-        (table.separator == ' ' && count < header.cells.size())) {
-      fail(record.line, "it has " + std::to_string(count) + " cells, but the header on line " +
-                            std::to_string(header.line) + " has " +
-                            std::to_string(header.cells.size()));
+        ((table.separator == ' ' || has_row_names) && count < header.cells.size())) {
+      fail(record.line, "it has " + std::to_string(count) + " cells, but " +
+                            (has_row_names ? "line " + std::to_string(first_line)
+                                           : "the header on line " + std::to_string(header.line)) +
+                            " has " + std::to_string(header.cells.size()));
     }
-    const auto label = std::find_if(cells.begin(), cells.end(), is_label_of_totals);
-    table.rows.push_back({record.line, label == cells.end() ? "" : std::exchange(*label, "")});
+    std::string* label = nullptr;
+    Label best = Label::none;
+    for (std::string& cell : cells) {
+      if (const Label kind = label_of_totals(cell); kind > best)
+        std::tie(best, label) = std::pair(kind, &cell);
+    }
+    table.rows.push_back(
+        {record.line, label ? std::exchange(*label, "") : "", best == Label::within_a_word});
     for (const std::string& cell : cells) {
       if (table.sample.size() < 10'000 && cell.find_first_of(".,") != std::string::npos)
         table.sample.push_back(cell);
@@ -180,13 +214,17 @@ Table read_table(std::string_view text, const Names& names, std::string_view sep
            start.next()) {
         Lines lines = start;
         if (reads_comments && lines.rest.starts_with('#')) lines.rest.remove_prefix(1);
-        const Record record = read_record(lines, tried, 10);
+        Record record = read_record(lines, tried, 10);
         if (!record.has_ended || record.cells.empty() || (tried == ' ' && record.cells[0] == "#"))
           continue;
         const Names absent = absent_from(record, names);
         // A file of one column is read as if with tabs, since a comma in it belongs to a number.
-        if (absent.empty() && (record.cells.size() > 1 || tried == '\t' || separators.size() == 1))
+        if (absent.empty() &&
+            (record.cells.size() > 1 || tried == '\t' || separators.size() == 1)) {
+          // R sets off the names of its rows by a space, which a header of one cell does not show.
+          if (record.cells.size() == 1 && lines.rest.starts_with("\"1\" ")) record.separator = ' ';
           return read_below(lines, record, names);
+        }
         const std::pair merit(-std::ssize(absent), tried == ' ' ? 1 : record.cells.size());
         if (merit > best_merit) std::tie(best_merit, likeliest) = std::tie(merit, record);
       }

@@ -10,6 +10,7 @@ namespace csv {
 struct Row {
   long line;
   std::string label;  // its cell such as "Total", if it has one
+  bool may_be_name;   // the label only has such a word within it, as "TotalEnergies" does
 };
 
 struct Column {

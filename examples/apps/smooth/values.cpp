@@ -7,6 +7,8 @@
 #include <array>
 #include <cmath>
 #include <date/date.h>
+#include <memory>
+#include <unicode/regex.h>
 #include <unicode/unistr.h>
 #include <unicode/unum.h>
 
@@ -35,9 +37,14 @@ std::optional<std::string> scan(const std::string& text, const char* pattern, Fi
   return stream.eof() ? "" : text.substr(static_cast<std::size_t>(stream.tellg()));
 }
 
-/// The time since midnight in UTC, from the text that follows a date.
-std::optional<Nanoseconds> time_of_day(std::string text) {
-  if (text.empty()) return Nanoseconds(0);
+struct Clock {
+  Nanoseconds since_midnight;  // in UTC, if it has a zone
+  bool has_zone;
+};
+
+/// From the text that follows a date.
+std::optional<Clock> time_of_day(std::string text) {
+  if (text.empty() || text == " ") return Clock{};
   if (text.starts_with(", ")) text.erase(0, 1);
   if (text[0] != 'T' && text[0] != ' ') return std::nullopt;
   text[0] = ' ';
@@ -50,14 +57,35 @@ std::optional<Nanoseconds> time_of_day(std::string text) {
     if (!zone || time > std::chrono::seconds(86401) || clock.tod.minutes().count() > 59 ||
         clock.tod.seconds().count() > 60)
       continue;
-    if (zone->empty() || zone == "Z" || zone == "UTC" || zone == "GMT") return time;
+    if (zone->empty() || zone == "Z" || zone == "UTC" || zone == "GMT")
+      return Clock{time, !zone->empty()};
     for (const char* const offset : {"%H:%M", "%H%M", "%H"}) {
       if (zone->find_first_of("+-") == 0 && zone->size() != 4 &&
           scan(zone->substr(1), offset, clock) == "" && clock.tod.in_conventional_range())
-        return time + (zone->front() == '-' ? 1 : -1) * clock.tod.to_duration();
+        return Clock{time + (zone->front() == '-' ? 1 : -1) * clock.tod.to_duration(), true};
     }
   }
   return std::nullopt;
+}
+
+/// With its spaces and words as the date library knows them.
+std::string respelled(const std::string& text) {
+  if (text.find_first_not_of("0123456789+-/.,: TZ") == text.npos) return text;
+  UErrorCode status = U_ZERO_ERROR;
+  const auto rule = [&](const char16_t* from, const char16_t* to) {
+    return std::pair(std::make_unique<icu::RegexMatcher>(from, UREGEX_CASE_INSENSITIVE, status),
+                     to);
+  };
+  static const std::array rules{rule(uR"(\h(at\h)?)", u" "),
+                                rule(u"sept(?!e)", u"Sep"),
+                                rule(uR"((\d)(st|nd|rd|th)\b)", u"$1"),
+                                rule(uR"(([ap])\.m\.)", u"$1m"),
+                                rule(uR"(^(\d\d?)([a-z]{3})(\d+):?)", u"$1-$2-$3 "),
+                                rule(uR"(^([a-z]{3})(\d{4})$)", u"$1-$2")};
+  icu::UnicodeString units = icu::UnicodeString::fromUTF8(text);
+  for (const auto& [from, to] : rules) units = from->reset(units).replaceAll(to, status);
+  std::string result;
+  return units.toUTF8String(result);
 }
 
 /// A date with dashes between its three parts, so that a few patterns serve all spellings. It is
@@ -99,7 +127,7 @@ std::optional<double> to_number(std::string_view text, char mark) {
 
 std::optional<Time> to_time(const std::string& text, std::string_view order) {
   // Each pattern, after the order that it needs.
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 15> patterns{
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 16> patterns{
       {{"", "%Y-%m-%d"},
        {"dmy", "%d-%m-%Y"},
        {"mdy", "%m-%d-%Y"},
@@ -114,8 +142,13 @@ std::optional<Time> to_time(const std::string& text, std::string_view order) {
        {"", "%Y-%m"},
        {"", "%m-%Y"},
        {"", "%b-%Y"},
-       {"", "%Y-%b"}}};
-  const std::string plain = dashed(text);
+       {"", "%Y-%b"},
+       {"my", "%b-%y"}}};
+  std::string plain = respelled(text);
+  Fields named;  // the day of the week, if the date starts with it
+  if (const std::optional<std::string> rest = scan(plain, "%a", named))
+    plain = rest->substr(std::min(rest->find_first_not_of("., "), rest->size()));
+  plain = dashed(plain);
   for (const auto& [needed, pattern] : patterns) {
     if (!needed.empty() && needed != order) continue;
     Fields fields;
@@ -127,14 +160,36 @@ std::optional<Time> to_time(const std::string& text, std::string_view order) {
     const int year = int{day.year()};
     // %Y also reads fewer than four digits.
     if (!day.ok() || (year < 1000 && !plain.starts_with(date::format("%Y-", day)))) continue;
+    if (named.wd.ok() && named.wd != date::weekday(day)) continue;
     const auto time = has_day || rest->empty() ? time_of_day(*rest) : std::nullopt;
     if (!time) continue;
-    const auto whole = std::chrono::floor<date::days>(*time);
+    const auto whole = std::chrono::floor<date::days>(time->since_midnight);
     return Time{(date::sys_days(day) + whole).time_since_epoch().count(),
-                std::round((*time - whole).count()) / 86400e9,
-                pattern.find("%y") != pattern.npos && year >= 2040};
+                std::round((time->since_midnight - whole).count()) / 86400e9,
+                pattern.find("%y") != pattern.npos && year >= 2040, time->has_zone};
   }
   return std::nullopt;
+}
+
+std::optional<Time> to_unclear_time(std::string text) {
+  if (text.ends_with(".0")) text.resize(text.size() - 2);
+  if (text.size() == 6 && text.ends_with(".1")) text += '0';  // October, saved as a number
+  std::string shape = text;
+  std::replace_if(
+      shape.begin(), shape.end(), [](char c) { return c >= '0' && c <= '9'; }, '0');
+  const std::size_t digits = shape.find_first_not_of('0') == shape.npos ? shape.size() : 0;
+  if (shape == "0000.00" || shape == "00.0000" || shape == "0.0000")
+    text[text.find('.')] = '-';
+  else if (digits == 6)
+    text.insert(4, "-");
+  else if (digits == 10 || digits == 12 || digits == 14)
+    text.insert(8, "T");
+  else if (!shape.ends_with("-00"))
+    return std::nullopt;
+  const std::optional<Time> time = to_time(text, "my");
+  if (!time) return std::nullopt;
+  const int year = int{date::year_month_day(date::sys_days(date::days(time->day))).year()};
+  return year >= 1700 && year < 2100 ? time : std::nullopt;
 }
 
 std::string time_text(long first_day, double days, int decimals) {

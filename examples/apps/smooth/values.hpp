@@ -14,6 +14,7 @@ struct Time {
   long day;            // since 1970, in UTC if the text has a zone
   double part_of_day;  // from 0 up to 1
   bool lacks_century;  // its year has two digits, and lies too far from today's to tell
+  bool has_zone;
 
   bool operator==(const Time&) const = default;
 
@@ -25,6 +26,10 @@ struct Time {
 /// A date, or a month, with an optional time and zone. `order` is dmy, mdy or ymd; with any other,
 /// only a date that shows its own order is read.
 std::optional<Time> to_time(const std::string& text, std::string_view order);
+
+/// A date that could be something else, so that only its column can tell: 202101, 2021.01, 01.2021,
+/// 2021011518 with or without minutes and seconds, or Jan-21.
+std::optional<Time> to_unclear_time(std::string text);
 
 /// The ISO date and time `days` after the first day, with this many decimals of a second.
 std::string time_text(long first_day, double days, int decimals);
