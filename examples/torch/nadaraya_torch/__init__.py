@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from . import _operators  # noqa: F401
+from . import _operators
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -28,7 +28,10 @@ def _broadcast(
     shapes = [x.shape[:-2] for x in (query, key, value)]
     if enable_gqa:
         if key.shape[-3] != value.shape[-3]:
-            raise NotImplementedError("under enable_gqa, key and value need the same heads")
+            heads = math.lcm(key.shape[-3], value.shape[-3])
+            if heads == 0:
+                raise ValueError("under enable_gqa, only one of key and value has heads")
+            key, value = (x.repeat_interleave(heads // x.shape[-3], -3) for x in (key, value))
         batch = torch.broadcast_shapes(*(shape[:-1] for shape in shapes))
         result, of_keys = (*batch, query.shape[-3]), (*batch, key.shape[-3])
     else:
@@ -48,7 +51,7 @@ def _is_plain(x: Tensor) -> bool:
     return override is None or override is Tensor.__torch_function__.__func__
 
 
-def _causal_bias(bias: Tensor, is_causal: bool) -> tuple[Tensor | None, bool]:
+def _causal_bias(bias: Tensor, is_causal: bool, device: torch.device) -> tuple[Tensor | None, bool]:
     """The `attn_mask` and `is_causal` that `causal_upper_left` or `causal_lower_right` means."""
     # This import takes a second, so it waits for a mask that may need it.
     from torch.nn.attention.bias import CausalBias, CausalVariant
@@ -60,7 +63,7 @@ def _causal_bias(bias: Tensor, is_causal: bool) -> tuple[Tensor | None, bool]:
     queries, keys = bias.seq_len_q, bias.seq_len_kv
     if bias.variant == CausalVariant.UPPER_LEFT or queries == keys:
         return None, True
-    return torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries), False
+    return torch.ones(queries, keys, dtype=torch.bool, device=device).tril(keys - queries), False
 
 
 def scaled_dot_product_attention(
@@ -82,15 +85,17 @@ def scaled_dot_product_attention(
     has a score for each query head, which joins the softmax and has no value.
     """
     if attn_mask is not None and type(attn_mask) is not Tensor:
-        attn_mask, is_causal = _causal_bias(attn_mask, is_causal)
+        attn_mask, is_causal = _causal_bias(attn_mask, is_causal, query.device)
     for x in (query, key, value, attn_mask, sinks):
         if x is None:
             continue
-        if not x.is_cpu or x.is_nested or x.layout != torch.strided:
+        if not (x.is_cpu or x.is_meta) or x.is_nested or x.layout != torch.strided:
             raise NotImplementedError(
                 "nadaraya takes dense tensors on the CPU, and no nested ones, but got a "
                 f"{'nested' if x.is_nested else x.layout} tensor on {x.device}"
             )
+        if x.is_meta != query.is_meta:
+            raise ValueError(f"the query is on {query.device}, but another tensor is on {x.device}")
         if type(x) is not Tensor and not _is_plain(x):
             raise NotImplementedError(f"nadaraya cannot read the subclass {type(x).__name__}")
     if softcap is not None and not softcap > 0:
@@ -116,10 +121,19 @@ def scaled_dot_product_attention(
         attn_mask = attn_mask[(None,) * (4 - attn_mask.ndim)]
     if scale is None:
         scale = max(1, query.shape[3]) ** -0.5
-    # From PyTorch's generator, so that manual_seed and checkpointing repeat the same dropout.
-    seed = int(torch.randint(2**62, ())) if dropout_p > 0 else 0
+    if query.shape[1] == key.shape[1] == 0:  # The engine takes an empty batch, but needs a head.
+        leading = query.shape[:2] if leading is None else leading
+        query, key, value = (x.reshape(0, 1, *x.shape[2:]) for x in (query, key, value))
+        if attn_mask is not None:
+            attn_mask = attn_mask[:0].sum(1, keepdim=True, dtype=attn_mask.dtype)
+    if dropout_p == 1:  # The engine divides by 1 - dropout_p.
+        leading = query.shape[:2] if leading is None else leading
+        value, dropout_p = value * 0, 0.0
+    # From PyTorch's generator, so that manual_seed and checkpointing repeat the same dropout. It
+    # stays a tensor, so that a traced program draws it anew, and vmap can draw one for each item.
+    seed = torch.randint(2**62, (), device=query.device) if dropout_p > 0 else None
 
-    out = torch.ops.nadaraya.attention.default(
+    out = _operators.attention(
         query, key, value, attn_mask, scale, dropout_p, seed, is_causal, softcap or 0.0, sinks
     )
     return out if leading is None else out.contiguous().view(*leading, *out.shape[2:])

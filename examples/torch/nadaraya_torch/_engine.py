@@ -60,7 +60,7 @@ def arguments(
     mask: Tensor | None,
     scale: float,
     dropout: float,
-    seed: int,
+    seed: Tensor | None,
     is_causal: bool,
     softcap: float,
     sinks: Tensor | None,
@@ -81,11 +81,13 @@ def arguments(
         sinks.dtype == torch.float64 and sinks.ndim == 4 and sinks.is_contiguous()
     ):
         raise ValueError("the operator takes sinks as contiguous float64 of [1, 1, 1, heads]")
-    # With few queries, reading the mask would cost more than it saves.
-    flags, bias = _flags_and_bias(mask, query.shape[2] >= 128 and not wants_mask)
+    # With few queries, reading the mask would cost more than it saves. Under is_causal, the top of
+    # a row may lie at a hidden key, so it does not tell whether the lowest number counts.
+    flags, bias = _flags_and_bias(mask, query.shape[2] >= 128 and not (wants_mask or is_causal))
     tensors = _describe(query) + _describe(key) + _describe(value) + _describe(flags)
     tensors += _describe(bias) + _describe(sinks) + _describe(other)
-    packed = _Arguments(_ARGUMENTS.pack(*tensors, scale, softcap, dropout, seed, is_causal))
+    settings = scale, softcap, dropout, 0 if seed is None else int(seed), is_causal
+    packed = _Arguments(_ARGUMENTS.pack(*tensors, *settings))
     packed.masks = flags, bias
     return packed
 
@@ -98,12 +100,12 @@ def _check(message: bytes | None) -> None:
 class _Results(ctypes.Structure):
     _fields_ = (("owner", ctypes.c_void_p), ("matrices", ctypes.c_void_p * 5))
 
-    def tensors(self, *like: Tensor | None) -> list[Tensor]:
-        """The matrices that have a meta tensor, in its layout. The last of them frees all."""
+    def tensors(self, *like: Tensor) -> list[Tensor]:
+        """The matrices, in the layouts of these meta tensors. The last of them frees all."""
         release = weakref.finalize(self, _library.release, ctypes.c_void_p(self.owner))
         release.atexit = False  # type: ignore[misc]
         pairs = zip(self.matrices, like, strict=False)
-        return [self._tensor(address, x) for address, x in pairs if x is not None]
+        return [self._tensor(address, x) for address, x in pairs]
 
     def _tensor(self, address: int, like: Tensor) -> Tensor:
         if like.numel() == 0:
@@ -132,7 +134,7 @@ def partial(packed: bytes, *like: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def backward(
-    packed: bytes, out: Tensor, log_weight: Tensor, wants_mask: bool, *like: Tensor | None
+    packed: bytes, out: Tensor, log_weight: Tensor, wants_mask: bool, *like: Tensor
 ) -> list[Tensor]:
     """If a hook of autograd has moved the saved tensors, the forward pass runs again."""
     part = _parts.get((out.data_ptr(), log_weight.data_ptr()))

@@ -8,19 +8,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd.forward_ad import unpack_dual
 
 from . import _engine
 
 _CALL = (
     "Tensor query, Tensor key, Tensor value, Tensor? mask, "
-    "float scale, float dropout, SymInt seed, bool is_causal, float softcap, Tensor? sinks"
+    "float scale, float dropout, Tensor? seed, bool is_causal, float softcap, Tensor? sinks"
 )
 _SAVED = "Tensor gradient, Tensor out, Tensor log_weight, bool wants_mask"
 _library = torch.library.Library("nadaraya", "DEF")
 _library.define(f"attention({_CALL}) -> Tensor")
 _library.define(f"partial({_CALL}) -> (Tensor, Tensor)")
-_library.define(f"backward({_SAVED}, {_CALL}) -> Tensor[]")
+_library.define(f"backward({_SAVED}, {_CALL}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)")
 
 
 def _empty(like: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
@@ -46,18 +47,19 @@ def _empty_part(query: Tensor, _key: Tensor, value: Tensor, *_rest: object) -> t
     return tuple(_empty(query, dim, _engine.sum_type(query)) for dim in (value.shape[3], 1))
 
 
-def _like_gradients(wants_mask: bool, *call: Any) -> list[Tensor | None]:
-    """Of the queries, the keys, the values, the mask and the sinks."""
+def _like_gradients(wants_mask: bool, *call: Any) -> tuple[Tensor, ...]:
+    """Of the queries, the keys, the values, the mask and the sinks. An absent one is empty, because
+    vmap needs a fixed number of results."""
     dtype = _engine.sum_type(call[0])
     tables = call[3] if wants_mask else None, call[-1]
-    return [
+    return (
         *(_empty(x, x.shape[3], dtype) for x in call[:3]),
-        *(None if x is None else x.new_empty(x.shape, dtype=dtype) for x in tables),
-    ]
+        *(call[0].new_empty(0 if x is None else x.shape, dtype=dtype) for x in tables),
+    )
 
 
-def _empty_gradients(_gradient: Tensor, _out: Tensor, _log: Tensor, *rest: Any) -> list[Tensor]:
-    return [x for x in _like_gradients(*rest) if x is not None]
+def _empty_gradients(*arguments: Any) -> tuple[Tensor, ...]:
+    return _like_gradients(*arguments[3:])
 
 
 def _without_data(call: tuple[Any, ...]) -> list[Any]:
@@ -77,17 +79,22 @@ def _attention_with_autograd(*call: Any) -> Tensor:
     for x in (*call[:4], call[-1]):
         if x is not None:
             if unpack_dual(x).tangent is not None:
-                raise NotImplementedError("nadaraya has no forward-mode derivative of attention")
+                _refuse_forward_mode()
             needs_gradient |= x.requires_grad
     if not (needs_gradient and torch.is_grad_enabled()):
         with torch._C._AutoDispatchBelowAutograd():
             return torch.ops.nadaraya.attention.default(*call)
     if torch._C._are_functorch_transforms_active():
-        raise NotImplementedError("nadaraya has no derivative under torch.func: use autograd")
-    out = torch.ops.nadaraya.partial(*call)[0]
+        raise NotImplementedError("nadaraya has no derivative under torch.func in a traced program")
+    return _as_result(torch.ops.nadaraya.partial(*call)[0], call)
+
+
+def _as_result(out: Tensor, call: tuple[Any, ...]) -> Tensor:
+    """Gives the result of `partial` the type and the strides of that of `attention`."""
     wanted = _empty_out(*call)
-    is_ready = out.dtype == wanted.dtype and out.stride() == wanted.stride()
-    return out if is_ready else wanted.copy_(out)
+    if out.dtype == wanted.dtype and out.stride() == wanted.stride():
+        return out
+    return out.new_empty_strided(wanted.shape, wanted.stride(), dtype=wanted.dtype).copy_(out)
 
 
 def _partial(*call: Any) -> tuple[Tensor, Tensor]:
@@ -96,33 +103,62 @@ def _partial(*call: Any) -> tuple[Tensor, Tensor]:
 
 def _backward(
     gradient: Tensor, out: Tensor, log_weight: Tensor, wants_mask: bool, *call: Any
-) -> list[Tensor]:
+) -> tuple[Tensor, ...]:
     if not gradient.dtype == out.dtype == _engine.sum_type(call[0]):
         raise TypeError(f"the gradient must have the type of the sums, but is {gradient.dtype}")
     wants_mask = wants_mask and call[3].is_floating_point()
     like = _like_gradients(wants_mask, *_without_data(call))
     arguments = _engine.arguments(*call, other=gradient, wants_mask=wants_mask)
-    return _engine.backward(arguments, out, log_weight, wants_mask, *like)
+    return tuple(_engine.backward(arguments, out, log_weight, wants_mask, *like))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*output, *inputs[:4], inputs[-1])
-    ctx.settings = inputs[4:-1]
+    *tensors, scale, dropout, seed, is_causal, softcap, sinks = inputs
+    ctx.save_for_backward(*output, *tensors, seed, sinks)
+    ctx.settings = scale, dropout, is_causal, softcap
     ctx.mark_non_differentiable(output[1])
 
 
-def _differentiate(ctx: Any, gradient: Tensor, _of_log: Tensor) -> tuple[Tensor | None, ...]:
-    out, log_weight, *tensors, sinks = ctx.saved_tensors
-    wants_mask = ctx.needs_input_grad[3]
-    found = torch.ops.nadaraya.backward(
-        gradient, out, log_weight, wants_mask, *tensors, *ctx.settings, sinks
-    )
-    of_mask, of_sinks = found[3] if wants_mask else None, None if sinks is None else found[-1]
-    return *found[:3], of_mask, *[None] * len(ctx.settings), of_sinks
+def _differentiate(
+    ctx: Any, gradient: Tensor, _of_log: Tensor, backward: Any = torch.ops.nadaraya.backward
+) -> tuple[Tensor | None, ...]:
+    out, log_weight, *tensors, seed, sinks = ctx.saved_tensors
+    scale, dropout, is_causal, softcap = ctx.settings
+    settings, wants_mask = (scale, dropout, seed, is_causal, softcap), ctx.needs_input_grad[3]
+    found = backward(gradient, out, log_weight, wants_mask, *tensors, *settings, sinks)
+    of_mask, of_sinks = found[3] if wants_mask else None, None if sinks is None else found[4]
+    return *found[:3], of_mask, *[None] * len(settings), of_sinks
 
 
 def _refuse(*_arguments: object) -> None:
     raise NotImplementedError("nadaraya has no second derivative of attention")
+
+
+def _refuse_forward_mode(*_arguments: object) -> None:
+    raise NotImplementedError("nadaraya has no forward-mode derivative of attention")
+
+
+class _Backward(torch.autograd.Function):  # type: ignore[misc]
+    generate_vmap_rule = True
+    forward = staticmethod(lambda *arguments: torch.ops.nadaraya.backward(*arguments))
+    setup_context = staticmethod(lambda *_arguments: None)
+    backward = jvp = staticmethod(_refuse)
+
+
+class _Partial(torch.autograd.Function):  # type: ignore[misc]
+    generate_vmap_rule = True
+    forward = staticmethod(lambda *call: torch.ops.nadaraya.partial(*call))
+    setup_context = staticmethod(_save)
+    backward = staticmethod(lambda ctx, a, b: _differentiate(ctx, a, b, _Backward.apply))
+    jvp = staticmethod(_refuse_forward_mode)
+
+
+def attention(*call: Any) -> Tensor:
+    """torch.func cannot use the derivative of an operator, so it gets an autograd.Function."""
+    transforms = None if torch.compiler.is_compiling() else get_interpreter_stack()
+    if transforms and any(x.key() == TransformType.Grad for x in transforms):
+        return _as_result(_Partial.apply(*call)[0], call)
+    return torch.ops.nadaraya.attention.default(*call)
 
 
 for _name, _real, _fake in (

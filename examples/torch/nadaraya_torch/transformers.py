@@ -33,7 +33,10 @@ _IGNORED = frozenset(
         "input_ids inputs_embeds token_type_ids mm_token_type_ids cache_position past_key_values "
         "cache_params position_embeddings cycle_offset encoder_hidden_states pixel_values "
         "pixel_position_ids image_sizes grid_thw image_grid_thw video_grid_thw input_features "
-        "input_features_mask pixel_values_videos"
+        "input_features_mask pixel_values_videos "
+        # What a tokenizer can return beside the inputs.
+        "special_tokens_mask offset_mapping length overflow_to_sample_mapping overflowing_tokens "
+        "num_truncated_tokens"
     ).split()
 )
 

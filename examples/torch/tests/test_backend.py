@@ -64,6 +64,18 @@ def test_an_unknown_argument_is_refused(value):
     model(TOKENS, head_mask=None, labels=TOKENS, token_type_ids=TOKENS, num_items_in_batch=3)
 
 
+def test_all_that_a_tokenizer_returns_can_be_passed():
+    ours, eager = both("llama")
+    names = "special_tokens_mask", "offset_mapping", "length", "overflow_to_sample_mapping"
+    assert_near(ours(TOKENS, **dict.fromkeys(names, TOKENS)).logits, eager(TOKENS).logits)
+
+
+def test_a_boolean_mask_of_four_axes_hides_keys():
+    ours, eager = both("llama")
+    visible = torch.ones(2, 1, 12, 12, dtype=torch.bool).tril(3)
+    assert_near(ours(TOKENS, visible).logits, eager(TOKENS, visible.float().log()).logits)
+
+
 @pytest.mark.parametrize("architecture", ["bloom", "falcon", "mpnet"])
 def test_a_model_with_its_own_attention_is_refused(architecture):
     with pytest.raises(ValueError, match=rf"\({architecture}\) does not support nadaraya"):

@@ -88,6 +88,9 @@ def test_every_sample_of_pytorchs_opinfo(dtype, noncontiguous):
         ([(6, 9, 4), (2, 2, 7, 4), (2, 7, 4)], {"enable_gqa": True, "is_causal": True}),
         ([(2, 3, 5, 4), (2, 1, 7, 4), (2, 1, 7, 4), (7,)], {}),
         ([(2, 1, 5, 4), (2, 3, 7, 4), (2, 3, 7, 4), (3, 5, 1)], {}),
+        ([(2, 12, 5, 4), (2, 4, 7, 4), (2, 6, 7, 3)], {"enable_gqa": True}),
+        ([(0, 5, 4), (0, 7, 4), (0, 7, 3), (5, 7)], {}),
+        ([(2, 0, 5, 4), (2, 0, 7, 4), (2, 0, 7, 4), (2, 0, 5, 7)], {}),
         ([(0, 2, 5, 4), (0, 2, 7, 4), (0, 2, 7, 4)], {}),
         ([(1, 2, 0, 4), (1, 2, 7, 4), (1, 2, 7, 4)], {}),
         ([(1, 2, 5, 4), (1, 2, 0, 4), (1, 2, 0, 4)], {}),
@@ -115,6 +118,68 @@ def test_an_additive_mask_that_only_hides_runs_as_flags(hidden, has_empty_rows):
     tensors = rand(2, 2, 130, 4), rand(2, 2, 140, 4), rand(2, 2, 140, 4)
     agrees(*tensors, attn_mask=mask)
     agrees(*tensors, attn_mask=mask.requires_grad_())
+
+
+@pytest.mark.parametrize("tokens", [127, 128])
+def test_a_causal_row_that_sees_only_the_lowest_number_is_the_same_at_any_length(tokens):
+    x, mask = rand(1, 1, tokens, 4), torch.zeros(tokens, tokens, dtype=torch.float64)
+    mask[:, :3] = torch.finfo(torch.float64).min
+    joined = mask + torch.full_like(mask, -torch.inf).triu(1)
+    assert_close(ours(x, x, x, mask, is_causal=True), theirs(x, x, x, joined))
+
+
+def test_dropping_every_weight_gives_zeros():
+    x = rand(1, 2, 5, 4)
+    out = ours(x, x, x, dropout_p=1.0)
+    assert_close((out, *torch.autograd.grad(out.sum(), x)), (x * 0, x * 0))
+
+
+def test_meta_tensors_give_shapes():
+    query, value = (torch.empty(2, 3, 5, n, device="meta", requires_grad=True) for n in (4, 6))
+    out = ours(query, query, value, dropout_p=0.5)
+    out.sum().backward()
+    assert out.is_meta and out.shape == value.grad.shape == value.shape
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_traced_program_and_vmap_draw_their_own_dropout():
+    def attend(y):
+        return ours(y, y, y, dropout_p=0.5)
+
+    x = torch.randn(1, 2, 9, 4)
+    traced = torch.jit.trace(attend, x, check_trace=False)
+    assert not torch.equal(traced(x), traced(x))
+    for randomness in ("same", "different"):
+        a, b = torch.vmap(attend, randomness=randomness)(torch.stack([x, x]))
+        assert torch.equal(a, b) == (randomness == "same")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torch_func_and_batched_gradients():
+    def results(attend):
+        def loss(*tensors):
+            return attend(*tensors).view(-1).sin().sum()
+
+        gradient = torch.func.grad(loss, (0, 1, 2, 3))
+        return (
+            gradient(query, keys[0], value, mask),
+            torch.vmap(gradient, (None, 0, None, None))(query, keys, value, mask),
+            torch.func.grad(lambda y: torch.vmap(loss, (None, 0, None))(y, keys, value).sum())(
+                query
+            ),
+            torch.func.jacrev(attend, (0, 3))(query, keys[0], value, mask),
+            torch.autograd.functional.jacobian(attend, (query, keys[0], value), vectorize=True),
+        )
+
+    query, keys, value, mask = rand(1, 2, 3, 4), rand(3, 1, 2, 5, 4), rand(1, 2, 5, 4), rand(3, 5)
+    with sdpa_kernel(SDPBackend.MATH):
+        assert_close(results(ours), results(theirs))
+    first = torch.func.grad(lambda y: ours(y, y, y).square().sum())
+    for second in (torch.func.jacrev, torch.func.jacfwd):
+        with pytest.raises(NotImplementedError, match="nadaraya has no (second|forward-mode)"):
+            second(first)(query)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        first(query).sum().backward()
 
 
 @pytest.mark.parametrize("bias", [causal_upper_left, causal_lower_right])
@@ -234,10 +299,10 @@ def test_checkpoints_hooks_and_the_compiler_keep_the_gradient():
     assert_close(compiled, gradient(lambda f: f, 0.0))
     torch.library.opcheck(
         torch.ops.nadaraya.partial,
-        (x, x, x, rand(1, 1, 30, 30), 1.0, 0.1, 7, True, 2.0, rand(1, 1, 1, 2)),
+        (x, x, x, rand(1, 1, 30, 30), 1.0, 0.1, torch.tensor(7), True, 2.0, rand(1, 1, 1, 2)),
     )
     torch.library.opcheck(
-        torch.ops.nadaraya.attention, (x, x, x, None, 1.0, 0.0, 0, True, 0.0, None)
+        torch.ops.nadaraya.attention, (x, x, x, None, 1.0, 0.0, None, True, 0.0, None)
     )
 
 
@@ -276,12 +341,11 @@ def test_refusals_name_their_cause():
         "attn_mask must be": lambda: ours(x, x, x, torch.ones(5, 5, dtype=torch.int32)),
         "Bias must be": lambda: ours(x, x, x, torch.ones(5, 4)),
         "on meta": lambda: ours(x.to("meta"), x, x),
-        "rate of Dropout": lambda: ours(x, x, x, dropout_p=1.0),
+        "rate of Dropout": lambda: ours(x, x, x, dropout_p=1.5),
         "heads": lambda: ours(x, x[:, :3], x[:, :3], enable_gqa=True),
-        "same heads": lambda: ours(x, x[:, :2], x, enable_gqa=True),
+        "only one of key and value": lambda: ours(x, x[:, :0], x, enable_gqa=True),
         "at least 2 axes": lambda: ours(x[0, 0, 0], x, x),
         "forward-mode": lambda: torch.func.jvp(lambda y: ours(y, y, y), (x,), (x,)),
-        "under torch.func": lambda: torch.func.grad(lambda y: ours(y, y, y).sum())(x),
         "CausalBias": lambda: ours(x, x, x, causal_upper_left(5, 5), is_causal=True),
         "softcap must be": lambda: ours(x, x, x, softcap=0.0),
         "sinks must be": lambda: ours(x, x, x, sinks=torch.zeros(2, 2)),
