@@ -194,10 +194,12 @@ TEST_F(RealSamples, ADensityLooksPastRoundingHeapsAndFillValues) {
   const VectorXd x = 5 + noise(300, 1).array();
   VectorXd heaped = VectorXd::Constant(1000, 5);
   heaped.head(300) = x;
+  VectorXd far_heap = VectorXd::Constant(500, -20);
+  far_heap.head(300) = x;
   VectorXd filled(301);
   filled << x, -9999;
   const auto plain = bandwidths(x);
-  for (const VectorXd& spoiled : {heaped, filled}) {
+  for (const VectorXd& spoiled : {heaped, far_heap, filled}) {
     const auto found = bandwidths(spoiled);
     EXPECT_NEAR(found[0] / plain[0], 1, 0.15);
     EXPECT_NEAR(found[1] / plain[1], 1, 0.15);

@@ -182,7 +182,7 @@ class IntegerTile {
       const P squares = select(largest > 0x1p-40F && largest < 0x1p40F,
                                P::load(reciprocals_ + row) / (largest * largest), P(width_));
       const P most = floor(smaller(most_length / sqrt(squares), P(32767)));
-      constexpr float endless = std::numeric_limits<float>::infinity();
+      const auto endless = plus_infinity<float>();
       select(largest < endless, largest / most, P(endless)).store(steps + row);
       (most / largest).store(reciprocals_ + row);
     }

@@ -64,13 +64,21 @@ class Levels {
       }
       return 0;
     };
+    // A heap far from the other values has no such gap on both sides, and takes one of theirs.
+    const auto least_nearby = [&](Index i) {
+      T least = 0;
+      for (Index j = std::max<Index>(i - 1, 1); j < std::min(i + 3, count); ++j) {
+        const T own = all[j].value - all[j - 1].value;
+        if (least == 0 || own < least) least = own;
+      }
+      return least;
+    };
     WeightedValues<T> gaps;
     for (Index i = 0; i < count; ++i) {
-      T found = all[i].rows > 1 ? std::min(gap(i, -1), gap(i, 1)) : 0;
-      if (found == 0 && all[i].rows > 1 && count > 1) {
-        const Index next = i == 0 ? 1 : i - 1;
-        found = std::abs(all[next].value - all[i].value);
-        if (i + 1 < count) found = std::min(found, all[i + 1].value - all[i].value);
+      T found = 0;
+      if (all[i].rows > 1) {
+        found = std::min(gap(i, -1), gap(i, 1));
+        if (found == 0) found = least_nearby(i);
       }
       gaps.emplace_back(found, all[i].weight);
     }
