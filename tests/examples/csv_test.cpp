@@ -257,7 +257,7 @@ TEST(Csv, TotalsAreNoData) {
   const Numbers y{5, 10, 20, 25};
   for (const std::string last :
        {"Total,10,60", "GRAND TOTAL:,2.5,60", "Summe,10,60", ",Total,60", "Total,,60"})
-    EXPECT_EQ(ys(header + rows + last), y) << last;
+    EXPECT_EQ(ys((header + rows).append(last)), y) << last;
   EXPECT_EQ(read(header + rows + "Total,10,60").notes, Texts{"Left out 1 row of totals."});
   for (const std::string& unclear :
        Texts{rows + ",10,60", rows + "Razem,10,60", rows + "Mean,2.5,15",

@@ -20,7 +20,7 @@ template <Dense X>
 Sample<DoubleFor<X>> rule_sample(const char* call, const X& x,
                                  const std::optional<SampleWeights>& weights) {
   require_two_rows(call, x);
-  return {call, x, weights};
+  return {call, x, weights ? &*weights : nullptr};
 }
 
 /// n^(-1 / (columns + 4))
@@ -97,7 +97,8 @@ Eigen::VectorXd sheather_jones_bandwidth(const X& x, Options&&... options) {
   using Rule = detail::SheatherJones<detail::DoubleFor<X>>;
   const char* const call = "sheather_jones_bandwidth";
   const typename Rule::Settings settings(options...);
-  const auto sample = detail::rule_sample(call, x, settings.weights);
+  detail::require_two_rows(call, x);
+  const detail::Sample<detail::DoubleFor<X>> sample(call, x, settings.weights);
   const detail::AnyExecutor executor = detail::executor_among(options...);
   auto found = detail::standard_deviations(call, sample);
   for (Index c = 0; c < found.size(); ++c)

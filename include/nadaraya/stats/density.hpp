@@ -4,17 +4,6 @@
 #include "nadaraya/stats/detail/density_model.hpp"
 
 namespace nadaraya {
-namespace detail {
-
-/// The options of a density, unless its first constructor takes them. Clang finds that ambiguous.
-template <class... Options>
-concept MoreThanWeights = (OneOf<OptionType<Options>, std::nullopt_t, SampleWeights, Bounds,
-                                 BandwidthMatrix, Tolerance> &&
-                           ...) &&
-                          (sizeof...(Options) > 1 ||
-                           (!OneOf<OptionType<Options>, std::nullopt_t, SampleWeights> || ...));
-
-}  // namespace detail
 
 /// For any kernel of the distance. It keeps a copy of the sample, and works in double. A query that
 /// is not finite gets NaN. Each call with queries may end in an executor, throws on a wrong width,
@@ -27,19 +16,18 @@ class KernelDensity {
                 "nadaraya: a density needs a kernel of the distance that is never negative");
 
  public:
-  /// x is rows x columns. Throws if the kernel has no finite integral, and names a row with weight
-  /// that is not finite.
-  template <detail::Dense X>
-  KernelDensity(const X& x, K kernel, const std::optional<SampleWeights>& weights = {})
-      : model_(detail::DensityModel<K>::make(x, std::move(kernel), weights)) {}
-
-  /// The same with `SampleWeights`, `Bounds`, a `BandwidthMatrix` and a `Tolerance`, in any order.
-  /// It also names a row with weight that lies outside the bounds.
+  /// x is rows x columns. The options are `SampleWeights`, `Bounds`, a `BandwidthMatrix` and a
+  /// `Tolerance`. Throws if the kernel has no finite integral, and names a row with weight that is
+  /// not finite or lies outside the bounds.
   template <detail::Dense X, class... Options>
-  requires detail::MoreThanWeights<Options...> KernelDensity(const X& x, K kernel,
-                                                             const Options&... options)
+  KernelDensity(const X& x, K kernel, const Options&... options)
       : model_(detail::DensityModel<K>::make(x, std::move(kernel), options...)) {
-    static_assert(detail::none_twice<Options...>, "nadaraya: a density takes each option once");
+    static_assert((detail::OneOf<detail::OptionType<Options>, std::nullopt_t, SampleWeights, Bounds,
+                                 BandwidthMatrix, Tolerance> &&
+                   ...) &&
+                      detail::none_twice<Options...>,
+                  "nadaraya: a density takes SampleWeights, Bounds, BandwidthMatrix and Tolerance, "
+                  "each once");
   }
 
   /// mean_j w(q, x_j) / integral of w, for each row q. With `Bounds`, the mass beyond a bound is

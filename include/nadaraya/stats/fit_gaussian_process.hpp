@@ -25,7 +25,7 @@ namespace detail {
 /// whether there were any.
 template <class T>
 bool drop_copies(Matrix<T>& x, Eigen::VectorX<T>& y) {
-  const auto merged = without_copies(Sample<T>("", padded_copy(x), padded_copy(y), {}));
+  const auto merged = without_copies(Sample<T>("", padded_copy(x), padded_copy(y), nullptr));
   if (!merged) return false;
   x = merged->at.x.all();
   y = merged->y.all();

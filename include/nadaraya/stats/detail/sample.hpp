@@ -179,27 +179,27 @@ struct Sample {
   Sample() = default;
 
   Sample(const char* call, PaddedColumns<T> x, PaddedColumns<T> responses,
-         const std::optional<SampleWeights>& given)
+         const SampleWeights* given)
       : at{std::move(x)}, y(std::move(responses)) {
     const Index rows = at.given_rows = size();
     require(rows > 0 && width() > 0, call, "the sample needs a row and a column, but is ", rows,
             " x ", width());
     require(y.rows() == rows, call, "y needs a row for each of the ", rows, " rows of x, but has ",
             y.rows());
-    if (given) read_weights(call, *given);
-    const auto has_weight = [&](Index i) { return !given || given_weights[i] > 0; };
+    if (given != nullptr) read_weights(call, *given);
+    const auto has_weight = [&](Index i) { return given == nullptr || given_weights[i] > 0; };
     for (Index i = at.x.is_all_finite() && y.is_all_finite() ? rows : 0; i < rows; ++i) {
       require(!has_weight(i) || at.x.is_finite_at(i), call, "row ", i, " of x is not finite");
       require(!has_weight(i) || y.is_finite_at(i), call, "row ", i, " of y is not finite");
     }
-    if (!given) return;
+    if (given == nullptr) return;
     if (given_weights.minCoeff() == 0) keep(rows_where(rows, has_weight));
     require(size() > 0, call, "all weights are zero");
     given_weights /= given_weights.maxCoeff();
   }
 
   template <Dense X>
-  Sample(const char* call, const X& x, const std::optional<SampleWeights>& given)
+  Sample(const char* call, const X& x, const SampleWeights* given)
       : Sample(call, padded_copy(x), padded_copy(Matrix<T>(x.rows(), 0)), given) {}
 
   [[nodiscard]] Index size() const { return at.size(); }

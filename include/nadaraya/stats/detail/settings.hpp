@@ -22,7 +22,7 @@ struct SmootherSettings {
 
   Degree degree;
   std::optional<NearestNeighbors> neighbors;
-  std::optional<SampleWeights> weights;
+  const SampleWeights* weights = nullptr;  // the caller's option
   std::optional<Fast> fast;
 
   template <class... Options>
@@ -41,7 +41,7 @@ struct SmootherSettings {
   void set([[maybe_unused]] const Option& option) {
     if constexpr (std::same_as<Option, Degree>) degree = option;
     if constexpr (std::same_as<Option, NearestNeighbors>) neighbors = option;
-    if constexpr (std::same_as<Option, SampleWeights>) weights = option;
+    if constexpr (std::same_as<Option, SampleWeights>) weights = &option;
     if constexpr (std::same_as<Option, Tolerance>) {
       fast = {option.relative_error(),
               profile_of<K>,

@@ -55,7 +55,7 @@ class Smoother {
         sample_(std::move(sample)),
         settings_(settings),
         fast_(settings.fast) {
-    settings_.weights.reset();  // they are borrowed, and the sample has them
+    settings_.weights = nullptr;  // they are borrowed, and the sample has them
     check_estimator_kernel(call, kernel_, sample_.width());
     if (settings.neighbors) {
       neighbors_ = settings.neighbors->count;
