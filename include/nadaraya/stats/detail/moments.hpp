@@ -104,7 +104,7 @@ void run_moments(const Schedule<T>& schedule, const Variables<T>& v, TakeMoments
           for (Index query = block.queries.begin; query < block.queries.end; ++query) {
             const double farthest = v.basis.product(a, [&](Index c) {
               return 8 * unit_at(schedule.params.kernel.reach.bandwidth, query, c) *
-                     v.basis.scale(c);
+                     unit_at(v.units, 0, c) * v.basis.scale(c);
             });
             term = std::max(term, farthest * farthest);
           }

@@ -297,9 +297,10 @@ class Smoother {
           },
           kernel);
     };
-    const Variables<T> v = variables(pass, y);
+    Variables<T> v = variables(pass, y);
     if constexpr (HasBandwidth<K>) {
       if (neighbors_ > 0 && pass.at.size() > 0) {
+        v.units = &units_;
         const CommonUnits<T> in_units(sample_.at.x.all(), sample_.weights(), units_);
         const Matrix<T> queries = in_units(pass.at.x.all());
         const Matrix<T> points = in_units(sample_.at.x.all());
@@ -317,7 +318,7 @@ class Smoother {
         const Matrix<T> merged = in_units(keys.at.x.all());
         return on(const_view_of(queries), view_keys(merged), adapted,
                   {pass.at, keys.at, keys.y, pass.basis, weights.column(0), weights.column(1),
-                   pass.left_out});
+                   pass.left_out, v.units});
       }
     }
     const auto plainly = [&](const Variables<T>& with) {

@@ -17,6 +17,7 @@ struct Variables {
   const T* log_weights;
   std::optional<Index>
       left_out;  // the most by which a hidden key's origin differs from the query's
+  const Bandwidth* units = nullptr;  // of the rows that the kernel sees, if they are not those of x
 
   [[nodiscard]] Index responses() const { return y.cols(); }
   /// The moments of a query are basis x (basis + responses), of which the upper triangle is set.
