@@ -46,6 +46,7 @@ namespace detail {
 /// the rounding of the columns.
 template <class K, class T>
 Eigen::VectorX<T> prepare_density(Sample<T>& sample, const K& kernel) {
+  const Eigen::VectorX<T> steps = untie(sample);
   drop_far_rows(sample);
   // The kernel is matched to a Gaussian by the distance at which its weight has halved.
   const auto weight_at = [&](T r) {
@@ -54,7 +55,7 @@ Eigen::VectorX<T> prepare_density(Sample<T>& sample, const K& kernel) {
   };
   T half = 0x1p-10;
   while (half < 0x1p10 && weight_at(half) > weight_at(0) / 2) half *= 1.02;
-  return untie(sample) * (least_bandwidth_in_steps * std::sqrt(2 * std::numbers::ln2) / half);
+  return steps * (least_bandwidth_in_steps * std::sqrt(2 * std::numbers::ln2) / half);
 }
 
 /// The search for the least `error_of(smoother, executor, radius of the block left out)`.
