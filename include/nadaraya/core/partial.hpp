@@ -30,19 +30,19 @@ struct Partial {
   detail::PartOrigin origin = {};
 
   /// For `auto [out, log_weight] = partial(...)`.
-  template <std::size_t I>
+  template <std::size_t Member>
   Matrix<T>& get() & {
-    return I == 0 ? out : log_weight;
+    return Member == 0 ? out : log_weight;
   }
   /// The same of a temporary.
-  template <std::size_t I>
+  template <std::size_t Member>
   Matrix<T>&& get() && {
-    return std::move(get<I>());
+    return std::move(get<Member>());
   }
   /// The same of a constant.
-  template <std::size_t I>
+  template <std::size_t Member>
   [[nodiscard]] const Matrix<T>& get() const& {
-    return I == 0 ? out : log_weight;
+    return Member == 0 ? out : log_weight;
   }
 };
 
@@ -142,5 +142,6 @@ Partial<T> merge(const Partial<T>& a, const Partial<T>& b) {
 
 template <class T>
 struct std::tuple_size<nadaraya::Partial<T>> : std::integral_constant<std::size_t, 2> {};
-template <std::size_t I, class T>
-struct std::tuple_element<I, nadaraya::Partial<T>> : std::type_identity<nadaraya::Matrix<T>> {};
+template <std::size_t Member, class T>
+struct std::tuple_element<Member, nadaraya::Partial<T>> : std::type_identity<nadaraya::Matrix<T>> {
+};

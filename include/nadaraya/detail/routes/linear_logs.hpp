@@ -25,11 +25,11 @@ bool is_safe_total(T total) {
 template <class T>
 bool are_safe(const RunningSums<T>& sums) {
   constexpr auto least = static_cast<T>(by_precision<T>(0x1p-90, 0x1p-900));
-  constexpr T far = 1024;
+  constexpr T margin = 1024;
   if (!is_safe_total(*sums.total)) return false;
-  if (*sums.total > far) return all_finite(sums.values, round_up(sums.width, line<T>));
-  return *sums.total >= 1 / far || std::any_of(sums.values, sums.values + sums.width,
-                                               [](T x) { return std::abs(x) > least; });
+  if (*sums.total > margin) return all_finite(sums.values, round_up(sums.width, line<T>));
+  return *sums.total >= 1 / margin || std::any_of(sums.values, sums.values + sums.width,
+                                                  [](T x) { return std::abs(x) > least; });
 }
 
 /// The m and S, over rows of `width` numbers and one more. It reads and writes `row()`.
