@@ -53,14 +53,14 @@ class Summation {
 
   /// Gives each query's sums to `take`, from any thread. By then the caller's columns are not read.
   /// With a `Tree`, which is a `Treecode`, that takes the place of the rounds that expand nothing,
-  /// unless few queries are left.
+  /// unless few queries are left, or each has few keys in reach.
   template <class Tree = void>
   void run(TakeSums<T> take) {
     const T aimed = std::log(tolerance_);
     for (const T aim : {aimed, aimed - 4, aimed - 10, T{-70}, T{-700}}) {
       if (queries_.size() == 0) return;
       if constexpr (!std::is_void_v<Tree>) {
-        if (aim < std::log(finest_tolerance) && aim != aimed && queries_.size() > 256) {
+        if (aim < std::log(finest_tolerance) && queries_.size() > 256 && keys_in_reach_ > 100) {
           return Tree(plan_.profile, plan_.terms, tolerance_, leaves_one_out_, keys_, key_corners_)
               .run(queries_, query_corners_, executor_, take);
         }
@@ -76,9 +76,11 @@ class Summation {
     // Later levels point into the earlier ones.
     std::deque<Level<T>> levels;
     levels.push_back(first_level());
+    keys_in_reach_ = 0;
     while (!levels.back().targets.empty()) {
       Level<T>& level = levels.back();
       Planner<T>(plan_, aim, executor_, level).settle(most_pairs());
+      keys_in_reach_ += settled_pairs(level) / static_cast<double>(queries_.size());
       for_each(level.sources, [&](Source<T>& source, BoxWorker<T>& worker) {
         if (source.order > 0) worker.find_moments(source, level.grid);
       });
@@ -94,6 +96,18 @@ class Summation {
       level.pairs = {};
       level.transfers = {};
     }
+  }
+
+  /// The pairs of points in the boxes that are expanded or summed directly.
+  static double settled_pairs(Level<T>& level) {
+    double pairs = 0;
+    for (const Target<T>& target : level.targets) {
+      for (const BoxPair& pair : level.pairs_of(target)) {
+        if (pair.action == Action::skip || pair.action == Action::split) continue;
+        pairs += static_cast<double>(target.box.spots() * level.sources[pair.source].box.spots());
+      }
+    }
+    return pairs;
   }
 
   [[nodiscard]] Index most_pairs() const {
@@ -235,6 +249,7 @@ class Summation {
   Array<char> again_;  // for each query, whether it needs another round
   Array<Source<T>> first_keys_;
   int first_exponent_ = 0;
+  double keys_in_reach_ = 0;  // of the mean query, in the last round
 };
 
 }  // namespace nadaraya::detail
