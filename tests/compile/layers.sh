@@ -9,12 +9,12 @@ layer_of() {
     core/*) echo 0 ;;
     detail/simd/*) echo 1 ;;
     concepts/* | detail/ops/*) echo 2 ;;
-    detail/formats/* | detail/spatial/* | kernels/* | masks/* | modifiers/*) echo 3 ;;
+    detail/formats/* | detail/numerics/* | detail/spatial/* | kernels/* | masks/* | modifiers/*) echo 3 ;;
     detail/engine/*) echo 4 ;;
     detail/adapters/*) echo 5 ;;
     detail/backward/* | detail/summation/*) echo 6 ;;
     detail/routes/*) echo 7 ;;
-    detail/call/* | detail/affine.hpp | detail/normal_source.hpp | detail/pivoted_cholesky.hpp) echo 8 ;;
+    detail/call/* | detail/affine.hpp) echo 8 ;;
     transformer/* | linear/* | stats/* | hopfield.hpp) echo 10 ;;
     nadaraya.hpp) echo 11 ;;
     */*) echo "$1 is in no layer" >&2 && return 1 ;;

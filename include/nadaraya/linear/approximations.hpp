@@ -3,9 +3,9 @@
 
 #include "nadaraya/backward.hpp"
 #include "nadaraya/detail/affine.hpp"
-#include "nadaraya/detail/normal_source.hpp"
+#include "nadaraya/detail/numerics/normal_source.hpp"
+#include "nadaraya/detail/numerics/pivoted_cholesky.hpp"
 #include "nadaraya/detail/ops/map_product.hpp"
-#include "nadaraya/detail/pivoted_cholesky.hpp"
 #include "nadaraya/linear/features.hpp"
 
 namespace nadaraya {

@@ -8,7 +8,7 @@
 #include "nadaraya/core/any_view.hpp"
 #include "nadaraya/core/float_mode.hpp"
 #include "nadaraya/core/rollback.hpp"
-#include "nadaraya/detail/normal_source.hpp"
+#include "nadaraya/detail/numerics/normal_source.hpp"
 #include "nadaraya/linear/neural_policies.hpp"
 
 namespace nadaraya {

@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "nadaraya/stats/bandwidth_rules.hpp"
+#include "nadaraya/stats/detail/bandwidth/octave_search.hpp"
 #include "nadaraya/stats/detail/kernel_volume.hpp"
-#include "nadaraya/stats/detail/octave_search.hpp"
 #include "nadaraya/stats/regression.hpp"
 
 namespace nadaraya {

@@ -3,9 +3,9 @@
 // (sum w)^2 / sum w^2.
 #pragma once
 
-#include "nadaraya/stats/detail/plug_in.hpp"
-#include "nadaraya/stats/detail/serial_correlation.hpp"
-#include "nadaraya/stats/detail/sheather_jones.hpp"
+#include "nadaraya/stats/detail/bandwidth/plug_in.hpp"
+#include "nadaraya/stats/detail/bandwidth/sheather_jones.hpp"
+#include "nadaraya/stats/detail/sample/serial_correlation.hpp"
 
 namespace nadaraya {
 namespace detail {

@@ -1,7 +1,7 @@
 // Kernel density: the mean weight of the sample at a query, over the integral of the kernel.
 #pragma once
 
-#include "nadaraya/stats/detail/density_model.hpp"
+#include "nadaraya/stats/detail/density/density_model.hpp"
 
 namespace nadaraya {
 

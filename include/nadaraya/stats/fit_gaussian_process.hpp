@@ -1,9 +1,9 @@
 // A Gaussian process that chooses its own bandwidths and variances.
 #pragma once
 
-#include "nadaraya/stats/detail/copies.hpp"
-#include "nadaraya/stats/detail/quasi_newton.hpp"
-#include "nadaraya/stats/detail/starting_points.hpp"
+#include "nadaraya/detail/numerics/quasi_newton.hpp"
+#include "nadaraya/stats/detail/process/starting_points.hpp"
+#include "nadaraya/stats/detail/sample/copies.hpp"
 #include "nadaraya/stats/gaussian_process.hpp"
 
 namespace nadaraya {

@@ -2,11 +2,11 @@
 // noise.
 #pragma once
 
-#include "nadaraya/detail/normal_source.hpp"
-#include "nadaraya/stats/detail/conjugate_gradients.hpp"
-#include "nadaraya/stats/detail/memory_limit.hpp"
-#include "nadaraya/stats/detail/sample.hpp"
-#include "nadaraya/stats/detail/tiled_cholesky.hpp"
+#include "nadaraya/detail/numerics/conjugate_gradients.hpp"
+#include "nadaraya/detail/numerics/normal_source.hpp"
+#include "nadaraya/detail/numerics/tiled_cholesky.hpp"
+#include "nadaraya/stats/detail/process/memory_limit.hpp"
+#include "nadaraya/stats/detail/sample/sample.hpp"
 #include "nadaraya/tolerance.hpp"
 
 namespace nadaraya {

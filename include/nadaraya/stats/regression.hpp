@@ -2,7 +2,7 @@
 // kernel's weights.
 #pragma once
 
-#include "nadaraya/stats/detail/bands.hpp"
+#include "nadaraya/stats/detail/regression/bands.hpp"
 
 namespace nadaraya {
 

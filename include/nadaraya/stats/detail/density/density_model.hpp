@@ -1,0 +1,185 @@
+// A density as it is kept: its sums in whitened coordinates, and its bounds in the caller's.
+#pragma once
+
+#include "nadaraya/detail/numerics/normal_source.hpp"
+#include "nadaraya/stats/detail/density/reflection.hpp"
+#include "nadaraya/stats/detail/sums/smoother.hpp"
+
+namespace nadaraya::detail {
+
+template <class K>
+class DensityModel {
+  using T = DoubleFor<K>;
+
+ public:
+  /// Only a density that names `Bounds` or a `BandwidthMatrix` compiles what they need.
+  template <Dense X, class... Options>
+  static DensityModel make(const X& x, K kernel, const Options&... options) {
+    const SmootherSettings<K> settings(options...);
+    Sample<T> sample(call, x, settings.weights);
+    check_estimator_kernel(call, kernel, sample.width());
+    Parts parts{log_volume(call, kernel, sample.width()), Reflection<T>(sample.width())};
+    if constexpr (is_among<BandwidthMatrix, Options...>) {
+      if (const auto* const matrix = option_among<BandwidthMatrix>(options...))
+        parts.whitening = {call, *matrix, sample};
+    }
+    if constexpr (is_among<Bounds, Options...>) {
+      if (const auto* const bounds = option_among<Bounds>(options...)) {
+        parts.reflection = {call, *bounds, sample, kernel, parts.whitening, parts.log_volume};
+        parts.reflect = &DensityModel::reflect;
+      }
+    }
+    if (parts.whitening.is_set()) {
+      sample.at.x = PaddedColumns<T>(parts.whitening.forward(sample.at.x.all()));
+      require(sample.at.x.is_all_finite(), call,
+              "the bandwidth matrix is too small for these rows");
+    }
+    return {{call, std::move(kernel), std::move(sample), settings}, std::move(parts)};
+  }
+
+  template <Dense Q>
+  [[nodiscard]] Eigen::VectorX<T> log_density(const Q& queries, const AnyExecutor& executor) const {
+    require_columns(call, "the queries", queries, sample().width());
+    Eigen::VectorX<T> out = log_totals(queries, executor);
+    if (parts_.reflect != nullptr) {
+      (this->*parts_.reflect)(queries.template cast<double>(), executor, out);
+    } else {
+      out.array() -= log_divisor();
+    }
+    return out;
+  }
+
+  /// With S(q) = F(q) - 1/2 for the unbounded F, each cell adds the change of S from the image of
+  /// the lower bound to that of the query.
+  [[nodiscard]] Eigen::VectorX<T> cdf(const Columns<T>& queries,
+                                      const AnyExecutor& executor) const {
+    require(sample().width() == 1, call,
+            "a distribution function needs one column, but the sample has ", sample().width());
+    require_columns(call, "the queries", queries, 1);
+    const Mirrors& range = parts_.reflection[0];
+    const Index count = queries.rows();
+    const RadialMass mass(smoother_.kernel(), 1, parts_.log_volume);
+    const auto halves = smoother_.with_kernel(MassKernel{unit_at(bandwidth(), 0, 0), &mass});
+    Eigen::VectorX<T> out = Eigen::VectorX<T>::Zero(count);
+    for (Index cell = range.cells.begin; cell < range.cells.end; ++cell) {
+      Columns<T> images(count + 1, 1);
+      images << queries, range.lower.value_or(minus_infinity<T>());
+      const Eigen::VectorX<T> s = centred_cdf(
+          halves, images.unaryExpr([&](T x) { return range.image(x, cell); }), executor);
+      out.array() += (cell % 2 == 0 ? 1 : -1) * (s.head(count).array() - s[count]);
+    }
+    for (Index i = 0; i < count; ++i) {
+      const T q = queries(i, 0);
+      if (range.length() > 0)
+        out[i] += parts_.reflection.rest() * (q - range.lower.value_or(0)) / range.length();
+      out[i] = is_nan(q)                          ? q
+               : range.lower && q <= *range.lower ? 0
+               : range.upper && q >= *range.upper ? 1
+                                                  : std::clamp<T>(out[i], 0, 1);
+    }
+    return out;
+  }
+
+  /// A row by its weight, moved by a radius from the kernel's mass in a uniform direction.
+  [[nodiscard]] Matrix<T> draw(Index count, std::uint64_t seed) const {
+    require(count >= 0, call, "the number of draws must not be negative, but is ", count);
+    const Index width = sample().width();
+    checked_product(call, {count, width});
+    // In the caller's order, so that the draws do not depend on how the sample is kept.
+    Eigen::VectorX<T> ends = sample().at.template restored<T>(sample().weights(), 0);
+    std::partial_sum(ends.begin(), ends.end(), ends.begin());
+    const Matrix<T> rows = sample().at.template restored<T>(Matrix<T>(sample().at.x.all()));
+    const RadialMass mass(smoother_.kernel(), width, parts_.log_volume);
+    NormalSource<T> source(seed);
+    Columns<T> points(count, width);
+    for (Index i = 0; i < count; ++i) {
+      const T weight = source.uniform() * ends[ends.size() - 1];
+      const Index row = std::lower_bound(ends.begin(), ends.end(), weight) - ends.begin();
+      const T radius = mass.radius_of(1 - source.uniform());
+      const Matrix<T> direction = source.matrix(1, width).normalized();
+      for (Index c = 0; c < width; ++c)
+        points(i, c) = rows(row, c) + radius * direction(0, c) * unit_at(bandwidth(), 0, c);
+    }
+    points = parts_.whitening.back(std::move(points));
+    for (Index c = 0; c < width; ++c) {
+      for (T& x : points.col(c)) x = parts_.reflection[c].folded(x);
+    }
+    return points;
+  }
+
+ private:
+  static constexpr const char* call = "KernelDensity";
+
+  struct Parts {
+    T log_volume;  // of the kernel, in bandwidths
+    Reflection<T> reflection;
+    Whitening<T> whitening = {};
+    void (DensityModel::*reflect)(const Columns<T>&, const AnyExecutor&,
+                                  Eigen::VectorX<T>&) const = nullptr;
+  };
+
+  DensityModel(Smoother<K> smoother, Parts parts)
+      : smoother_(std::move(smoother)),
+        parts_(std::move(parts)),
+        log_weight_(std::log(sample().total_weight())) {}
+
+  [[nodiscard]] const Sample<T>& sample() const { return smoother_.sample(); }
+  [[nodiscard]] const Bandwidth* bandwidth() const { return bandwidth_of(smoother_.kernel()); }
+
+  [[nodiscard]] T log_divisor() const {
+    return parts_.log_volume + log_weight_ + log_unit_volume(smoother_.kernel(), sample().width()) +
+           parts_.whitening.log_volume();
+  }
+
+  template <Dense Q>
+  [[nodiscard]] Eigen::VectorX<T> log_totals(const Q& queries, const AnyExecutor& executor) const {
+    const Locations<T> at =
+        parts_.whitening.is_set()
+            ? smoother_.locate(parts_.whitening.forward(queries.template cast<double>()))
+            : smoother_.locate(queries);
+    return at.template restored<T>(smoother_.log_totals(at, executor));
+  }
+
+  /// From the log totals to the log of the bounded density.
+  void reflect(const Columns<T>& queries, const AnyExecutor& executor,
+               Eigen::VectorX<T>& out) const {
+    const Reflection<T>& reflection = parts_.reflection;
+    const auto log_means = [&](const Columns<T>& images) -> Eigen::VectorX<T> {
+      return log_totals(images, executor).array() - log_weight_;
+    };
+    out.array() -= log_weight_;
+    reflection.add_images(queries, log_means, out);
+    out.array() += log_weight_ - log_divisor();
+    for (Index i = 0; reflection.rest() > 0 && i < out.size(); ++i) {
+      if (!is_nan(out[i]) && reflection[0].contains(queries(i, 0)))
+        out[i] = log_add(out[i], std::log(reflection.rest() / reflection[0].length()));
+    }
+  }
+
+  /// F(q) - 1/2, with no bounds.
+  template <class Halves>
+  [[nodiscard]] Eigen::VectorX<T> centred_cdf(const Halves& halves, const Columns<T>& queries,
+                                              const AnyExecutor& executor) const {
+    const T h = unit_at(bandwidth(), 0, 0);
+    const T least = sample().at.x.all().minCoeff();
+    const T most = sample().at.x.all().maxCoeff();
+    require(most - least < 1e100 * h, call,
+            "a distribution function needs the rows within 1e100 bandwidths of each other");
+    const T margin = 4 * RadialMass::largest_radius * h;
+    const Columns<T> white = parts_.whitening.forward(queries);
+    const Locations<T> at = halves.locate(white.unaryExpr([&](T q) {
+      return is_finite(q) && least - margin <= q && q <= most + margin ? q : not_a_number<T>();
+    }));
+    const T divisor = h * sample().total_weight();
+    Eigen::VectorX<T> sums = halves.first_moments(at, divisor, executor) / -divisor;
+    return at.template restored<T>(std::move(sums)).binaryExpr(white.col(0), [=](T sum, T q) {
+      return !is_nan(sum) ? sum : q < least ? -0.5 : 0.5;
+    });
+  }
+
+  Smoother<K> smoother_;
+  Parts parts_;
+  T log_weight_;
+};
+
+}  // namespace nadaraya::detail

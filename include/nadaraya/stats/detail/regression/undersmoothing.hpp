@@ -1,0 +1,122 @@
+// A bias correction holds for a bandwidth up to about the best one. A wider kernel, which a user
+// may well choose for a smooth picture, misses by more than the correction sees. So the corrected
+// bands take a narrower one if that predicts the rows better.
+#pragma once
+
+#include "nadaraya/stats/detail/regression/residuals.hpp"
+#include "nadaraya/stats/detail/sums/coordinates.hpp"
+
+namespace nadaraya::detail {
+
+/// Multiplies the bandwidth of each part. Returns whether any has one.
+template <class K>
+bool scale_bandwidths(K& kernel, double factor) {
+  bool has_one = false;
+  for_each_part(kernel, [&]<class Part>(Part& part) {
+    if constexpr (HasBandwidth<Part>) {
+      std::vector<double> scaled;
+      for (Index c = 0; c < part.bandwidth.size(); ++c)
+        scaled.push_back(std::max(factor * part.bandwidth[c], 1e-300));
+      part.bandwidth = std::move(scaled);
+      has_one = true;
+    } else if constexpr (std::derived_from<Part, Periodic>) {
+      part.bandwidth *= factor;
+      has_one = true;
+    } else if constexpr (requires { part.key_map, part.kernel; }) {
+      has_one = scale_bandwidths(part.kernel, factor) || has_one;
+    }
+  });
+  return has_one;
+}
+
+/// A function of the distance has no bandwidth, and is narrowed by moving the points apart.
+template <class K>
+inline constexpr bool is_narrowed_by_points = HasGeometry<K, SquaredDistance> && !HasBandwidth<K>;
+
+/// With a kernel that is `factor` times as wide. Nothing, if that cannot be had.
+template <class K>
+std::optional<Smoother<K>> narrowed(const Smoother<K>& smoother, double factor,
+                                    Index least_neighbors) {
+  K kernel = smoother.kernel();
+  auto sample = smoother.sample();
+  const auto neighbors =
+      static_cast<Index>(std::ceil(static_cast<double>(smoother.neighbors()) *
+                                   std::pow(factor, static_cast<double>(sample.width()))));
+  if constexpr (is_narrowed_by_points<K>) {
+    sample.at.x = PaddedColumns<DoubleFor<K>>(sample.at.x.all() / factor);
+    if (!sample.at.x.is_all_finite()) return {};
+  } else if (smoother.neighbors() > 0 ? neighbors < least_neighbors
+                                      : !scale_bandwidths(kernel, factor)) {
+    return {};
+  }
+  return smoother.with(std::move(kernel), std::move(sample), neighbors);
+}
+
+/// The factor with the least leave-one-out error, if its gain is over 0.7 standard errors, and
+/// else 1. `errors_at(factor)` gives each row's squared error, or nothing if that is too narrow.
+/// `first` is the widest factor that can matter, and the search goes so many `octaves` below it.
+template <class T>
+double best_narrowing(Callback<double, Eigen::VectorX<T>&> errors_at,
+                      const Eigen::VectorX<T>& shares, double first, double octaves) {
+  Eigen::VectorX<T> given;
+  errors_at(1, given);
+  // A few wild predictions, as at lone rows, must not decide.
+  const T limit = 16 * shares.dot(given);
+  if (!is_finite(limit) || limit < 1e-24) return 1;
+  given = given.cwiseMin(limit);
+  double best = 1;
+  Eigen::VectorX<T> least = given;
+  const auto is_near_best = [&](double factor) {
+    Eigen::VectorX<T> errors;
+    if (factor < 1) errors_at(factor, errors);
+    if (errors.size() == 0) return false;
+    errors = errors.cwiseMin(limit);
+    if (shares.dot(errors) < shares.dot(least)) std::tie(best, least) = std::pair(factor, errors);
+    return shares.dot(errors) < 1.15 * shares.dot(least);
+  };
+  const auto is_clear = [&] {
+    const T gain = shares.dot(given - least);
+    return gain > 0.7 * shares.cwiseProduct(((given - least).array() - gain).matrix()).norm();
+  };
+  for (int octave = 1; octave <= octaves && is_near_best(std::ldexp(first, -octave));)
+    octave += octave < 2 ? 1 : 2;
+  for (const double step : {2.0, std::numbers::sqrt2}) {
+    const double centre = best;
+    if (centre < 1) is_near_best(centre * step);
+    if (best == centre && (centre < 1 || step < 2)) is_near_best(centre / step);
+  }
+  return is_clear() ? best : 1;
+}
+
+/// For a smoother whose rows are independent, and whose y is normalised.
+template <class K, class T = DoubleFor<K>>
+double best_narrowing(const Smoother<K>& smoother, int degree, Index least_neighbors,
+                      const AnyExecutor& executor) {
+  const Sample<T>& sample = smoother.sample();
+  const Eigen::VectorX<T> shares =
+      sample.at.template restored<T>(sample.weights(), 0) / sample.total_weight();
+  Eigen::RowVectorX<T> variances;  // of each response, so that all count alike
+  const auto errors_at = [&](double factor, Eigen::VectorX<T>& errors) {
+    const auto other = factor < 1 ? narrowed(smoother, factor, least_neighbors) : std::nullopt;
+    if (factor < 1 && !other) return;
+    const Smoother<K>& trial = other ? *other : smoother;
+    const Matrix<T> squares = trial.sample().at.template restored<T>(
+        Matrix<T>(Residuals<K>(trial, trial.basis(degree), executor).values.cwiseAbs2()), 0);
+    if (factor == 1) variances = (shares.transpose() * squares).cwiseMax(1e-24);
+    errors =
+        (squares.array().rowwise() / variances.array()).rowwise().mean() * variances.minCoeff();
+  };
+  double first = 1;
+  if (const Bandwidth* const h = bandwidth_of(smoother.kernel()); h && smoother.neighbors() == 0) {
+    first = 1e-100;
+    for (Index c = 0; c < sample.width(); ++c) {
+      const auto x = sample.at.x.all().col(c);
+      first = std::max(first, std::min(1.0, 2 * (x.maxCoeff() - x.minCoeff()) / for_item(*h, c)));
+    }
+  }
+  const double octaves =
+      2 + std::log2(static_cast<T>(sample.size())) / static_cast<T>(sample.width());
+  return best_narrowing<T>(errors_at, shares, first, octaves);
+}
+
+}  // namespace nadaraya::detail

@@ -1,0 +1,155 @@
+// A density's bandwidth is for the continuous variable behind a sample. Ties would draw it towards
+// 0, where the estimate is a row of spikes. They have three causes:
+//
+//   rounding, which hides all detail below its step, so the bandwidth stays above that;
+//   copies of rows, which count once;
+//   a heap on one value, such as 0, which counts little more than the values beside it.
+#pragma once
+
+#include "nadaraya/stats/detail/sample/column_scale.hpp"
+#include "nadaraya/stats/detail/sample/copies.hpp"
+
+namespace nadaraya::detail {
+
+/// A Gaussian of so many steps leaves a ripple of 0.2% from the rounding.
+inline constexpr double least_bandwidth_in_steps = 0.6;
+
+/// The distinct values of a column, in rising order.
+template <class T>
+class Levels {
+ public:
+  Levels(const Sample<T>& sample, Index column) {
+    WeightedValues<T> rows;
+    const Eigen::VectorX<T> weights = sample.weights();
+    for (Index i = 0; i < sample.size(); ++i)
+      rows.emplace_back(sample.at.x.column(column)[i], weights[i]);
+    std::sort(rows.begin(), rows.end());
+    for (const auto& [value, weight] : rows) {
+      if (levels_.empty() || levels_.back().value != value) levels_.push_back({value});
+      levels_.back().weight += weight;
+      ++levels_.back().rows;
+    }
+  }
+
+  /// Rounding ties about as large a share of the values as it puts exactly one step apart. On an
+  /// uneven grid, as of the logs of counts, it shows in counts that follow the density.
+  [[nodiscard]] bool are_copied() const {
+    std::vector<T> gaps;
+    std::vector<Index> counts{levels_[0].rows};
+    for (std::size_t i = 1; i < levels_.size(); ++i) {
+      gaps.push_back(levels_[i].value - levels_[i - 1].value);
+      counts.push_back(levels_[i].rows);
+    }
+    std::sort(gaps.begin(), gaps.end());
+    std::sort(counts.begin(), counts.end());
+    Index commonest = 0;
+    for (auto low = gaps.begin(), high = low; high != gaps.end(); ++high) {
+      while (*low < 0.99 * *high) ++low;
+      commonest = std::max<Index>(commonest, high - low + 1);
+    }
+    const Index repeated = counts.end() - std::upper_bound(counts.begin(), counts.end(), 1);
+    return repeated > 2 * commonest + std::ssize(counts) / 20 &&
+           counts[counts.size() / 2] <= 5 * counts[0];
+  }
+
+  /// The distance to the next value that three tenths of the rows have at least, where a row with
+  /// no tie counts as 0. Rare values between two frequent ones are passed over, since only some
+  /// rows may be rounded.
+  [[nodiscard]] T step() const {
+    const Index count = std::ssize(levels_);
+    const Level* const all = levels_.data();
+    const auto gap = [&](Index i, Index side) -> T {
+      for (Index j = i + side; 0 <= j && j < count && std::abs(j - i) < 1000; j += side) {
+        if (5 * all[j].rows >= all[i].rows) return std::abs(all[j].value - all[i].value);
+      }
+      return 0;
+    };
+    // A heap far from the other values has no such gap on both sides, and takes one of theirs.
+    const auto least_nearby = [&](Index i) {
+      T least = 0;
+      for (Index j = std::max<Index>(i - 1, 1); j < std::min(i + 3, count); ++j) {
+        const T own = all[j].value - all[j - 1].value;
+        if (least == 0 || own < least) least = own;
+      }
+      return least;
+    };
+    WeightedValues<T> gaps;
+    for (Index i = 0; i < count; ++i) {
+      T found = 0;
+      if (all[i].rows > 1) {
+        found = std::min(gap(i, -1), gap(i, 1));
+        if (found == 0) found = least_nearby(i);
+      }
+      gaps.emplace_back(found, all[i].weight);
+    }
+    return quantile(gaps, 0.7);
+  }
+
+ private:
+  struct Level {
+    T value;
+    T weight = 0;
+    Index rows = 0;
+  };
+
+  std::vector<Level> levels_;
+};
+
+/// Takes copies and heaps out of a sample, sorts it, and returns the step of each column.
+template <class T>
+Eigen::VectorX<T> untie(Sample<T>& sample) {
+  sample.sort_by_value();
+  const auto steps = [&]() -> Eigen::VectorX<T> {
+    return Eigen::VectorX<T>::NullaryExpr(sample.width(),
+                                          [&](Index c) { return Levels<T>(sample, c).step(); });
+  };
+  match_near_copies(sample);
+  Eigen::VectorX<T> found = steps();
+  const std::vector<Span> runs = sample.equal_runs(/*with_y=*/false);
+  if (std::ssize(runs) < sample.size() && runs.size() > 1) {
+    bool are_copied = false;
+    for (Index c = 0; c < sample.width(); ++c)
+      are_copied = are_copied || Levels<T>(sample, c).are_copied();
+    Eigen::VectorX<T> weights = sample.weights();
+    std::vector<Index> kept;
+    for (auto run = runs.begin(); run != runs.end(); ++run) {
+      const Index beside = std::max(run != runs.begin() ? run[-1].size() : 0,
+                                    run + 1 != runs.end() ? run[1].size() : 0);
+      const bool is_heap = run->size() > 3 * beside + 10;
+      const Index count = are_copied ? 1 : is_heap ? 3 * beside : run->size();
+      auto own = weights.segment(run->begin, run->size());
+      if (count < run->size()) own.setConstant(own.mean());
+      for (Index i = 0; i < count; ++i) kept.push_back(run->begin + i);
+    }
+    if (sample.given_weights.size() > 0) sample.given_weights = weights;
+    sample.keep(kept);
+    if (are_copied) found.setZero();
+    found = found.cwiseMax(steps());
+  }
+  return found;
+}
+
+/// Leaves out the rows beyond a gap of five times the range of the middle four fifths, such as fill
+/// values. A likelihood would widen the kernel until it reached them.
+template <class T>
+void drop_far_rows(Sample<T>& sample) {
+  for (Index c = 0; c < sample.width(); ++c) {
+    const T* const x = sample.at.x.column(c);
+    const Eigen::VectorX<T> weights = sample.weights();
+    WeightedValues<T> values;
+    for (Index i = 0; i < sample.size(); ++i) values.emplace_back(x[i], weights[i]);
+    T low = quantile(values, 0.1);
+    T high = sorted_quantile(values, 0.9);
+    const T gap = 5 * (high - low);
+    if (gap == 0) continue;
+    for (const auto& entry : values) {
+      if (entry.first > high && entry.first - high <= gap) high = entry.first;
+    }
+    for (auto entry = values.rbegin(); entry != values.rend(); ++entry) {
+      if (entry->first < low && low - entry->first <= gap) low = entry->first;
+    }
+    sample.keep(rows_where(sample.size(), [&](Index i) { return low <= x[i] && x[i] <= high; }));
+  }
+}
+
+}  // namespace nadaraya::detail
