@@ -2,6 +2,12 @@
 // at a page that cannot be read, so a load past the last row is a crash. NADARAYA_DRAWS sets how
 // many calls there are.
 
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+
 #include "tests/support/pages.hpp"
 #include "tests/support/testing.hpp"
 

@@ -1,4 +1,16 @@
 // What the calls allocate.
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/linear/memory_gradients.hpp>
+#include <nadaraya/linear/neural_memory.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+#include <nadaraya/transformer/cache_arrays.hpp>
+#include <nadaraya/transformer/latent_attention.hpp>
+#include <nadaraya/transformer/multi_head_gradients.hpp>
+#include <nadaraya/transformer/paged_keys.hpp>
+
 #include "tests/support/heap.hpp"
 #include "tests/support/testing.hpp"
 

@@ -1,5 +1,10 @@
 // Tiny inputs on which other attention and smoothing code has gone wrong.
 
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+
 #include "tests/support/pages.hpp"
 #include "tests/support/testing.hpp"
 

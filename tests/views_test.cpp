@@ -1,3 +1,4 @@
+#include <nadaraya/views.hpp>
 #include <unsupported/Eigen/CXX11/Tensor>
 #include <version>
 

@@ -61,51 +61,85 @@ struct PlainWeight {
   [[nodiscard]] bool is_zero() const { return factor == 0 || is_minus_infinity(log); }
 };
 
-/// The kernel, then the modifiers in their order, then the masks.
-template <class T, class... Options>
-PlainWeight plain_weight(const Shape& shape, const IndexedAt& at, const PlainRow<T>& q,
-                         const PlainRow<T>& k, const Options&... options) {
-  bool visible = true;
-  // The lengths come first, so that no other mask is asked about padding.
-  for (const bool lengths : {true, false}) {
-    for_each_option(
-        [&]<class X>(const X& mask) {
-          if constexpr (Mask<X>)
-            visible =
-                visible && (OneOf<X, KeyLengths, QueryLengths> != lengths || mask.visible(at));
-        },
-        options...);
+/// A call's options, each kind in a list. It is a visitor of them.
+template <class T>
+class PlainOptions {
+ public:
+  // The first of each.
+  const Segments* segments = nullptr;
+  const KeyLengths* key_lengths = nullptr;
+  const QueryLengths* query_lengths = nullptr;
+  const QueryOffset* offset = nullptr;
+  const QueryPositions* positions = nullptr;
+  const TreeMask* tree = nullptr;
+
+  NADARAYA_ONCE ~PlainOptions() = default;
+
+  template <class X>
+  NADARAYA_ONCE void operator()(const X& option) {
+    if constexpr (std::same_as<X, Segments>) keep_first(segments, option);
+    if constexpr (std::same_as<X, KeyLengths>) keep_first(key_lengths, option);
+    if constexpr (std::same_as<X, QueryLengths>) keep_first(query_lengths, option);
+    if constexpr (std::same_as<X, QueryOffset>) keep_first(offset, option);
+    if constexpr (std::same_as<X, QueryPositions>) keep_first(positions, option);
+    if constexpr (std::same_as<X, TreeMask>) keep_first(tree, option);
+    // The lengths come first, so that no other mask is asked about padding.
+    constexpr int order = OneOf<X, KeyLengths, QueryLengths> ? 0
+                          : Mask<X>                          ? 1
+                          : NamesGeometry<X>                 ? 2
+                                                             : 3;
+    if constexpr (Mask<X> || NamesGeometry<X> || Modifier<X, T>)
+      steps_[order].push_back({&option, apply<X>});
   }
-  if (!visible) return {0, 0};
 
-  PlainWeight weight;
-  for_each_option(
-      [&]<class X>(const X& kernel) {
-        if constexpr (NamesGeometry<X>)
-          (gives_logs<X, T> ? weight.log : weight.factor) =
-              plain_score<T>(kernel, shape, q, k, at.batch * shape.queries + at.row);
-      },
-      options...);
+  /// The masks, then the kernel, and then the modifiers in their order.
+  [[nodiscard]] PlainWeight weigh(const Shape& shape, const IndexedAt& at, const PlainRow<T>& q,
+                                  const PlainRow<T>& k) const {
+    PlainWeight weight;
+    for (const std::vector<Step>& steps : steps_) {
+      for (const Step& step : steps) {
+        if (!weight.is_zero()) step.apply(step.option, shape, at, q, k, weight);
+      }
+    }
+    return weight;
+  }
 
-  for_each_option(
-      [&]<class X>(const X& modifier) {
-        if constexpr (Modifier<X, T>) {
-          if (weight.is_zero()) return;
-          const double score = std::log(weight.factor) + weight.log;
-          if constexpr (BiasTable<X>) {
-            const double bias = modifier.bias_at(at);
-            weight = {1, is_minus_infinity(bias) ? bias : score + bias};
-          } else {
-            const ScoreAt<double> where{at.batch, at.head, static_cast<double>(at.query),
-                                        static_cast<double>(at.key)};
-            weight = {1, static_cast<double>(
-                             for_head(modifier, at.head, shape.heads).modify(score, where))};
-          }
-        }
-      },
-      options...);
-  return weight;
-}
+ private:
+  template <class X>
+  static void keep_first(const X*& found, const X& option) {
+    if (found == nullptr) found = &option;
+  }
+
+  template <class X>
+  static void apply(const void* self, [[maybe_unused]] const Shape& shape, const IndexedAt& at,
+                    [[maybe_unused]] const PlainRow<T>& q, [[maybe_unused]] const PlainRow<T>& k,
+                    PlainWeight& weight) {
+    const X& option = *static_cast<const X*>(self);
+    if constexpr (Mask<X>) {
+      if (!option.visible(at)) weight = {0, 0};
+    } else if constexpr (NamesGeometry<X>) {
+      (gives_logs<X, T> ? weight.log : weight.factor) =
+          plain_score<T>(option, shape, q, k, at.batch * shape.queries + at.row);
+    } else if constexpr (BiasTable<X>) {
+      const double bias = option.bias_at(at);
+      weight = {1, is_minus_infinity(bias) ? bias : std::log(weight.factor) + weight.log + bias};
+    } else {
+      const ScoreAt<double> where{at.batch, at.head, static_cast<double>(at.query),
+                                  static_cast<double>(at.key)};
+      const double score = std::log(weight.factor) + weight.log;
+      weight = {1,
+                static_cast<double>(for_head(option, at.head, shape.heads).modify(score, where))};
+    }
+  }
+
+  struct Step {
+    const void* option;
+    void (*apply)(const void*, const Shape&, const IndexedAt&, const PlainRow<T>&,
+                  const PlainRow<T>&, PlainWeight&);
+  };
+
+  std::vector<Step> steps_[4];
+};
 
 template <class T>
 PlainRow<T> plain_row(const AnyView& view, Index batch, Index head, Index token) {
@@ -148,29 +182,13 @@ void place_plainly(const TreeMask& tree, const Shape& shape, PlainSequence& sequ
 
 /// The sequences of a call, worked out from the manual's rules and with none of the engine's code.
 /// Padding stays in them, and its masks hide it.
-template <class... Options>
-std::vector<PlainSequence> plain_sequences(const Shape& shape, const Options&... options) {
-  std::optional<Segments> segments;
-  std::optional<KeyLengths> key_lengths;
-  std::optional<QueryLengths> query_lengths;
-  std::optional<QueryOffset> offset;
-  std::optional<QueryPositions> positions;
-  std::optional<TreeMask> tree;
-  const auto first_of = [&]<class Wanted>(std::optional<Wanted>& found) {
-    for_each_option(
-        [&]<class X>(const X& option) {
-          if constexpr (std::same_as<X, Wanted>) found = found.value_or(option);
-        },
-        options...);
-  };
-  first_of(segments);
-  first_of(key_lengths);
-  first_of(query_lengths);
-  first_of(offset);
-  first_of(positions);
-  first_of(tree);
-  const Segments cuts =
-      segments.value_or(Segments{{Index{0}, shape.queries}, {Index{0}, shape.keys}});
+template <class T>
+std::vector<PlainSequence> plain_sequences(const Shape& shape, const PlainOptions<T>& options) {
+  const KeyLengths* const key_lengths = options.key_lengths;
+  const QueryLengths* const query_lengths = options.query_lengths;
+  const Segments cuts = options.segments != nullptr
+                            ? *options.segments
+                            : Segments{{Index{0}, shape.queries}, {Index{0}, shape.keys}};
   const NumberList<Index>& key_cuts = cuts.keys.size() > 0 ? cuts.keys : cuts.queries;
 
   std::vector<PlainSequence> sequences;
@@ -188,13 +206,13 @@ std::vector<PlainSequence> plain_sequences(const Shape& shape, const Options&...
       Index first = key_lengths && query_lengths
                         ? sequence.used_keys.size() - sequence.used_queries.size()
                         : keys.size() - queries.size();
-      if (offset) first = (*offset)[offset->size() == 1 ? 0 : batch];
+      if (options.offset) first = for_item(*options.offset, batch);
       for (Index j = 0; j < queries.size(); ++j) sequence.query_positions.push_back(first + j);
       for (Index j = 0; j < keys.size(); ++j) sequence.key_positions.push_back(j);
-      if (tree) place_plainly(*tree, shape, sequence);
-      for (Index j = 0; positions && j < queries.size(); ++j)
+      if (options.tree) place_plainly(*options.tree, shape, sequence);
+      for (Index j = 0; options.positions && j < queries.size(); ++j)
         sequence.query_positions.begin()[j] =
-            entry_for(*positions, shape, batch, queries.begin + j);
+            entry_for(*options.positions, shape, batch, queries.begin + j);
       sequences.push_back(std::move(sequence));
     }
   }
@@ -236,13 +254,11 @@ bool normalize_plainly(std::vector<PlainWeight>& weights, const Normalization& r
   return total != 0;
 }
 
-/// `weigh(pair, query, key, weight)` sets the weight of a pair.
-template <class T, class Query, class Keys>
-Matrix<Query> sum_plainly(
-    const Shape& shape, const Settings& settings, const Normalization& rule,
-    const std::vector<PlainSequence>& sequences, const Heads<const Query>& queries,
-    const Keys& data,
-    Callback<const IndexedAt&, const PlainRow<T>&, const PlainRow<T>&, PlainWeight&> weigh) {
+template <class T>
+Matrix<DoubleFor<T>> sum_plainly(const Shape& shape, const Settings& settings,
+                                 const Normalization& rule, const PlainOptions<T>& options,
+                                 const AnyView& queries, const AnyView& keys,
+                                 const AnyView& values) {
   const AnyView totals =
       settings.key_totals != nullptr ? target_of(*settings.key_totals) : AnyView();
   Matrix<DoubleFor<T>> key_totals =
@@ -250,7 +266,7 @@ Matrix<Query> sum_plainly(
   Matrix<DoubleFor<T>> out = Matrix<DoubleFor<T>>::Constant(
       shape.batch * shape.queries, shape.heads * shape.value_dim, rule.fill);
 
-  for (const PlainSequence& sequence : sequences) {
+  for (const PlainSequence& sequence : plain_sequences(shape, options)) {
     const Index batch = sequence.batch;
     for (Index head = 0; head < shape.heads; ++head) {
       const Index kv_head = head / shape.group();
@@ -266,7 +282,7 @@ Matrix<Query> sum_plainly(
               batch * shape.queries + i,
               sequence.used_queries,
               sequence.used_keys};
-          weigh(at, query, plain_row<T>(data.keys, batch, kv_head, j), weights.emplace_back());
+          weights.push_back(options.weigh(shape, at, query, plain_row<T>(keys, batch, kv_head, j)));
         }
         return weights;
       };
@@ -295,7 +311,7 @@ Matrix<Query> sum_plainly(
               continue;
             weight /= 1 - dropout->rate;
           }
-          sum += weight * plain_row<T>(data.values, batch, kv_head, j);
+          sum += weight * plain_row<T>(values, batch, kv_head, j);
           key_totals(batch * shape.keys + j, head * key_totals.cols() / shape.heads) += weight;
         }
       }
@@ -303,26 +319,23 @@ Matrix<Query> sum_plainly(
   }
   for (Index i = 0; i < totals.shape.tokens * totals.shape.dim; ++i)
     totals.set(0, 0, i / totals.shape.dim, i % totals.shape.dim, key_totals.data()[i]);
-  return out.unaryExpr([](double x) { return convert<Query>(x); });
+  return out;
 }
 
-template <Function function, class Query, class Keys, class... Options>
-Matrix<Query> smooth_plainly(const char* name, const Heads<const Query>& queries, const Keys& data,
-                             Options&&... options) {
-  using T = SumType<Query>;
+template <class Query, class Keys, class T>
+NADARAYA_ONCE Matrix<Query> smooth_plainly(const char* name, Function function,
+                                           const Heads<const Query>& queries, const Keys& data,
+                                           const PlainOptions<T>& options,
+                                           std::initializer_list<AnyOption<T>> to_check) {
   check_source(name, data);
   const Shape shape = shape_of_call(name, queries.shape(), data);
   // The errors are the engine's, and so is the check that finds them.
-  const Settings settings(shape, options...);
+  const Settings settings(shape, AnyOptions<T>(to_check.begin(), to_check.size()));
   WorkspaceLoan memory(name, nullptr);
   settings.sequences(data, memory);
-
-  return sum_plainly<T>(
-      shape, settings, settings.normalization(function), plain_sequences(shape, options...),
-      queries, data,
-      [&](const IndexedAt& at, const PlainRow<T>& q, const PlainRow<T>& k, PlainWeight& weight) {
-        weight = plain_weight<T>(shape, at, q, k, options...);
-      });
+  return sum_plainly(shape, settings, settings.normalization(function), options, queries, data.keys,
+                     data.values)
+      .unaryExpr([](double x) { return convert<Query>(x); });
 }
 
 template <Function function, class Query, class Keys, class... Options>
@@ -331,7 +344,13 @@ Matrix<Query> plain_result(const char* name, const Heads<const Query>& queries, 
   if constexpr (Rules<function, Query, Keys, Options...>::hold) {
     static_assert(Real<KeyStorageOf<Keys>> && Real<ValueStorageOf<Keys>>,
                   "nadaraya: the reference takes plain numbers, not quantised blocks");
-    return smooth_plainly<function>(name, queries, keys, prepared(options)...);
+    using T = SumType<Query>;
+    return [&](auto&&... ready) {
+      PlainOptions<T> plain;
+      for_each_option(plain, ready...);
+      return smooth_plainly(name, function, queries, keys, plain,
+                            {any_option<T, KernelUse::unbound>(ready)...});
+    }(prepared(options)...);
   } else {
     Rules<function, Query, Keys, Options...>::explain();
     return {};

@@ -1,6 +1,7 @@
 // Permission to sum far points in groups, for a stated error.
 #pragma once
 
+#include "nadaraya/detail/call/call.hpp"
 #include "nadaraya/detail/routes/fast_summation.hpp"
 
 namespace nadaraya {
@@ -24,7 +25,14 @@ class Tolerance {
   template <class T, class K>
   friend void bind_summation(const Tolerance& tolerance, const K& kernel,
                              detail::FastSummation<T>& route) {
-    route = {&kernel, tolerance.relative_error_, detail::sum_with_tolerance<T, K>};
+    route = {&kernel, tolerance.relative_error_, try_sequence<T, K>};
+  }
+
+  template <class T, class K>
+  static bool try_sequence(const detail::FastSummation<T>& route, const detail::Params<T>& params,
+                           const detail::Sequence& sequence, const detail::Results<T>& results) {
+    return detail::sum_with_tolerance(detail::radial_kernel(*static_cast<const K*>(route.kernel)),
+                                      route.tolerance, params, sequence, results);
   }
 
   double relative_error_;

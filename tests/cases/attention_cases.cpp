@@ -1,4 +1,11 @@
 // The families `sdpa` and `onnx_attention`.
+#include <nadaraya/attention.hpp>
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/gradients.hpp>
+#include <nadaraya/core/partial.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/smooth.hpp>
+
 #include "tests/cases/scoring.hpp"
 
 namespace cases {

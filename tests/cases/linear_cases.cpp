@@ -1,5 +1,9 @@
 // The families `linear` and `onnx_linear_attention`.
-#include <nadaraya/nadaraya.hpp>
+
+#include <nadaraya/core/options.hpp>
+#include <nadaraya/linear/memory.hpp>
+#include <nadaraya/masks/position.hpp>
+#include <nadaraya/reference.hpp>
 
 #include "tests/cases/case.hpp"
 

@@ -1,7 +1,11 @@
 // The options of the `sdpa` family, which the `layers` family shares.
 #pragma once
 
-#include <nadaraya/nadaraya.hpp>
+#include <nadaraya/core/options.hpp>
+#include <nadaraya/kernels/dot.hpp>
+#include <nadaraya/masks/lengths.hpp>
+#include <nadaraya/masks/position.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
 
 #include "tests/cases/case.hpp"
 

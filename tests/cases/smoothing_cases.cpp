@@ -1,5 +1,10 @@
 // The family `smoothing`.
-#include <nadaraya/nadaraya.hpp>
+
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/stats/bandwidth.hpp>
+#include <nadaraya/stats/density.hpp>
+#include <nadaraya/stats/gaussian_process.hpp>
 
 #include "tests/cases/case.hpp"
 

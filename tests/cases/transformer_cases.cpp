@@ -1,4 +1,8 @@
 // The families `rope`, `onnx_rotary` and `layers`.
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/transformer/latent_attention.hpp>
+#include <nadaraya/transformer/multi_head_attention.hpp>
+
 #include "tests/cases/scoring.hpp"
 
 namespace cases {

@@ -1,4 +1,5 @@
 // With MISTAKES defined, each call has to give one compile error, with the words in its comment.
+// The compiler also has to print the type that a comment `names`.
 #include <nadaraya/nadaraya.hpp>
 
 namespace nw = nadaraya;
@@ -32,14 +33,17 @@ void mistakes(const Eigen::MatrixXf& x, const Eigen::MatrixXd& y, nw::MemoryStat
   const auto scaled = [](auto d2, auto p) { return p[0] * d2; };
   const auto odd = nw::signed_weights(nw::dot_product([](auto s) { return s; }));
   const auto by_pair = nw::pairwise([](const auto& q, const auto& k) { return q.dot(k); });
+  const auto by_cast = [&](auto s, auto at) { return s + x(0, Eigen::Index(at.key)); };
   const auto rule = nw::linear_attention();
   const nw::QueryScale scale{2};
 
-  nw::attention(x, y, y);                                             // says: are all double
-  nw::attention(y, x, x);                                             // says: are all double
-  nw::smooth(x, x, x, nw::Gaussian{1}, nw::ScaledDot{});              // says: exactly one kernel
-  nw::smooth(x, x, x, nw::Causal{});                                  // says: exactly one kernel
-  nw::attention(x, x, x, true);                                       // says: is no option
+  nw::attention(x, y, y);                                 // says: are all double
+  nw::attention(y, x, x);                                 // says: are all double
+  nw::smooth(x, x, x, nw::Gaussian{1}, nw::ScaledDot{});  // says: exactly one kernel
+  nw::smooth(x, x, x, nw::Causal{});                      // says: exactly one kernel
+  nw::attention(x, x, x, true);                           // says: is no option
+  nw::smooth(x, x, x, nw::Gaussian{}, nw::Degree{1});     // says: is no option
+  // names: is_valid_option<nadaraya::Degree>
   nw::smooth(x, x, x, [](auto d2) { return d2; });                    // says: is no option
   nw::smooth(x, x, x, NotGeneric{});                                  // says: a kernel needs
   nw::smooth(x, x, x, NotConst{});                                    // says: a kernel needs
@@ -57,8 +61,13 @@ void mistakes(const Eigen::MatrixXf& x, const Eigen::MatrixXd& y, nw::MemoryStat
   nw::backward(x, x, x, x, NotGeneric{});                             // says: a kernel needs
   nw::attention(x, x, x, nw::either(nw::Causal{}, nw::Softcap{1}));   // says: takes two masks
   nw::attention(x, x, x, nw::mask([](int key) { return key < 4; }));  // says: mask(f) needs
-  layer(y);                                                           // says: scalar of the object
-  (void)network.recall(x);                                            // says: scalar of the object
-  layer.merged(x, x, nw::IfEmpty{7});                                 // says: merged normalises
+  nw::scan(x, x, x, state, rule, nw::Causal{});                       // says: each once
+  // names: is_valid_option<nadaraya::Causal>
+  nw::KernelDensity(y, nw::Gaussian{}, nw::Robust{});  // says: a density takes
+  // names: is_valid_option<nadaraya::Robust>
+  nw::attention(x, x, x, nw::modify(by_cast));  // says: bias_at
+  layer(y);                                     // says: scalar of the object
+  (void)network.recall(x);                      // says: scalar of the object
+  layer.merged(x, x, nw::IfEmpty{7});           // says: merged normalises
 }
 #endif

@@ -1,4 +1,13 @@
 // The forms that data and results can take.
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/gradients.hpp>
+#include <nadaraya/kernels/combined.hpp>
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/kernels/lambda.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

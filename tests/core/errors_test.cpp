@@ -1,4 +1,10 @@
 // Bad input names its cause, and leaves the output as it was.
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/masks/block_mask.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

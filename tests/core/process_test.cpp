@@ -1,4 +1,5 @@
 // A `Threads` in a process that runs out of room, forks or ends. Each case runs in a child.
+#include <nadaraya/core/threads.hpp>
 #include <sys/resource.h>
 #include <sys/wait.h>
 

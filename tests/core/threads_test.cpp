@@ -1,5 +1,15 @@
 #include <functional>
 #include <future>
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/linear/memory_gradients.hpp>
+#include <nadaraya/masks/lambda.hpp>
+#include <nadaraya/stats/density.hpp>
+#include <nadaraya/stats/gaussian_process.hpp>
+#include <nadaraya/stats/regression.hpp>
+#include <nadaraya/transformer/cache_arrays.hpp>
+#include <nadaraya/transformer/multi_head_gradients.hpp>
 
 #include "tests/support/testing.hpp"
 

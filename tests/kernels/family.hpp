@@ -1,6 +1,11 @@
 // The built-in kernels, as the suites of laws and of gradients take them.
 #pragma once
 
+#include <nadaraya/kernels/alignment.hpp>
+#include <nadaraya/kernels/combined.hpp>
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/mapped.hpp>
+
 #include "tests/kernels/laws.hpp"
 
 namespace tests::law {

@@ -1,5 +1,11 @@
 #include "tests/kernels/family.hpp"
 
+#include <nadaraya/backward.hpp>
+#include <nadaraya/hopfield.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+#include <nadaraya/transformer/cache_arrays.hpp>
+#include <nadaraya/transformer/cache_attention.hpp>
+
 namespace tests {
 namespace law {
 

@@ -1,6 +1,8 @@
 // The laws that every kernel obeys. A kernel joins as a struct with a static `make(width)`.
 #pragma once
 
+#include <nadaraya/core/threads.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

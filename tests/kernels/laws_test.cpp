@@ -1,5 +1,9 @@
 #include "tests/kernels/laws.hpp"
 
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/kernels/lambda.hpp>
+
 namespace tests {
 namespace law {
 

@@ -1,5 +1,13 @@
 // Features that underflow or overflow in float, against plain features in double, where they do
 // not.
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/gradients.hpp>
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/alignment.hpp>
+#include <nadaraya/kernels/combined.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/linear/approximations.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

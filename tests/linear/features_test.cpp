@@ -1,3 +1,11 @@
+#include <nadaraya/kernels/lambda.hpp>
+#include <nadaraya/linear/approximations.hpp>
+#include <nadaraya/linear/memory.hpp>
+#include <nadaraya/linear/neural_memory.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+#include <nadaraya/transformer/cache_arrays.hpp>
+#include <nadaraya/transformer/cache_attention.hpp>
+
 #include "tests/kernels/family.hpp"
 
 namespace tests {

@@ -1,3 +1,7 @@
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/linear/memory_gradients.hpp>
+
 #include "tests/detail/backward/differences.hpp"
 
 namespace tests {

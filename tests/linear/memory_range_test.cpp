@@ -1,4 +1,7 @@
 // Memories on numbers that are not finite, on features that underflow, and on very long input.
+#include <nadaraya/backward.hpp>
+#include <nadaraya/linear/memory_gradients.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

@@ -1,3 +1,8 @@
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/linear/memory.hpp>
+#include <nadaraya/linear/neural_memory.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

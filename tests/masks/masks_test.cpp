@@ -1,3 +1,12 @@
+#include <nadaraya/backward.hpp>
+#include <nadaraya/kernels/lambda.hpp>
+#include <nadaraya/masks/block_mask.hpp>
+#include <nadaraya/masks/lambda.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+#include <nadaraya/transformer/cache_arrays.hpp>
+#include <nadaraya/transformer/cache_attention.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

@@ -1,3 +1,9 @@
+#include <nadaraya/backward.hpp>
+#include <nadaraya/linear/features.hpp>
+#include <nadaraya/masks/lambda.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+
 #include "tests/support/pool.hpp"
 
 namespace tests {

@@ -1,4 +1,11 @@
 // The rules for a bandwidth, and the kinds of cross-validation.
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/stats/bandwidth.hpp>
+#include <nadaraya/stats/density.hpp>
+#include <nadaraya/stats/gaussian_process.hpp>
+
 #include "tests/stats/cars.hpp"
 
 namespace tests {
@@ -82,7 +89,7 @@ TEST_F(Cars, LeavingOutABlockEqualsFitsWithoutIt) {
 TEST_F(Cars, ASearchSaysWhenItEndsAtAnEdge) {
   const auto search = nw::cross_validate_bandwidth(speed, distance, nw::Gaussian{});
   EXPECT_FALSE(search.at_edge);
-  const auto [bandwidth, error, evaluations, converged] = search;
+  const auto [bandwidth, error, evaluations, converged, at_edge] = search;
   EXPECT_EQ(error, search.error);
   // A line needs no window, and a few whole numbers no more width than hides their steps.
   const Eigen::VectorXd x = Eigen::VectorXd::LinSpaced(50, 0, 49);

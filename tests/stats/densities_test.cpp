@@ -1,4 +1,11 @@
 // Bounds, bandwidth matrices, distribution functions and draws.
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/kernels/lambda.hpp>
+#include <nadaraya/stats/bandwidth_rules.hpp>
+#include <nadaraya/stats/density.hpp>
+#include <nadaraya/stats/gaussian_process.hpp>
+
 #include "tests/stats/cars.hpp"
 
 namespace tests {

@@ -1,4 +1,14 @@
 #include <Eigen/QR>
+#include <nadaraya/core/solve_status.hpp>
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/combined.hpp>
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/lambda.hpp>
+#include <nadaraya/kernels/mapped.hpp>
+#include <nadaraya/linear/features.hpp>
+#include <nadaraya/stats/bandwidth.hpp>
+#include <nadaraya/stats/density.hpp>
+#include <nadaraya/stats/gaussian_process.hpp>
 
 #include "tests/support/testing.hpp"
 

@@ -1,4 +1,12 @@
 // The estimators with a Tolerance, against themselves without one.
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/stats/bandwidth.hpp>
+#include <nadaraya/stats/density.hpp>
+#include <nadaraya/stats/gaussian_process.hpp>
+#include <nadaraya/tolerance.hpp>
+
 #include "tests/support/samples.hpp"
 
 namespace tests {

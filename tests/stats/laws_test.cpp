@@ -1,4 +1,10 @@
 // Laws of the estimators that need no reference, on samples of all scales and offsets.
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/stats/bandwidth.hpp>
+#include <nadaraya/stats/density.hpp>
+#include <nadaraya/stats/gaussian_process.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

@@ -1,4 +1,10 @@
 // Quadratics, leverages, robust fits and bands.
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/stats/gaussian_process.hpp>
+#include <nadaraya/stats/regression.hpp>
+
 #include "tests/stats/cars.hpp"
 
 namespace tests {
@@ -165,6 +171,30 @@ TEST_F(Cars, ASimultaneousBandFollowsTheTubeFormula) {
   EXPECT_NEAR(span(random.matrix<double>(300, 1, -10, 10)), 3.1279 * 1.015,
               0.04);                                                // and Student's t
   EXPECT_NEAR(span(column({-10, nan, 10})), 2.2414 * 1.008, 0.01);  // Bonferroni's bound for two
+}
+
+// The values are those of printed tables.
+TEST(Bands, SpanStudentsQuantiles) {
+  nw::detail::StudentValues<double> at_95(1.959963984540054);
+  for (const auto& [freedom, wanted] : {std::pair(1, 12.706205),
+                                        {2, 4.302653},
+                                        {3, 3.182446},
+                                        {5, 2.570582},
+                                        {7, 2.364624},
+                                        {30, 2.042272},
+                                        {1000, 1.962339}})
+    EXPECT_NEAR(at_95(freedom), wanted, 1e-5 * wanted) << freedom;
+  EXPECT_NEAR(nw::detail::StudentValues<double>(3.290526731491926)(5), 6.868827, 1e-5 * 7);
+}
+
+TEST(Bands, TakeTheirOptionsInAnyOrder) {
+  Random random;
+  const Matrix<double> x = random.matrix<double>(60, 1);
+  const nw::KernelRegression fit(x, random.matrix<double>(60, 1), nw::Gaussian{0.4});
+  const auto plain = fit.confidence_band(x, nw::Band::pointwise);
+  EXPECT_TRUE(near(plain.upper, fit.predict(x) + 1.959963984540054 * plain.standard_error));
+  EXPECT_TRUE(
+      same(fit.confidence_band(x, nw::Threads{2}, nw::Band::pointwise, 0.95).upper, plain.upper));
 }
 
 }  // namespace

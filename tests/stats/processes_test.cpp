@@ -1,4 +1,10 @@
 // The posterior of a Gaussian process, and processes that fit themselves.
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/combined.hpp>
+#include <nadaraya/kernels/lambda.hpp>
+#include <nadaraya/kernels/mapped.hpp>
+#include <nadaraya/stats/fit_gaussian_process.hpp>
+
 #include "tests/stats/cars.hpp"
 
 namespace tests {
@@ -61,8 +67,9 @@ TEST_F(Cars, TheLikelihoodsGradientEqualsItsDifferences) {
   const Eigen::VectorXd known = random.matrix<double>(150, 1, 0, 0.2);
   const auto kernel = nw::RationalQuadratic{{0.5, 0.8}, 2} + 0.3 * nw::Periodic{0.7};
   const nw::detail::AnyExecutor serial;
-  nw::detail::MarginalLikelihood likelihood(kernel, x, y, known, serial);
-  const Eigen::VectorXd at = likelihood.point(0.8, 0.1, kernel);
+  nw::detail::MarginalLikelihood<double> likelihood(nw::detail::fitted_terms(kernel), x, y, known,
+                                                    serial);
+  const Eigen::VectorXd at = likelihood.point(0.8, 0.1, nw::detail::parameters_of(kernel));
   const Eigen::VectorXd differences = Eigen::VectorXd::NullaryExpr(7, [&](Index i) {
     const Eigen::VectorXd step = 1e-5 * Eigen::VectorXd::Unit(7, i);
     return (likelihood.value(at + step).value() - likelihood.value(at - step).value()) / 2e-5;

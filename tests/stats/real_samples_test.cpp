@@ -1,5 +1,13 @@
 // The defaults on what real samples have: gaps, angles, copies, rounding, fill values, correlated
 // noise and extreme units.
+#include <nadaraya/kernels/combined.hpp>
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/lambda.hpp>
+#include <nadaraya/kernels/mapped.hpp>
+#include <nadaraya/stats/bandwidth.hpp>
+#include <nadaraya/stats/density.hpp>
+#include <nadaraya/stats/fit_gaussian_process.hpp>
+
 #include "tests/support/samples.hpp"
 
 namespace tests {

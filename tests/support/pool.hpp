@@ -1,6 +1,8 @@
 // An engine's memory: sequences scattered over a pool of pages, with NaN in all that is not in use.
 #pragma once
 
+#include <nadaraya/transformer/paged_keys.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

@@ -1,8 +1,9 @@
 // Seeded data, and comparisons that say where they failed.
 #pragma once
 
+#include <functional>
 #include <gtest/gtest.h>
-#include <nadaraya/nadaraya.hpp>
+#include <nadaraya/reference.hpp>
 #include <random>
 
 namespace tests {
@@ -70,7 +71,7 @@ inline Matrix<float> wave(double rate, Index rows, Index columns) {
 }
 
 std::vector<Index> positions_of(const auto& cache) {
-  return {cache.slots().positions.begin(), cache.slots().positions.end()};
+  return {cache.held_slots().positions.begin(), cache.held_slots().positions.end()};
 }
 
 template <class M>

@@ -1,4 +1,8 @@
 // A cache as plain arrays.
+#include <nadaraya/transformer/cache_arrays.hpp>
+#include <nadaraya/transformer/cache_attention.hpp>
+#include <nadaraya/transformer/rope.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {
@@ -31,8 +35,8 @@ void check_round_trip(bool values_in_keys = false) {
     each->renumber(Eigen::VectorXi::LinSpaced(90, 5, 94), rope);
   }
   EXPECT_EQ(nw::to_arrays(other), nw::to_arrays(cache));
-  EXPECT_TRUE(std::ranges::equal(other.slots().weights, cache.slots().weights));
-  EXPECT_TRUE(std::ranges::equal(other.slots().lifespans, cache.slots().lifespans));
+  EXPECT_TRUE(std::ranges::equal(other.held_slots().weights, cache.held_slots().weights));
+  EXPECT_TRUE(std::ranges::equal(other.held_slots().lifespans, cache.held_slots().lifespans));
   EXPECT_EQ(positions_of(other), positions_of(cache));
   EXPECT_TRUE(same(other.keys(), cache.keys()));
   EXPECT_TRUE(same(other.values(), cache.values()));
@@ -69,8 +73,8 @@ TEST(CacheArrays, OfVersionOneOpen) {
   EXPECT_TRUE(same(cache.values(), row({36, -4})));
   EXPECT_EQ(positions_of(cache), std::vector<Index>{5});
   EXPECT_EQ(cache.next_position(), 7);
-  EXPECT_EQ(cache.slots().weights[0], 0.25);
-  EXPECT_EQ(cache.slots().lifespans[0], 9);
+  EXPECT_EQ(cache.held_slots().weights[0], 0.25);
+  EXPECT_EQ(cache.held_slots().lifespans[0], 9);
   EXPECT_EQ(nw::to_arrays(cache), version_one());
 }
 

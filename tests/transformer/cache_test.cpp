@@ -1,3 +1,11 @@
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/masks/lambda.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+#include <nadaraya/transformer/cache_arrays.hpp>
+#include <nadaraya/transformer/cache_attention.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {
@@ -128,8 +136,9 @@ TEST(Cache, CopiesTruncationAndEvictionKeepEveryRow) {
       ASSERT_EQ(keys.rows(), std::ssize(models[i]));
       ASSERT_TRUE(same(caches[i].values(), -keys));
       for (std::size_t slot = 0; slot < models[i].size(); ++slot) {
-        ASSERT_EQ(std::pair(caches[i].slots().positions[slot], keys(static_cast<Index>(slot), 1)),
-                  models[i][slot]);
+        ASSERT_EQ(
+            std::pair(caches[i].held_slots().positions[slot], keys(static_cast<Index>(slot), 1)),
+            models[i][slot]);
       }
     }
   }
@@ -185,7 +194,7 @@ TEST(Cache, HeavyHittersAndLifespans) {
   nw::KvCache<double> other = cache;
   cache.evict(nw::HeavyHitters{.recent = 1, .heavy = 2});
   EXPECT_EQ(positions_of(cache), (std::vector<Index>{1, 3, 5}));
-  EXPECT_EQ(cache.slots().weights[1], totals[3]);
+  EXPECT_EQ(cache.held_slots().weights[1], totals[3]);
   other.evict(nw::Expired{});
   EXPECT_EQ(positions_of(other), (std::vector<Index>{0, 2, 3, 4}));
 }
@@ -234,7 +243,7 @@ TEST(Cache, AFailedCallLeavesItAsItWas) {
   EXPECT_REFUSED(nw::attention(x.leftCols(3), cache), "multiple of the head width 2");
   EXPECT_TRUE(same(cache.keys(), x.topRows(3)));
   EXPECT_EQ(cache.next_position(), 3);
-  EXPECT_EQ(cache.slots().weights[0], 0);
+  EXPECT_EQ(cache.held_slots().weights[0], 0);
   EXPECT_REFUSED(nw::KvCache({.heads = 2}), "must be positive");
 }
 

@@ -1,4 +1,12 @@
 // Speculative decoding: listed positions, trees of drafts, and renumbering.
+#include <nadaraya/linear/features.hpp>
+#include <nadaraya/masks/lambda.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+#include <nadaraya/transformer/cache_arrays.hpp>
+#include <nadaraya/transformer/latent_attention.hpp>
+#include <nadaraya/transformer/multi_head_attention.hpp>
+
 #include "tests/support/pool.hpp"
 
 namespace tests {

@@ -1,4 +1,7 @@
 // What a cache has been through must not show in its results.
+#include <nadaraya/transformer/cache_arrays.hpp>
+#include <nadaraya/transformer/multi_head_attention.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

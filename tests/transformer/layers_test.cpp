@@ -1,3 +1,10 @@
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+#include <nadaraya/transformer/latent_attention.hpp>
+#include <nadaraya/transformer/multi_head_gradients.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

@@ -1,4 +1,11 @@
 // Keys in a caller's own memory: pages, ggml's blocks, and a key source of one's own.
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/linear/features.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+#include <nadaraya/transformer/cache_arrays.hpp>
+#include <nadaraya/transformer/cache_attention.hpp>
+#include <nadaraya/transformer/ggml.hpp>
+
 #include "tests/support/pool.hpp"
 
 namespace tests {

@@ -1,3 +1,5 @@
+#include <nadaraya/transformer/rope.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

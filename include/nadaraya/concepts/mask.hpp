@@ -96,6 +96,17 @@ concept ReadsIndices = !requires(const M& mask, const At& at) {
   mask.visible(at);
 };
 
+/// Whether a mask lets a query see a key of which only the position is known. One that reads the
+/// data's indices cannot be asked about such a key.
+template <Mask M>
+bool may_show(const M& mask, At at) {
+  if constexpr (ReadsIndices<M>) {
+    return key_span_of(mask, at).contains(at.key);
+  } else {
+    return mask.visible(at);
+  }
+}
+
 inline MaskDomain common(const MaskDomain& a, const MaskDomain& b) {
   return {intersect(a.queries, b.queries), intersect(a.keys, b.keys),
           intersect(a.offsets, b.offsets)};
@@ -112,11 +123,15 @@ MaskDomain known_pairs(const M& mask) {
   }
 }
 
-/// Lets a mask that lists keys refuse those outside the segment of their queries.
+/// A mask that lists keys refuses those outside the segment of their queries.
+template <class M>
+concept ChecksSegments = requires(const M& mask, const Shape& shape, Span some) {
+  check_in_segment(mask, shape, 0, some, some);
+};
+
 template <class M>
 void check_segment(const M& mask, const Shape& shape, Index batch, Span queries, Span keys) {
-  if constexpr (requires { check_in_segment(mask, shape, batch, queries, keys); })
-    check_in_segment(mask, shape, batch, queries, keys);
+  if constexpr (ChecksSegments<M>) check_in_segment(mask, shape, batch, queries, keys);
 }
 
 template <Mask M>

@@ -8,6 +8,14 @@
 namespace nadaraya {
 namespace detail {
 
+template <class P>
+constexpr int refuse_index() {
+  static_assert(std::is_void_v<P>,
+                "nadaraya: in modify, at.query and at.key hold many positions at once, so they "
+                "cannot index a table: give a struct the member bias_at, or pass Bias(table)");
+  return 1;
+}
+
 /// A pack of positions. It also keeps them as an integer plus small offsets, so that differences
 /// and comparisons are exact where the positions themselves are too large for the pack's scalar.
 template <class P>
@@ -16,6 +24,14 @@ struct Position : P {
   P offset;
 
   NADARAYA_INLINE Position(Index from, const P& by) : P(P(from) + by), anchor(from), offset(by) {}
+
+  // Using it as an index, by a cast or in an Eigen matrix, gives an error that says what to do.
+  template <std::integral Integer>
+  explicit operator Integer() const {
+    return refuse_index<P>();
+  }
+  // NOLINTNEXTLINE(readability-identifier-naming): Eigen asks a list of indices for this
+  static constexpr int SizeAtCompileTime = refuse_index<P>();
 
   NADARAYA_INLINE friend P operator-(const Position& a, const Position& b) {
     return P(a.anchor - b.anchor) + (a.offset - b.offset);

@@ -68,10 +68,19 @@ class TaskQueue {
   std::exception_ptr error_;
 };
 
-/// For the benchmarks' simulation of many cores: an executor with this base runs each task itself.
-struct TaskRecorder {
-  void (*record)(const TaskRecorder&, Index tasks, Index workers, Callback<Index, Index>);
-};
+/// Calls `run(task, worker)` for each task. Each worker takes the next task when it is free.
+template <class E>
+void spread_tasks(E& executor, Index tasks, Index workers, Callback<Index, Index> run) {
+  TaskQueue queue(tasks);
+  // The mode is set inside the task, or threads that the executor starts would inherit it.
+  const auto work = [&](Index worker) {
+    const FlushDenormals flush;
+    queue.drain(worker, run);
+  };
+  Callback<Index> task(work);
+  executor.parallel_for(workers, task);
+  queue.rethrow();
+}
 
 /// Any executor, or none. It is an executor itself.
 class AnyExecutor {
@@ -83,16 +92,13 @@ class AnyExecutor {
            Executor<E>) explicit AnyExecutor(E& executor)
       : executor_(&executor),
         concurrency_(std::max<Index>(1, static_cast<Index>(executor.concurrency()))),
-        parallel_for_([](const void* self, Index n, Callback<Index> task) {
-          const_cast<E*>(static_cast<const E*>(self))->parallel_for(n, task);
-        }) {
-    if constexpr (std::derived_from<E, TaskRecorder>) recorder_ = &executor;
-  }
+        spread_([](const void* self, Index tasks, Index workers, Callback<Index, Index> run) {
+          spread_tasks(*const_cast<E*>(static_cast<const E*>(self)), tasks, workers, run);
+        }) {}
 
   [[nodiscard]] Index concurrency() const { return concurrency_; }
   void parallel_for(Index n, Callback<Index> task) const {
-    if (is_set()) return parallel_for_(executor_, n, task);
-    for (Index i = 0; i < n; ++i) task(i);
+    run(n, std::min(n, concurrency_), [&](Index i, Index /*worker*/) { task(i); });
   }
 
   [[nodiscard]] bool is_set() const { return executor_ != nullptr; }
@@ -106,19 +112,9 @@ class AnyExecutor {
 
   /// Calls `run(task, worker)` for each task. A worker takes one task at a time.
   void run(Index tasks, Index workers, const Callback<Index, Index>& run) const {
-    if (workers <= 1) {
-      const FlushDenormals flush;
-      for (Index task = 0; task < tasks; ++task) run(task, 0);
-      return;
-    }
-    if (recorder_ != nullptr) return recorder_->record(*recorder_, tasks, workers, run);
-    TaskQueue queue(tasks);
-    // The mode is set inside the task, or threads that the executor starts would inherit it.
-    parallel_for_(executor_, workers, [&](Index worker) {
-      const FlushDenormals flush;
-      queue.drain(worker, run);
-    });
-    queue.rethrow();
+    if (workers > 1) return spread_(executor_, tasks, workers, run);
+    const FlushDenormals flush;
+    for (Index task = 0; task < tasks; ++task) run(task, 0);
   }
 
   /// Calls `body` with pieces of a long range, each of whose items takes a few nanoseconds.
@@ -132,8 +128,7 @@ class AnyExecutor {
  private:
   const void* executor_ = nullptr;
   Index concurrency_ = 1;
-  void (*parallel_for_)(const void*, Index, Callback<Index>) = nullptr;
-  const TaskRecorder* recorder_ = nullptr;
+  void (*spread_)(const void*, Index, Index, Callback<Index, Index>) = nullptr;
 };
 
 }  // namespace detail

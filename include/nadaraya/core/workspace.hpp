@@ -66,7 +66,7 @@ struct Arena {
   }
 };
 
-/// A workspace has a buffer for each of these.
+/// The buffers of one call of the engine.
 enum class Use {
   sequences,
   positions,
@@ -81,18 +81,19 @@ enum class Use {
   column_totals,
   ordered,
   staged_output,
-  // A layer keeps these while it calls the engine, which uses those above.
-  projection,
-  layer_input,
-  layer_queries,
-  layer_keys,
-  layer_values,
-  layer_mixed,
-  layer_other,
-  layer_logs,
-  layer_other_logs,
-  layer_positions,
   count
+};
+
+/// The buffers of one call, and whether a call has them.
+struct BufferSet {
+  struct Flag : std::atomic<bool> {
+    Flag() : atomic(false) {}
+    Flag(const Flag& /*other*/) noexcept : atomic(false) {}
+    Flag& operator=(const Flag& /*other*/) noexcept { return *this; }
+  };
+
+  std::array<Buffer, static_cast<std::size_t>(Use::count)> buffers;
+  Flag is_lent;
 };
 
 class WorkspaceLoan;
@@ -107,22 +108,17 @@ class Workspace {
   /// The memory held.
   [[nodiscard]] Index bytes() const {
     Index total = 0;
-    for (const detail::Buffer& buffer : buffers_) total += buffer.bytes();
+    for (const detail::BufferSet* set : {&inner_, &outer_}) {
+      for (const detail::Buffer& buffer : set->buffers) total += buffer.bytes();
+    }
     return total;
   }
 
  private:
   friend class detail::WorkspaceLoan;
 
-  struct Flag : std::atomic<bool> {
-    Flag() : atomic(false) {}
-    Flag(const Flag& /*other*/) noexcept : atomic(false) {}
-    Flag& operator=(const Flag& /*other*/) noexcept { return *this; }
-  };
-
-  std::array<detail::Buffer, static_cast<std::size_t>(detail::Use::count)> buffers_;
-  Flag in_use_;
-  Flag in_layer_;
+  detail::BufferSet inner_;  // for the engine
+  detail::BufferSet outer_;  // for a caller of the engine, which keeps them meanwhile
 };
 
 namespace detail {
@@ -130,21 +126,24 @@ namespace detail {
 /// The caller's workspace for the length of a call, or else one of the call's own.
 class WorkspaceLoan {
  public:
-  NADARAYA_ONCE WorkspaceLoan(const char* call, Workspace* given, bool is_for_layer = false)
-      : workspace_(given != nullptr ? given : &own_),
-        flag_(is_for_layer ? workspace_->in_layer_ : workspace_->in_use_) {
-    require(given == nullptr || !flag_.exchange(true, std::memory_order_acquire), call,
+  NADARAYA_ONCE WorkspaceLoan(const char* call, Workspace* given, bool is_outer = false)
+      : set_(given == nullptr ? &own_
+             : is_outer       ? &given->outer_
+                              : &given->inner_) {
+    require(given == nullptr || !set_->is_lent.exchange(true, std::memory_order_acquire), call,
             "the Workspace is in use by another call");
   }
   WorkspaceLoan(const WorkspaceLoan&) = delete;
   WorkspaceLoan& operator=(const WorkspaceLoan&) = delete;
-  NADARAYA_ONCE ~WorkspaceLoan() { flag_.store(false, std::memory_order_release); }
+  NADARAYA_ONCE ~WorkspaceLoan() { set_->is_lent.store(false, std::memory_order_release); }
 
-  [[nodiscard]] bool is_kept() const { return workspace_ != &own_; }
+  [[nodiscard]] bool is_kept() const { return set_ != &own_; }
 
-  template <class T>
-  T* reserve(Use use, Index count) {
-    return workspace_->buffers_[static_cast<std::size_t>(use)].reserve<T>(count);
+  /// A caller with the outer buffers names them by an enum of its own.
+  template <class T, class Name>
+  T* reserve(Name use, Index count) {
+    static_assert(static_cast<int>(Name::count) <= static_cast<int>(Use::count));
+    return set_->buffers[static_cast<std::size_t>(use)].template reserve<T>(count);
   }
 
   /// An arena with room for what `lay_out` takes from it.
@@ -156,9 +155,8 @@ class WorkspaceLoan {
   }
 
  private:
-  Workspace own_;
-  Workspace* workspace_;
-  std::atomic<bool>& flag_;
+  BufferSet own_;
+  BufferSet* set_;
 };
 
 }  // namespace detail

@@ -19,7 +19,7 @@ struct Affine {
 
   /// `x` and `out` are row-major, and the rows of `x` are contiguous.
   void apply(const T* x, Index x_stride, Index rows, T* out, Index out_stride,
-             const AnyExecutor& executor, WorkspaceLoan& workspace) const {
+             const AnyExecutor& executor, WorkspaceLoan& workspace, auto use) const {
     // A block of rows has to stay in the second-level cache while the weights pass it.
     const Index block_rows =
         has_dot_rows()
@@ -33,7 +33,7 @@ struct Affine {
                                         static_cast<double>(outputs * inputs));
     const Index sum_size = std::min(rows, block_rows) * (tile_outputs(rows) + line<T>);
     const Index size = sum_size + Packed<T>::size_of_tall(tile_inputs, packed_outputs);
-    T* const memory = workspace.reserve<T>(Use::projection, workers * size);
+    T* const memory = workspace.reserve<T>(use, workers * size);
     executor.run(tasks, workers, [&](Index task, Index worker) {
       const Span own_rows = intersect(
           {task % row_blocks * block_rows, (task % row_blocks + 1) * block_rows}, {0, rows});

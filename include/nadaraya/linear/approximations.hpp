@@ -53,7 +53,7 @@ class Directions {
     Matrix<T> out = Matrix<T>::Zero(x.rows(), round_up(w.rows(), line<T>));
     const Affine<T> map{rows_of(const_view_of(w), 0, 0, 0), w.rows(), w.cols(), &decoder_of<T, T>};
     WorkspaceLoan memory(name_, nullptr);
-    map.apply(x.data(), x.cols(), x.rows(), out.data(), out.cols(), {}, memory);
+    map.apply(x.data(), x.cols(), x.rows(), out.data(), out.cols(), {}, memory, Use::workers);
     transform(Scores<T>{out.data(), out.cols(), out.rows(), out.cols()}, f);
     out.conservativeResize(Eigen::NoChange, w.rows());
     return out;

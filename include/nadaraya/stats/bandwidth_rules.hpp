@@ -31,9 +31,7 @@ T scott_factor(const char* call, const Sample<T>& sample) {
 
 template <class... Options>
 void assert_rule_options() {
-  static_assert(((OneOf<OptionType<Options>, std::nullopt_t, SampleWeights, Tolerance> ||
-                  ExecutorOption<Options>)&&...) &&
-                    none_twice<Options...>,
+  static_assert(is_valid_option<Takes<SampleWeights, Tolerance, AnyExecutor>::Mistaken<Options...>>,
                 "nadaraya: this rule takes SampleWeights, Tolerance and an executor, each once");
 }
 
@@ -94,15 +92,15 @@ Eigen::VectorXd robust_bandwidth(const X& x, const std::optional<SampleWeights>&
 template <detail::Dense X, class... Options>
 Eigen::VectorXd sheather_jones_bandwidth(const X& x, Options&&... options) {
   detail::assert_rule_options<Options...>();
-  using Rule = detail::SheatherJones<detail::DoubleFor<X>>;
+  using T = detail::DoubleFor<X>;
   const char* const call = "sheather_jones_bandwidth";
-  const typename Rule::Settings settings(options...);
+  const detail::SmootherSettings<T> settings(options...);
   detail::require_two_rows(call, x);
-  const detail::Sample<detail::DoubleFor<X>> sample(call, x, settings.weights);
+  const detail::Sample<T> sample(call, x, detail::option_among<SampleWeights>(options...));
   const detail::AnyExecutor executor = detail::executor_among(options...);
   auto found = detail::standard_deviations(call, sample);
   for (Index c = 0; c < found.size(); ++c)
-    found[c] = Rule(call, sample, c, settings, executor).solve();
+    found[c] = detail::SheatherJones<T>(call, sample, c, settings, executor).solve();
   return found;
 }
 
@@ -113,15 +111,15 @@ template <detail::Dense X, detail::Dense Y, class... Options>
 Eigen::VectorXd plug_in_bandwidth(const X& x, const Y& y, Options&&... options) {
   detail::assert_rule_options<Options...>();
   using T = detail::DoubleFor<X>;
-  using Rule = detail::PlugIn<T>;
   const char* const call = "plug_in_bandwidth";
   detail::require_columns(call, "x", x, 1);
   detail::require_columns(call, "y", y, 1);
-  const typename Rule::Settings settings(options...);
+  const detail::SmootherSettings<T> settings(options...);
   const detail::AnyExecutor executor = detail::executor_among(options...);
-  detail::Sample<T> sample(call, detail::padded_copy(x), detail::padded_copy(y), settings.weights);
+  detail::Sample<T> sample(call, detail::padded_copy(x), detail::padded_copy(y),
+                           detail::option_among<SampleWeights>(options...));
   detail::make_independent(sample);
-  const Rule rule(call, std::move(sample), settings, executor);
+  const detail::PlugIn<T> rule(call, std::move(sample), settings, executor);
   return Eigen::VectorX<T>::Constant(1, rule.solve());
 }
 

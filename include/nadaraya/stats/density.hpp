@@ -12,7 +12,7 @@ template <Kernel K>
 class KernelDensity {
   using T = detail::DoubleFor<K>;
 
-  static_assert(detail::DensityKernel<K>,
+  static_assert(detail::HasRadialProfile<K>,
                 "nadaraya: a density needs a kernel of the distance that is never negative");
 
  public:
@@ -21,11 +21,9 @@ class KernelDensity {
   /// not finite or lies outside the bounds.
   template <detail::Dense X, class... Options>
   KernelDensity(const X& x, K kernel, const Options&... options)
-      : model_(detail::DensityModel<K>::make(x, std::move(kernel), options...)) {
-    static_assert((detail::OneOf<detail::OptionType<Options>, std::nullopt_t, SampleWeights, Bounds,
-                                 BandwidthMatrix, Tolerance> &&
-                   ...) &&
-                      detail::none_twice<Options...>,
+      : model_(detail::DensityModel<T>::make(x, detail::erased(std::move(kernel)), options...)) {
+    using Takes = detail::Takes<SampleWeights, Bounds, BandwidthMatrix, Tolerance>;
+    static_assert(detail::is_valid_option<Takes::Mistaken<Options...>>,
                   "nadaraya: a density takes SampleWeights, Bounds, BandwidthMatrix and Tolerance, "
                   "each once");
   }
@@ -62,7 +60,7 @@ class KernelDensity {
   }
 
  private:
-  detail::DensityModel<K> model_;
+  detail::DensityModel<T> model_;
 };
 
 }  // namespace nadaraya

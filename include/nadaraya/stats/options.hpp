@@ -1,6 +1,8 @@
 // The options of the estimators.
 #pragma once
 
+#include <optional>
+
 #include "nadaraya/core/list.hpp"
 
 namespace nadaraya {
@@ -77,6 +79,22 @@ class BandwidthMatrix {
  private:
   Index size_;
   std::vector<double> numbers_;
+};
+
+/// Finds the mean in linear memory, with a product by the engine in each iteration.
+struct ConjugateGradients {
+  double tolerance = 1e-8;          ///< of the residual, relative to y minus the prior mean
+  Index max_iterations = 1000;      ///< it gives up after so many
+  Index preconditioner_rank = 100;  ///< it keeps this many numbers for each row
+};
+
+/// The signal variance is positive, the noise variance is not negative, and all are finite.
+struct GaussianProcessOptions {
+  double signal_variance = 1;  ///< multiplies the kernel
+  double noise_variance = 0;   ///< of each observation
+  double prior_mean = 0;       ///< the mean far from all observations
+  /// In place of a Cholesky factor of rows x rows.
+  std::optional<ConjugateGradients> iterative = {};
 };
 
 /// A known variance of the noise for each row of a Gaussian process, which adds to its

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nadaraya/stats/detail/regression/bands.hpp"
+#include "nadaraya/stats/detail/regression/derivatives.hpp"
 
 namespace nadaraya {
 
@@ -29,15 +30,14 @@ class KernelRegression {
   /// wrong shape or option, and names a row with weight that is not finite.
   template <detail::Dense X, detail::Dense Y, class... Options>
   KernelRegression(const X& x, const Y& y, K kernel, Options&&... options)
-      : model_(make_model(detail::SmootherSettings<K>(options...), detail::padded_copy(x),
-                          detail::padded_copy(y), std::move(kernel))) {
+      : model_(call, detail::erased(std::move(kernel)), detail::padded_copy(x),
+               detail::padded_copy(y), detail::option_among<SampleWeights>(options...),
+               detail::option_among<Degree>(options...), detail::SmootherSettings<T>(options...)) {
     constexpr bool may_be_robust = detail::is_among<Robust, Options...>;
+    using Takes = detail::Takes<Degree, SampleWeights, NearestNeighbors, Robust, Tolerance,
+                                std::conditional_t<may_be_robust, detail::AnyExecutor, void>>;
     static_assert(
-        ((detail::OneOf<detail::OptionType<Options>, Degree, SampleWeights, NearestNeighbors,
-                        Robust, Tolerance> ||
-          (may_be_robust && detail::ExecutorOption<Options>)) &&
-         ...) &&
-            detail::none_twice<Options...>,
+        detail::is_valid_option<typename Takes::template Mistaken<Options...>>,
         "nadaraya: KernelRegression takes the options Degree, SampleWeights, NearestNeighbors, "
         "Robust and Tolerance, each once; without Robust, an executor goes only to each call");
     if constexpr (may_be_robust) {
@@ -47,7 +47,9 @@ class KernelRegression {
   }
 
   /// The copy of the kernel that it keeps.
-  [[nodiscard]] const K& kernel() const { return smoother().kernel(); }
+  [[nodiscard]] const K& kernel() const {
+    return *static_cast<const K*>(smoother().kernel()->kernel);
+  }
 
   /// queries x responses: for each row q, the p(q) of the polynomial p that minimises
   /// sum_j w(q, x_j) |y_j - p(x_j)|^2. Throws on a wrong width.
@@ -62,9 +64,7 @@ class KernelRegression {
   template <detail::Dense Q, detail::ExecutorOption... E>
   [[nodiscard]] Matrix<detail::AnswerTo<Q>> slopes(const Q& queries, E&&... executor) const {
     detail::require(basis().degree() >= 1, call, "slopes need Degree{1} or Degree{2}");
-    const auto at = smoother().locate(queries);
-    return at.template restored<detail::AnswerTo<Q>>(
-        model_.derivatives(at, 1, detail::executor_among(executor...)));
+    return derivatives(queries, 1, executor...);
   }
 
   /// queries x (responses * columns * columns): its matrix of second derivatives. Throws unless the
@@ -73,41 +73,26 @@ class KernelRegression {
   [[nodiscard]] Matrix<detail::AnswerTo<Q>> second_derivatives(const Q& queries,
                                                                E&&... executor) const {
     detail::require(basis().degree() == 2, call, "second derivatives need Degree{2}");
-    const auto at = smoother().locate(queries);
-    return at.template restored<detail::AnswerTo<Q>>(
-        model_.derivatives(at, 2, detail::executor_among(executor...)));
+    return derivatives(queries, 2, executor...);
   }
 
-  /// See `Band` for the kinds. The noise is estimated from the leave-one-out residuals, which each
+  /// A level, a `Band` and an executor may follow, and the default is 0.95 and
+  /// `Band::bias_corrected`. The noise is estimated from the leave-one-out residuals, which each
   /// call finds anew. It may vary with x, and in one column be correlated from row to row. A
   /// corrected band is infinite where the rows say nothing of the curve. Throws unless
   /// 0 < level < 1.
-  template <detail::Dense Q, detail::ExecutorOption... E>
-  [[nodiscard]] ConfidenceBand<detail::AnswerTo<Q>> confidence_band(const Q& queries, double level,
-                                                                    Band kind,
-                                                                    E&&... executor) const {
-    detail::require(detail::is_finite(level) && 0 < level && level < 1, call,
-                    "the level must lie between 0 and 1, but is ", level);
+  template <detail::Dense Q, class... Options>
+  [[nodiscard]] ConfidenceBand<detail::AnswerTo<Q>> confidence_band(const Q& queries,
+                                                                    Options&&... options) const {
+    const detail::BandRequest request(call, options...);
     const auto at = smoother().locate(queries);
-    const detail::BandParts<K> band(model_, at, level, kind, detail::executor_among(executor...));
+    const detail::BandParts<T> band(model_, at, request.level, request.kind,
+                                    detail::executor_among(options...));
     const auto restored = [&](const Matrix<T>& results) {
       return at.template restored<detail::AnswerTo<Q>>(results);
     };
     return {restored(band.fit), restored(band.standard_error), restored(band.fit - band.half_width),
             restored(band.fit + band.half_width)};
-  }
-
-  /// The band is `Band::bias_corrected` if the kind is left out, and the level 0.95.
-  template <detail::Dense Q, detail::ExecutorOption... E>
-  [[nodiscard]] ConfidenceBand<detail::AnswerTo<Q>> confidence_band(const Q& queries,
-                                                                    double level = 0.95,
-                                                                    E&&... executor) const {
-    return confidence_band(queries, level, Band::bias_corrected, executor...);
-  }
-  template <detail::Dense Q, detail::ExecutorOption E>
-  [[nodiscard]] ConfidenceBand<detail::AnswerTo<Q>> confidence_band(const Q& queries,
-                                                                    E&& executor) const {
-    return confidence_band(queries, 0.95, executor);
   }
 
   /// The weighted mean squared error, over all responses, of predicting each row from the others. A
@@ -116,8 +101,8 @@ class KernelRegression {
   template <detail::ExecutorOption... E>
   [[nodiscard]] double leave_one_out_error(E&&... executor) const {
     const auto merged = model_.without_copies();
-    const detail::LocalModel<K>& model = merged ? *merged : model_;
-    return detail::Residuals<K>(model.smoother(), model.basis(),
+    const detail::LocalModel<T>& model = merged ? *merged : model_;
+    return detail::Residuals<T>(model.smoother(), model.basis(),
                                 detail::executor_among(executor...))
         .mean_square();
   }
@@ -144,15 +129,7 @@ class KernelRegression {
  private:
   static constexpr const char* call = "KernelRegression";
 
-  static detail::LocalModel<K> make_model(const detail::SmootherSettings<K>& settings,
-                                          detail::PaddedColumns<T> x, detail::PaddedColumns<T> y,
-                                          K kernel) {
-    return {
-        {call, std::move(kernel), {call, std::move(x), std::move(y), settings.weights}, settings},
-        settings.degree};
-  }
-
-  [[nodiscard]] const detail::Smoother<K>& smoother() const { return model_.smoother(); }
+  [[nodiscard]] const detail::Smoother<T>& smoother() const { return model_.smoother(); }
   [[nodiscard]] const detail::Basis& basis() const { return model_.basis(); }
 
   template <class... E>
@@ -160,7 +137,21 @@ class KernelRegression {
     return model_.fit(at, basis(), detail::executor_among(executor...));
   }
 
-  detail::LocalModel<K> model_;
+  template <class Q, class... E>
+  [[nodiscard]] auto derivatives(const Q& queries, int order, E&... executor) const {
+    const auto at = smoother().locate(queries);
+    const detail::LocalFits<T> fits = fit(at, executor...);
+    if constexpr (detail::maps_inputs<K>) {
+      if (smoother().fits_mapped_rows())
+        return at.template restored<detail::AnswerTo<Q>>(detail::mapped_derivatives<T>(
+            *smoother().kernel(), smoother().sample(), at.x.all(), basis(), fits, order));
+    }
+    return at.template restored<detail::AnswerTo<Q>>(
+        order == 1 ? detail::first_derivatives(basis(), fits)
+                   : detail::second_derivatives(basis(), fits));
+  }
+
+  detail::LocalModel<T> model_;
 };
 
 }  // namespace nadaraya

@@ -64,10 +64,10 @@ struct CacheBatch {
     }
   }
 
-  template <class... Masks>
+  template <class Options>
   friend void check_masks(const CacheBatch& batch, const Shape& shape, const Sequence& sequence,
-                          const Masks&... masks) {
-    check_masks(batch[sequence.batch], shape, sequence, masks...);
+                          Options options) {
+    check_masks(batch[sequence.batch], shape, sequence, options);
   }
 };
 

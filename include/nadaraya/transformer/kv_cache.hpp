@@ -44,12 +44,8 @@ class KvCache {
   /// The position that the next key gets: the length of the sequence, with what was evicted.
   [[nodiscard]] Index next_position() const { return slots_.next_position; }
 
-  // Qt defines a macro of this name.
-#pragma push_macro("slots")
-#undef slots
-  /// Views that hold until the cache changes.
-  [[nodiscard]] CacheSlots slots() const { return slots_.view(); }
-#pragma pop_macro("slots")
+  /// What it knows of each key. The views hold until the cache changes.
+  [[nodiscard]] CacheSlots held_slots() const { return slots_.view(); }
 
   /// The memory of its pages, shared ones too.
   [[nodiscard]] Index bytes() const { return rows_.pages.bytes() + rows_.originals.bytes(); }
@@ -233,10 +229,10 @@ class KvCache {
 
   KvCache(const CacheOptions& options, Index page_tokens) : rows_(options, page_tokens) {}
 
-  template <class... Masks>
+  template <class Options>
   friend void check_masks(const KvCache& cache, const Shape& shape,
-                          const detail::Sequence& sequence, const Masks&... masks) {
-    detail::check_rewind(cache.slots_.view(), cache.history_, shape, sequence, masks...);
+                          const detail::Sequence& sequence, Options options) {
+    detail::check_rewind(cache.slots_.view(), cache.history_, shape, sequence, options);
   }
   friend const detail::CacheHistory& history_of(const KvCache& cache) { return cache.history_; }
   friend detail::CacheHistory& history_of(KvCache& cache) { return cache.history_; }

@@ -81,15 +81,14 @@ class LatentAttention {
     const Index batch = detail::batch_size(x);
     const auto q = queries(x, rope, memory);
     const auto latent = latents(x, rope, memory);
-    const auto expanded =
-        project(parts_.key_value, latent.leftCols(rank()), Use::layer_values, memory);
-    auto keys = memory.rows(Use::layer_other, latent.rows(), count * head_dim());
+    const auto expanded = project(parts_.key_value, latent.leftCols(rank()), Use::values, memory);
+    auto keys = memory.rows(Use::other, latent.rows(), count * head_dim());
     for (Index head = 0; head < count; ++head) {
       keys.middleCols(head * head_dim(), plain()) =
           expanded.middleCols(head * (plain() + value_dim()), plain());
       keys.middleCols(head * head_dim() + plain(), rotary()) = latent.rightCols(rotary());
     }
-    auto mixed = memory.rows(Use::layer_mixed, out.rows(), parts_.output.inputs());
+    auto mixed = memory.rows(Use::mixed, out.rows(), parts_.output.inputs());
     attention_into(mixed, heads(q, count, batch), heads(keys, count, batch),
                    columns_from(heads(expanded, count, batch), plain()),
                    detail::for_attention(options)...);
@@ -116,7 +115,7 @@ class LatentAttention {
         return Span{head * (plain() + value_dim()) + first,
                     head * (plain() + value_dim()) + first + count};
       };
-      auto absorbed = memory.rows(Use::layer_keys, q.rows(), parts_.heads * has.key_dim);
+      auto absorbed = memory.rows(Use::keys, q.rows(), parts_.heads * has.key_dim);
       for (Index head = 0; head < parts_.heads; ++head) {
         const auto query = q.middleCols(head * head_dim(), head_dim());
         project_into(slice(parts_.key_value, rows_of_head(head, 0, plain()), true),
@@ -124,9 +123,9 @@ class LatentAttention {
                      memory);
         absorbed.middleCols(head * has.key_dim + rank(), rotary()) = query.rightCols(rotary());
       }
-      auto sums = memory.rows(Use::layer_values, q.rows(), parts_.heads * rank());
+      auto sums = memory.rows(Use::values, q.rows(), parts_.heads * rank());
       attention_into(sums, absorbed, cache, detail::for_attention(options)...);
-      auto mixed = memory.rows(Use::layer_mixed, q.rows(), parts_.output.inputs());
+      auto mixed = memory.rows(Use::mixed, q.rows(), parts_.output.inputs());
       for (Index head = 0; head < parts_.heads; ++head) {
         project_into(slice(parts_.key_value, rows_of_head(head, plain(), value_dim()), false),
                      mixed.middleCols(head * value_dim(), value_dim()),
@@ -140,7 +139,7 @@ class LatentAttention {
   static constexpr const char* call = "LatentAttention";
 
   using Memory = detail::LayerMemory<T>;
-  using Use = detail::Use;
+  using Use = detail::LayerUse;
 
   [[nodiscard]] bool has_query_down() const { return parts_.query_down.outputs() > 0; }
   [[nodiscard]] Index rank() const { return parts_.key_value.inputs(); }
@@ -164,14 +163,14 @@ class LatentAttention {
   detail::RowsIn<T> queries(const X& x, const detail::LayerRope& rope, Memory& memory) const {
     const auto input =
         memory.input(x, (has_query_down() ? parts_.query_down : parts_.query).inputs());
-    auto normed = memory.rows(Use::layer_mixed, input.rows(), parts_.query.inputs());
+    auto normed = memory.rows(Use::mixed, input.rows(), parts_.query.inputs());
     if (has_query_down()) {
       project_into(parts_.query_down, normed, input, memory);
     } else {
       normed = input;
     }
     parts_.query_norm.apply(normed);
-    auto q = project(parts_.query, normed, Use::layer_queries, memory);
+    auto q = project(parts_.query, normed, Use::queries, memory);
     rope.turn(columns_from(heads(q, parts_.heads, detail::batch_size(x)), plain()),
               detail::Side::queries);
     return q;
@@ -180,7 +179,7 @@ class LatentAttention {
   template <class X>
   detail::RowsIn<T> latents(const X& x, const detail::LayerRope& rope, Memory& memory) const {
     auto latent =
-        project(parts_.latent, memory.input(x, parts_.latent.inputs()), Use::layer_keys, memory);
+        project(parts_.latent, memory.input(x, parts_.latent.inputs()), Use::keys, memory);
     parts_.latent_norm.apply(latent.leftCols(rank()));
     rope.turn(columns_from(heads(latent, 1, detail::batch_size(x)), rank()), detail::Side::keys);
     return latent;

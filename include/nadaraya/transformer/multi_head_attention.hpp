@@ -206,7 +206,7 @@ class MultiHeadAttention {
 
   using View = Heads<const T>;
   using Memory = detail::LayerMemory<T>;
-  using Use = detail::Use;
+  using Use = detail::LayerUse;
 
   template <class X, class Fill>
   Matrix<T> new_rows(const X& x, const Fill& fill) const {
@@ -225,24 +225,23 @@ class MultiHeadAttention {
     norm.apply(y);
     const Heads<T> view = heads(y, count, detail::batch_size(x));
     if (rope != nullptr)
-      rope->turn(view, use == Use::layer_queries ? detail::Side::queries : detail::Side::keys);
+      rope->turn(view, use == Use::queries ? detail::Side::queries : detail::Side::keys);
     return view;
   }
 
   template <class X>
   View queries(const X& x, const detail::LayerRope* rope, Memory& memory) const {
-    return prepare(x, parts_.query, parts_.query_norm, parts_.heads, rope, Use::layer_queries,
-                   memory);
+    return prepare(x, parts_.query, parts_.query_norm, parts_.heads, rope, Use::queries, memory);
   }
   template <class X>
   View keys(const X& x, const detail::LayerRope* rope, Memory& memory) const {
-    return prepare(x, parts_.key, parts_.key_norm, kv_heads(), rope, Use::layer_keys, memory);
+    return prepare(x, parts_.key, parts_.key_norm, kv_heads(), rope, Use::keys, memory);
   }
   template <class K, class V>
   detail::ViewKeys<T, T> keys_and_values(const K& key_source, const V& value_source,
                                          const detail::LayerRope* rope, Memory& memory) const {
-    return {keys(key_source, rope, memory), prepare(value_source, parts_.value, {}, kv_heads(),
-                                                    nullptr, Use::layer_values, memory)};
+    return {keys(key_source, rope, memory),
+            prepare(value_source, parts_.value, {}, kv_heads(), nullptr, Use::values, memory)};
   }
 
   template <class Cache>
@@ -266,7 +265,7 @@ class MultiHeadAttention {
   template <class Out, class Source, class... Options>
   void attend(Out& out, const View& q, const Source& source, Memory& memory,
               Options&... options) const {
-    auto mixed = memory.rows(Use::layer_mixed, out.rows(), parts_.output.inputs());
+    auto mixed = memory.rows(Use::mixed, out.rows(), parts_.output.inputs());
     detail::write_result<detail::Function::attention>(
         "attention", mixed, detail::queries_for("attention", q, source), source,
         detail::default_kernel(options...), detail::for_attention(options)...);
@@ -284,9 +283,11 @@ class MultiHeadAttention {
 
   template <class Source, class... Options>
   static void fill(Part& part, const View& q, const Source& source, Options&&... options) {
-    detail::with_call<detail::Function::partial, void>(
+    detail::with_call<detail::Function::partial>(
         "partial", detail::queries_for("partial", q, source), source,
-        [&](auto& own) { detail::fill_partial<detail::needs_of<Options...>>(own, source, part); },
+        [&](auto& own, const Source& keys) {
+          detail::fill_partial<detail::needs_of<Options...>>(own, keys, part);
+        },
         options...);
   }
 
@@ -306,10 +307,10 @@ class MultiHeadAttention {
         },
         options...);
     const Index rows = out.rows();
-    Part both{memory.rows(Use::layer_mixed, rows, parts_.output.inputs()),
-              memory.rows(Use::layer_logs, rows, parts_.heads)};
-    Part other{memory.rows(Use::layer_other, rows, parts_.output.inputs()),
-               memory.rows(Use::layer_other_logs, rows, parts_.heads)};
+    Part both{memory.rows(Use::mixed, rows, parts_.output.inputs()),
+              memory.rows(Use::logs, rows, parts_.heads)};
+    Part other{memory.rows(Use::other, rows, parts_.output.inputs()),
+               memory.rows(Use::other_logs, rows, parts_.heads)};
     fill(
         both, q, own, kernel,
         detail::only_if<!detail::OneOf<detail::OptionType<Options>, EncoderLengths, RopePositions>>(

@@ -47,10 +47,10 @@ requires(!detail::BooleanData<K>) MultiHeadGradients<T> backward(const MultiHead
     rope.turn(view(rows, count, source), side);
     return rows;
   };
-  const auto query_rows = memory.input(x, parts.query.inputs(), detail::Use::layer_queries);
-  const auto key_rows = memory.input(key_source, parts.key.inputs(), detail::Use::layer_keys);
+  const auto query_rows = memory.input(x, parts.query.inputs(), detail::LayerUse::queries);
+  const auto key_rows = memory.input(key_source, parts.key.inputs(), detail::LayerUse::keys);
   const auto value_rows =
-      memory.input(value_source, parts.value.inputs(), detail::Use::layer_values);
+      memory.input(value_source, parts.value.inputs(), detail::LayerUse::values);
   const Matrix<T> raw_queries = parts.query(query_rows, executor);
   const Matrix<T> raw_keys = parts.key(key_rows, executor);
   const Matrix<T> values = parts.value(value_rows, executor);

@@ -6,7 +6,7 @@
 
 namespace nadaraya {
 
-/// What `Projection::backward` finds.
+/// The gradients of a `Projection`.
 template <class T>
 struct ProjectionGradients {
   Matrix<T> input;         ///< tokens x inputs
@@ -59,9 +59,8 @@ class Projection {
   /// executor and a `Workspace`, with which it allocates nothing.
   template <detail::Dense Out, detail::Dense X, class... Options>
   void forward_into(Out&& out, const X& x, Options&&... options) const {
-    static_assert(((detail::ExecutorOption<Options> ||
-                    detail::OneOf<detail::OptionType<Options>, Workspace, std::nullopt_t>)&&...) &&
-                      detail::none_twice<Options...>,
+    using Takes = detail::Takes<Workspace, detail::AnyExecutor>;
+    static_assert(detail::is_valid_option<Takes::Mistaken<Options...>>,
                   "nadaraya: a Projection takes an executor and a Workspace, each once");
     detail::LayerMemory<T> memory("Projection", options...);
     const auto rows = memory.input(x, inputs());
@@ -69,8 +68,7 @@ class Projection {
     project_into(*this, out, rows, memory);
   }
 
-  /// From the gradient of the result for x. A row whose gradient is 0 adds nothing, whatever it
-  /// holds. Throws if a shape is wrong.
+  /// The same as `nadaraya::backward(*this, gradient, x)`.
   template <detail::Dense G, detail::Dense X, detail::ExecutorOption... E>
   [[nodiscard]] ProjectionGradients<T> backward(const G& gradient, const X& x,
                                                 E&&... executor) const {
@@ -116,19 +114,19 @@ class Projection {
     detail::Affine<T> map = map_;
     if (has_bias()) map.bias = &bias_;
     map.apply(x.data(), x.rowStride(), x.rows(), out.data(), out.rowStride(), memory.executor,
-              memory.workspace);
+              memory.workspace, detail::LayerUse::projection);
   }
 
   /// Into a layer's scratch memory. The rows of x are contiguous.
   template <class X>
-  friend detail::RowsIn<T> project(const Projection& self, const X& x, detail::Use use,
+  friend detail::RowsIn<T> project(const Projection& self, const X& x, detail::LayerUse use,
                                    detail::LayerMemory<T>& memory) {
     detail::RowsIn<T> out = memory.rows(use, x.rows(), self.outputs());
     self.run(out, x, memory);
     return out;
   }
 
-  /// Into any output. It goes through `Use::layer_other` where it has to.
+  /// Into any output. It goes through `LayerUse::other` where it has to.
   template <class Out, class X>
   friend void project_into(const Projection& self, Out&& out, const X& x,
                            detail::LayerMemory<T>& memory) {
@@ -141,7 +139,7 @@ class Projection {
         !may_overlap(place, detail::footprint_of(detail::const_view_of(x))) &&
         !may_overlap(place, weights) && !may_overlap(place, footprint_of(self.bias_)))
       return self.run(out, x, memory);
-    out.matrix() = project(self, x, detail::Use::layer_other, memory);
+    out.matrix() = project(self, x, detail::LayerUse::other, memory);
   }
 
   /// Some of the outputs alone, or the transpose of that, with no bias.
@@ -161,5 +159,13 @@ class Projection {
   NumberList<double> bias_;
   std::shared_ptr<const void> owner_;
 };
+
+/// From the gradient of `projection(x)`. A row whose gradient is 0 adds nothing, whatever it holds.
+/// Throws if a shape is wrong.
+template <class T, detail::Dense G, detail::Dense X, detail::ExecutorOption... E>
+ProjectionGradients<T> backward(const Projection<T>& projection, const G& output_gradient,
+                                const X& x, E&&... executor) {
+  return projection.backward(output_gradient, x, executor...);
+}
 
 }  // namespace nadaraya

@@ -97,4 +97,21 @@ struct RmsNorm {
   }
 };
 
+/// The gradients of an `RmsNorm`.
+template <class T>
+struct RmsNormGradients {
+  Matrix<T> input;           ///< rows x columns
+  Eigen::VectorX<T> weight;  ///< one for each weight
+};
+
+/// From the gradient of what `norm.apply(x)` leaves, where x is as it was before. It throws as the
+/// member does, which is the same in place.
+template <detail::Dense G, detail::Dense X>
+RmsNormGradients<detail::ScalarOf<G>> backward(const RmsNorm& norm, const G& output_gradient,
+                                               const X& x) {
+  RmsNormGradients<detail::ScalarOf<G>> result{output_gradient.matrix(), {}};
+  result.weight = norm.backward(result.input, x);
+  return result;
+}
+
 }  // namespace nadaraya

@@ -355,4 +355,33 @@ struct RopeAccess {
 };
 
 }  // namespace detail
+/// The gradient of a `Rope`, which has no parameters.
+template <class T>
+struct RopeGradients {
+  Matrix<T> input;  ///< (batch * tokens) x (heads * head_dim)
+};
+
+/// From the gradient of what `rope.apply(x, positions)` leaves, as a matrix of the shape of
+/// `input`. Only the shape of x is used. `Rope::backward` is the same in place. Throws if a shape
+/// is wrong.
+template <detail::Dense G, detail::Data X, class Positions = NumberList<Index>>
+RopeGradients<detail::ScalarOf<G>> backward(const Rope& rope, const G& output_gradient, const X& x,
+                                            const Positions& positions) {
+  const Axes size = detail::heads_of_width("backward", x, rope.options().head_dim).shape();
+  RopeGradients<detail::ScalarOf<G>> result{output_gradient.matrix()};
+  detail::require(result.input.rows() == size.batch * size.tokens &&
+                      result.input.cols() == size.heads * size.dim,
+                  "backward", "the gradient must be ", size.batch * size.tokens, " x ",
+                  size.heads * size.dim, ", but is ", result.input.rows(), " x ",
+                  result.input.cols());
+  rope.backward(heads(result.input, size.heads, size.batch), positions);
+  return result;
+}
+/// The same for positions from 0 on.
+template <detail::Dense G, detail::Data X>
+RopeGradients<detail::ScalarOf<G>> backward(const Rope& rope, const G& output_gradient,
+                                            const X& x) {
+  return backward(rope, output_gradient, x, Index{0});
+}
+
 }  // namespace nadaraya

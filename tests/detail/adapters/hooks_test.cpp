@@ -1,4 +1,10 @@
 // A user's own types, on the optional members that the built-in ones use.
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/gradients.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/transformer/cache_arrays.hpp>
+#include <nadaraya/transformer/cache_attention.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

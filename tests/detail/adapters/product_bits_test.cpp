@@ -1,4 +1,12 @@
 // The products on integers.
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/lambda.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+#include <nadaraya/product_bits.hpp>
+#include <nadaraya/transformer/cache_arrays.hpp>
+#include <nadaraya/transformer/cache_attention.hpp>
+
 #include "tests/support/pool.hpp"
 #include "tests/support/samples.hpp"
 

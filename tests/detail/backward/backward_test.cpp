@@ -1,3 +1,15 @@
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/gradients.hpp>
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/combined.hpp>
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/lambda.hpp>
+#include <nadaraya/kernels/mapped.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+#include <nadaraya/transformer/latent_attention.hpp>
+#include <nadaraya/transformer/multi_head_gradients.hpp>
+
 #include "tests/detail/backward/differences.hpp"
 
 namespace tests {
@@ -123,6 +135,30 @@ TEST_F(Backward, OfANormWhoseInputIsTheGradient) {
   EXPECT_TRUE(near(column_major, apart));
   EXPECT_TRUE(same(norm.backward(q, q), of_gains));
   EXPECT_TRUE(same(q, apart));
+}
+
+TEST_F(Backward, OfThePartsOfALayerInAChain) {
+  Matrix<double> x = random.matrix<double>(2 * 9, 5), w = random.matrix<double>(8, 5),
+                 bias = random.matrix<double>(8, 1), gains = random.matrix<double>(4, 1);
+  const nw::Projection<double> projection(w, bias);
+  const nw::RmsNorm norm{gains};
+  const nw::Rope rope({.head_dim = 4, .scaling = nw::YarnScaling{4, 16}});
+  const Matrix<double> of_out = random.matrix<double>(2 * 9, 8);
+  const auto total = [&] {
+    Matrix<double> rows = projection(x);
+    norm.apply(rows);
+    rope.apply(nw::heads(rows, 2, 2), 7);
+    return rows.cwiseProduct(of_out).sum();
+  };
+  const Matrix<double> projected = projection(x);
+  const auto of_rope = nw::backward(rope, of_out, nw::heads(projected, 2, 2), 7);
+  const auto of_norm = nw::backward(norm, of_rope.input, projected);
+  const auto of_projection = nw::backward(projection, of_norm.input, x);
+  EXPECT_TRUE(is_gradient(of_norm.weight, gains, total));
+  EXPECT_TRUE(is_gradient(of_projection.weight, w, total));
+  EXPECT_TRUE(is_gradient(of_projection.bias, bias, total));
+  EXPECT_TRUE(is_gradient(of_projection.input, x, total));
+  EXPECT_REFUSED(nw::backward(rope, x, projected), "the gradient must be 18 x 8, but is 18 x 5");
 }
 
 TEST_F(Backward, OfALayerWithRopeAndNorms) {

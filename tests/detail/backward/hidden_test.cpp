@@ -1,4 +1,11 @@
 // What is not finite reaches no gradient across a mask, on the tiles and in linear time.
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/gradients.hpp>
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/linear/features.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

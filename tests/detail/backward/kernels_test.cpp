@@ -1,3 +1,7 @@
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/gradients.hpp>
+#include <nadaraya/linear/approximations.hpp>
+
 #include "tests/detail/backward/differences.hpp"
 #include "tests/kernels/family.hpp"
 

@@ -1,4 +1,12 @@
 // Gradients that sum very many equal terms, which is where a plain sum in float drifts most.
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/gradients.hpp>
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/linear/features.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/transformer/latent_attention.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

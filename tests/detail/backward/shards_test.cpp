@@ -1,4 +1,7 @@
 // Dropout and sinks on shards of the keys.
+#include <nadaraya/backward.hpp>
+#include <nadaraya/transformer/multi_head_gradients.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

@@ -1,4 +1,12 @@
 // Dropout, the gradients of `partial` and `merge`, those of features in linear time, and of tables.
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/gradients.hpp>
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/linear/features.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+#include <nadaraya/product_bits.hpp>
+
 #include "tests/detail/backward/differences.hpp"
 
 namespace tests {

@@ -1,4 +1,11 @@
 // The route of each kind of call. A lost route gives right results, so no other test would see it.
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/mapped.hpp>
+#include <nadaraya/linear/features.hpp>
+#include <nadaraya/masks/block_mask.hpp>
+#include <nadaraya/masks/lambda.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {
@@ -20,8 +27,11 @@ Result look_at(Sizes sizes, const auto& look, const Options&... options) {
   const float zero = 0;
   const nw::Heads<const float> q(&zero, {1, sizes.heads, sizes.queries, sizes.width}, {});
   const nw::Heads<const float> k(&zero, {1, sizes.heads, sizes.keys, sizes.width}, {});
-  return nw::detail::with_call<function, Result>("test", q, nw::detail::view_keys(k, k), look,
-                                                 options...);
+  Result found{};
+  nw::detail::with_call<function>(
+      "test", q, nw::detail::view_keys(k, k),
+      [&](auto& call, const auto& /*keys*/) { found = look(call); }, options...);
+  return found;
 }
 
 template <Function function = Function::smooth, class... Options>

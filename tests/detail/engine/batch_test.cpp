@@ -1,4 +1,14 @@
 // A sequence's result has the same bits whatever else is in its batch.
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/gradients.hpp>
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/linear/approximations.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+#include <nadaraya/transformer/latent_attention.hpp>
+
 #include "tests/support/pool.hpp"
 
 namespace tests {
@@ -50,9 +60,11 @@ TEST(BatchInvariance, HoldsForSharedPrefixesWhichRunSideBySide) {
     }
     return count;
   };
-  EXPECT_EQ((nw::detail::with_call<nw::detail::Function::attention, int>(
-                "test", View(nw::heads(q, 4)), pool.paged(counts), count_rereads, nw::ScaledDot{})),
-            2 * 2 * 2);
+  int rereads = 0;
+  nw::detail::with_call<nw::detail::Function::attention>(
+      "test", View(nw::heads(q, 4)), pool.paged(counts),
+      [&](auto& call, const auto& /*keys*/) { rereads = count_rereads(call); }, nw::ScaledDot{});
+  EXPECT_EQ(rereads, 2 * 2 * 2);
 }
 
 TEST(BatchInvariance, HoldsOnEveryRouteForPackedSequences) {

@@ -1,6 +1,14 @@
 // Inputs on which plain floating point loses digits that the library has to keep.
 #include <cfenv>
 #include <future>
+#include <nadaraya/backward.hpp>
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/linear/memory_gradients.hpp>
+#include <nadaraya/linear/neural_memory.hpp>
+#include <nadaraya/masks/lambda.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/transformer/cache_arrays.hpp>
+#include <nadaraya/transformer/latent_attention.hpp>
 
 #include "tests/support/testing.hpp"
 

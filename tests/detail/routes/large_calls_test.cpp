@@ -1,5 +1,17 @@
 // Random calls that are large and odd enough to reach every route, against the reference on a few
 // of their rows. NADARAYA_DRAWS / 100 sets how many of each kind there are.
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/linear/features.hpp>
+#include <nadaraya/masks/lambda.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+#include <nadaraya/stats/gaussian_process.hpp>
+#include <nadaraya/stats/regression.hpp>
+#include <nadaraya/transformer/cache_arrays.hpp>
+#include <nadaraya/transformer/cache_attention.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {
@@ -166,7 +178,7 @@ testing::AssertionResult cache_call_agrees(Random& random) {
     rows.col(1).array() += static_cast<float>(random.pick({0, 5}));
     cache.append(rows, rows.rowwise().reverse());
   }
-  const std::span<const Index> positions = cache.slots().positions;
+  const std::span<const Index> positions = cache.held_slots().positions;
   Matrix<float> k = Matrix<float>::Zero(cache.next_position(), 2 * width);
   Matrix<float> v = k;
   Matrix<bool> held = Matrix<bool>::Zero(1, k.rows());

@@ -1,4 +1,11 @@
 // Tiles out of a kernel's reach are skipped, and the result does not show it.
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
+#include <nadaraya/stats/density.hpp>
+#include <nadaraya/stats/gaussian_process.hpp>
+#include <nadaraya/stats/regression.hpp>
+
 #include "tests/support/testing.hpp"
 
 namespace tests {

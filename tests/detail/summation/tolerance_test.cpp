@@ -1,3 +1,10 @@
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/kernels/compact.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/kernels/lambda.hpp>
+#include <nadaraya/modifiers/bias.hpp>
+#include <nadaraya/tolerance.hpp>
+
 #include "tests/support/samples.hpp"
 
 namespace tests {

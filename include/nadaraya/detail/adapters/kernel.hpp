@@ -121,6 +121,16 @@ NADARAYA_INLINE_CALLS X combined(const K& kernel, const X& left, const X& right)
                         score_as<K::in_logs, decltype(K::right), T>(right));
 }
 
+/// Replaces each measure by its score.
+template <class T, class K>
+void apply_profile(const void* kernel, const Scores<T>& scores) {
+  transform(scores, [kernel]<class P>(const P& x, Index, Index) NADARAYA_INLINE_LAMBDA {
+    const P weight(profile<T>(*static_cast<const K*>(kernel), x));
+    // A comparison in the profile could swallow a NaN.
+    return select(is_number(x), weight, x);
+  });
+}
+
 /// The queries are scaled as they are packed, unless the kernel `IsPart` of another.
 template <bool IsPart, class T, class K>
 void score_tile(const K& kernel, const Tile<T>& tile) {
@@ -141,13 +151,7 @@ void score_tile(const K& kernel, const Tile<T>& tile) {
     measure(kernel, tile);
     if constexpr (IsPart && HasGeometry<K, Dot>)
       multiply_scores(tile.scores, static_cast<T>(dot_scale(kernel, tile.columns.size())));
-    if constexpr (!has_identity_profile<K>) {
-      transform(tile.scores, [&kernel]<class P>(const P& x, Index, Index) NADARAYA_INLINE_LAMBDA {
-        const P weight(profile<T>(kernel, x));
-        // A comparison in the profile could swallow a NaN.
-        return select(is_number(x), weight, x);
-      });
-    }
+    if constexpr (!has_identity_profile<K>) apply_profile<T, K>(&kernel, tile.scores);
   }
 }
 

@@ -11,11 +11,24 @@
 
 namespace nadaraya::detail {
 
-/// Room for the masks and the modifiers among a call's options.
-template <class T, std::size_t Count>
-struct OptionRoom {
-  std::array<TileMask, Count> masks;
-  std::array<TileFunction<T>, Count> modifiers;
+/// A call's options, with room for the masks and the modifiers that they become.
+template <class T>
+struct OptionList {
+  AnyOptions<T> options;
+  TileMask* masks;
+  TileFunction<T>* modifiers;
+};
+
+/// What a call does with its kernel. The backward pass and the reference bind it in their own ways.
+enum class KernelUse { exact, with_tolerance, unbound };
+
+/// A `Tolerance` sets this, so that only a call with one compiles routes/fast_summation.hpp.
+template <class T>
+struct FastSummation {
+  const void* kernel = nullptr;
+  double tolerance = 0;
+  bool (*try_sequence)(const FastSummation&, const Params<T>&, const Sequence&,
+                       const Results<T>&) = nullptr;
 };
 
 /// Once it is constructed, all input has been checked. It borrows all its arguments.
@@ -28,53 +41,27 @@ struct Call {
   FeatureMap<T> features;  // in place of the kernel, on the linear-time route
   FastSummation<T> summation;
 
-  template <Function function, std::size_t Count, class Query, class Keys, class... Options>
-  Call(const char* name, std::integral_constant<Function, function> /*kind*/,
-       OptionRoom<T, Count>& room, const Heads<const Query>& queries, const Keys& keys,
-       Options&... options)
-      : settings(params.shape = shape_of_call(name, queries.shape(), keys), options...),
-        workspace(name, settings.workspace) {
-    set_up(function, queries, keys);
+  /// Only a call that `MayGather` compiles what `SelectedKeys` needs of its keys.
+  template <bool MayGather, class Query, class Keys>
+  NADARAYA_ONCE Call(const char* name, Function function, std::bool_constant<MayGather> /*tag*/,
+                     const Heads<const Query>& queries, const Keys& keys, const OptionList<T>& list)
+      : Call(function, shape_of_call(name, queries.shape(), keys), list) {
+    params.sequences = settings.sequences(keys, workspace);
+    params.queries = queries;
+    if constexpr (Ragged<Keys>) params.queries.view.strides.batch = 0;
+    params.keys = bind_keys<T>(keys);
+    if constexpr (!is_one_run<Keys>) {
+      if (params.shape.batch > 1) params.order_tasks = order_by_shared_keys<T>;
+    }
     if (has_no_widths(params.shape)) return;
-    if constexpr (is_among<Dropout, Options...>) {
-      if (settings.dropout != nullptr && settings.dropout->rate > 0)
-        params.dropout = {settings.dropout, drop_pairs<T>};
+    if constexpr (MayGather) {
+      if (settings.selected != nullptr) params.keys.gather = gather_keys<T, Keys>;
     }
-    if constexpr (is_among<SelectedKeys, Options...>) {
-      if (settings.selected != nullptr) {
-        params.keys.gather = gather_keys<T, Keys>;
-        add_mask(*settings.selected, room.masks.data());  // first, so that its route can drop it
-      }
-    }
-    if constexpr (requires { check_masks(keys, params.shape, Sequence{}); }) {
+    if constexpr (requires { check_masks(keys, params.shape, Sequence{}, list.options); }) {
       for (const Sequence& sequence : params.sequences)
-        check_masks(keys, params.shape, sequence, only_if<Mask<OptionType<Options>>>(options)...);
+        check_masks(keys, params.shape, sequence, list.options);
     }
-    for_each_option(
-        [&](const auto& option) { bind(option, room.masks.data(), room.modifiers.data()); },
-        options...);
-    for_each_option(
-        [&]<class X>(const X& kernel) {
-          if constexpr (HasGeometry<X, SquaredDistance> && is_among<Tolerance, Options...> &&
-                        function != Function::backward) {
-            if (settings.tolerance != nullptr)
-              bind_summation(*settings.tolerance, kernel, summation);
-          }
-          // The backward pass binds it in its own way.
-          if constexpr (NamesGeometry<X> && function != Function::backward)
-            bind_kernel_for(function, kernel);
-        },
-        options...);
-    if constexpr (is_among<ProductBits, Options...> && function != Function::backward) {
-      if (settings.product_bits != nullptr)
-        params.products = products_for(*settings.product_bits, params);
-    }
-    if constexpr (is_among<OverQueries, Options...>) {
-      if (settings.over_queries == nullptr || function == Function::log_weights) return;
-      params.needs_logs = true;
-      room.modifiers[params.modifiers.size()] = divide_by_column_totals(params, workspace);
-      params.modifiers = {room.modifiers.data(), params.modifiers.size() + 1};
-    }
+    bind_all();
   }
 
   Call(const Call&) = delete;
@@ -87,28 +74,62 @@ struct Call {
     params.skips_by_reach = mark_sequences(route, params.sequences);
   }
 
+  /// For an `OptionTable`.
+  template <class X, KernelUse use>
+  static void bind(Call& call, const void* self) {
+    const X& option = *static_cast<const X*>(self);
+    Params<T>& params = call.params;
+    if constexpr (NamesGeometry<X>) {
+      if constexpr (use == KernelUse::with_tolerance && HasGeometry<X, SquaredDistance>) {
+        if (call.settings.tolerance != nullptr)
+          bind_summation(*call.settings.tolerance, option, call.summation);
+      }
+      call.bind_kernel_or_features(option);
+    } else if constexpr (Mask<X>) {
+      if (!OneOf<X, KeyLengths, QueryLengths, Segments> || !call.settings.covers(self))
+        call.add_mask(option);
+    } else if constexpr (std::same_as<X, Dropout>) {
+      if (option.rate > 0) params.dropout = {self, drop_pairs<T>};
+    } else if constexpr (std::same_as<X, ProductBits>) {
+      params.products = products_for(option, params);
+    } else if constexpr (std::same_as<X, OverQueries>) {
+      if (call.function_ == Function::log_weights) return;
+      params.needs_logs = true;
+      call.add_modifier(divide_by_column_totals(params, call.workspace));
+    } else {
+      call.add_modifier(bind_modifier<T>(option));
+    }
+  }
+
  private:
+  Function function_;
+  const OptionList<T>& list_;
   std::shared_ptr<const void> mapped_;
 
-  template <class Query, class Keys>
-  NADARAYA_ONCE void set_up(Function function, const Heads<const Query>& queries,
-                            const Keys& keys) {
-    params.sequences = settings.sequences(keys, workspace);
-    params.queries = queries;
-    if constexpr (Ragged<Keys>) params.queries.view.strides.batch = 0;
-    params.keys = bind_keys<T>(keys);
-    if constexpr (!is_one_run<Keys>) {
-      if (params.shape.batch > 1) params.order_tasks = order_by_shared_keys<T>;
-    }
+  NADARAYA_ONCE Call(Function function, const Shape& shape, const OptionList<T>& list)
+      : settings(shape, list.options),
+        workspace(shape.call, settings.workspace),
+        function_(function),
+        list_(list) {
+    params.shape = shape;
     params.normalization = settings.normalization(function);
     params.executor = settings.executor;
     params.needs_logs = function == Function::log_weights;
   }
 
+  NADARAYA_ONCE void bind_all() {
+    for (auto stage = Stage{}; stage != Stage::never; stage = Stage{static_cast<int>(stage) + 1}) {
+      for (const AnyOption<T>& option : list_.options) {
+        if (option.self != nullptr && option.table->stage == stage)
+          option.table->bind(*this, option.self);
+      }
+    }
+  }
+
   template <class K>
-  NADARAYA_ONCE void bind_kernel_for(Function function, const K& kernel) {
+  void bind_kernel_or_features(const K& kernel) {
     if constexpr (HasFeatureMap<K>) {
-      route = choose_route<true>(function, params, settings);
+      route = choose_route<true>(function_, params, settings);
       if (route == Route::linear_time) {
         features = bind_features<T>(kernel, params.shape);
         return;
@@ -119,50 +140,24 @@ struct Call {
     } else {
       params.kernel = bind_kernel<T>(kernel, params.shape);
     }
-    take_route(function);
+    take_route(function_);
   }
 
   template <Mask M>
-  void add_mask(const M& mask, TileMask* masks) {
-    const bool has_gap = std::any_of(params.masks.begin(), params.masks.end(),
-                                     [](const TileMask& m) { return m.find_gaps != nullptr; });
-    masks[params.masks.size()] = bind_mask(mask, !has_gap);
-    params.masks = {masks, params.masks.size() + 1};
+  void add_mask(const M& mask) {
+    bool has_gap = false;
+    for (const TileMask& other : params.masks) has_gap = has_gap || other.find_gaps != nullptr;
+    list_.masks[params.masks.size()] = bind_mask(mask, !has_gap);
+    params.masks = {list_.masks, params.masks.size() + 1};
     if constexpr (!sees_one_span<M>) {
       if (params.masks.back().fill_row != nullptr) params.pair_masking = &pair_masking<T>;
     }
   }
 
-  template <class X>
-  NADARAYA_ONCE void bind(const X& option, TileMask* masks, TileFunction<T>* modifiers) {
-    if constexpr (Mask<X>) {
-      if (OneOf<X, KeyLengths, QueryLengths, Segments, SelectedKeys> && settings.covers(&option))
-        return;
-      add_mask(option, masks);
-    } else if constexpr (Modifier<X, T>) {
-      modifiers[params.modifiers.size()] = bind_modifier<T>(option);
-      params.modifiers = {modifiers, params.modifiers.size() + 1};
-    }
+  void add_modifier(const TileFunction<T>& modifier) {
+    list_.modifiers[params.modifiers.size()] = modifier;
+    params.modifiers = {list_.modifiers, params.modifiers.size() + 1};
   }
 };
-
-/// Checks the arguments, and returns what `body(call)` makes of them.
-template <Function function, class Result, class Query, class Keys, class Body, class... Options>
-Result with_call(const char* name, const Heads<const Query>& queries, const Keys& keys,
-                 const Body& body, Options&&... options) {
-  if constexpr (Rules<function, Query, Keys, Options...>::hold) {
-    using T = SumType<Query>;
-    return [&](auto&&... ready) -> Result {
-      OptionRoom<T, sizeof...(Options)> room;
-      Call<T> call(name, std::integral_constant<Function, function>(), room, queries, keys,
-                   ready...);
-
-      return body(call);
-    }(prepared(options)...);
-  } else {
-    Rules<function, Query, Keys, Options...>::explain();
-    return Result();
-  }
-}
 
 }  // namespace nadaraya::detail

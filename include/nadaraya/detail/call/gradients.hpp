@@ -12,12 +12,45 @@
 namespace nadaraya::detail {
 
 template <class T>
+class GradientCall;
+
+/// What the backward pass reads of a call's options. It is a visitor of them.
+template <class T>
+struct GradientOptions {
+  Wanted wanted;
+  const Partial<T>* saved = nullptr;
+  std::vector<ModifierBackward<T>> modifiers;
+  const void* kernel = nullptr;
+  void (*run)(GradientCall<T>&, const void* kernel) = nullptr;
+
+  template <class X>
+  NADARAYA_ONCE void operator()([[maybe_unused]] const X& option) {
+    if constexpr (std::same_as<X, Wanted>) {
+      wanted = {wanted.kernel || option.kernel, wanted.modifiers || option.modifiers,
+                wanted.sinks || option.sinks};
+    } else if constexpr (std::same_as<X, Partial<T>>) {
+      saved = &option;
+    } else if constexpr (Modifier<X, T>) {
+      modifiers.push_back(bind_modifier_backward<T>(option));
+    } else if constexpr (Kernel<X, T>) {
+      kernel = &option;
+      run = [](GradientCall<T>& call, const void* self) { call.run(*static_cast<const X*>(self)); };
+    }
+  }
+};
+
+template <class T>
 class GradientCall {
  public:
   template <class G>
-  NADARAYA_ONCE GradientCall(Call<T>& call, const G& gradient, const Matrix<T>* of_log_weight,
-                             Gradients<T>& result)
-      : call_(call), shape_(call.params.shape), result_(result) {
+  NADARAYA_ONCE GradientCall(Call<T>& call, const GradientOptions<T>& options, const G& gradient,
+                             const Matrix<T>* of_log_weight, Gradients<T>& result)
+      : call_(call),
+        shape_(call.params.shape),
+        result_(result),
+        wanted_(options.wanted),
+        saved_(options.saved),
+        modifiers_(options.modifiers) {
     back_.gradient =
         result_view<false>(shape_, shape_.value_dim, gradient, "the output's gradient");
     if (of_log_weight == nullptr) return;
@@ -28,16 +61,6 @@ class GradientCall {
   GradientCall(const GradientCall&) = delete;
   GradientCall& operator=(const GradientCall&) = delete;
   NADARAYA_ONCE ~GradientCall() = default;
-
-  template <class X>
-  void note(const X& option) {
-    if constexpr (std::same_as<X, Wanted>) {
-      wanted_ = {wanted_.kernel || option.kernel, wanted_.modifiers || option.modifiers,
-                 wanted_.sinks || option.sinks};
-    }
-    if constexpr (std::same_as<X, Partial<T>>) saved_ = &option;
-    if constexpr (Modifier<X, T>) modifiers_.push_back(bind_modifier_backward<T>(option));
-  }
 
   template <class K>
   void run(const K& kernel) {
@@ -208,7 +231,7 @@ class GradientCall {
   Shape shape_;
   Gradients<T>& result_;
   Wanted wanted_;
-  const Partial<T>* saved_ = nullptr;
+  const Partial<T>* saved_;
   std::vector<ModifierBackward<T>> modifiers_;
   BackwardParams<T> back_;
   Matrix<T> out_;
@@ -232,6 +255,35 @@ NADARAYA_ONCE void check_apart(const Call<T>& call, const Keys& keys, const AnyV
   check(result.sinks);
 }
 
+template <class Argument, class T>
+concept BackwardOption = OneOf<OptionType<Argument>, Wanted, Partial<T>>;
+
+template <class Argument, class T>
+using ForwardOption = decltype(only_if<!BackwardOption<Argument, T>>(std::declval<Argument&>()));
+
+/// The body of `with_call`.
+template <class G, class T>
+struct FillGradients {
+  Gradients<T>& result;
+  const G& gradient;
+  const Matrix<T>* of_log_weight;
+  GradientOptions<T> options = {};
+
+  void operator()(Call<T>& call, const auto& keys) const {
+    if constexpr (Dense<G> && !InMemory<G>) {
+      run(call, keys, gradient.eval());
+    } else {
+      run(call, keys, gradient);
+    }
+  }
+
+  void run(Call<T>& call, const auto& keys, const auto& in_memory) const {
+    check_apart(call, keys, const_view_of(in_memory), of_log_weight, result);
+    GradientCall<T> own(call, options, in_memory, of_log_weight, result);
+    options.run(own, options.kernel);
+  }
+};
+
 template <class G, class Query, class Keys, class... Options>
 void write_gradients(const char* name, Gradients<SumType<Query>>& result, const G& gradient,
                      const Matrix<SumType<Query>>* of_log_weight, const Heads<const Query>& queries,
@@ -249,26 +301,11 @@ void write_gradients(const char* name, Gradients<SumType<Query>>& result, const 
                 "KeyTotals nor OverQueries");
   if constexpr (differentiable && options_fit) {
     check_source(name, keys);
-    with_call<Function::backward, void>(
-        name, queries, keys,
-        [&](auto& call) {
-          const auto run = [&](const auto& in_memory) {
-            check_apart(call, keys, const_view_of(in_memory), of_log_weight, result);
-            GradientCall<T> own(call, in_memory, of_log_weight, result);
-            for_each_option([&](const auto& option) { own.note(option); }, options...);
-            for_each_option(
-                [&]<class X>(const X& kernel) {
-                  if constexpr (Kernel<X, T>) own.run(kernel);
-                },
-                options...);
-          };
-          if constexpr (Dense<G> && !InMemory<G>) {
-            run(gradient.eval());
-          } else {
-            run(gradient);
-          }
-        },
-        only_if<!OneOf<OptionType<Options>, Wanted, Partial<T>>>(options)...);
+    FillGradients<G, T> body{result, gradient, of_log_weight};
+    if constexpr (Rules<Function::backward, Query, Keys, ForwardOption<Options, T>...>::hold)
+      for_each_option(body.options, options...);
+    with_call<Function::backward>(name, queries, keys, body,
+                                  only_if<!BackwardOption<Options, T>>(options)...);
   }
 }
 

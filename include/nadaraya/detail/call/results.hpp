@@ -1,7 +1,7 @@
 // From a checked call to each kind of result: an output, a `Partial`, or the weights.
 #pragma once
 
-#include "nadaraya/detail/call/call.hpp"
+#include "nadaraya/detail/call/with_call.hpp"
 #include "nadaraya/detail/routes/selected_keys.hpp"
 #include "nadaraya/detail/routes/spatial_order.hpp"
 #include "nadaraya/detail/routes/weights.hpp"
@@ -108,7 +108,7 @@ void run_route(Call<T>& call, Results<T>& results) {
       const std::span<Sequence> all = call.params.sequences;
       auto declined = all.begin();
       for (Sequence& sequence : all) {
-        if (!fast.try_sequence(fast.kernel, call.params, sequence, fast.tolerance, results))
+        if (!fast.try_sequence(fast, call.params, sequence, results))
           std::swap(sequence, *declined++);
       }
       call.params.sequences = {all.begin(), declined};
@@ -154,20 +154,24 @@ NADARAYA_ONCE void run_into(Call<T>& call, const Keys& keys, Results<T> results)
   if (staged) copy_queries(call.params.sequences, results.out, out);
 }
 
-template <Needs needs, class T, class Keys, class Out>
-NADARAYA_ONCE void fill_result(Call<T>& call, const Keys& keys, Out& out) {
-  Results<T> results;
-  results.write_to(output_view<Ragged<Keys>>(call.params.shape, call.params.shape.value_dim, out));
-  run_into<needs>(call, keys, results);
-}
+/// The structs below are the bodies of `with_call`. As lambdas they would be compiled again for
+/// each list of options.
+template <Needs needs, class Out>
+struct FillResult {
+  Out& out;
+  bool is_new = false;
 
-template <Needs needs, class S, class T, class Keys>
-NADARAYA_ONCE Matrix<S> make_result(Call<T>& call, const Keys& keys) {
-  const Shape& shape = call.params.shape;
-  Matrix<S> out(shape.rows, shape.heads * shape.value_dim);
-  fill_result<needs>(call, keys, out);
-  return out;
-}
+  template <class T, class Keys>
+  void operator()(Call<T>& call, const Keys& keys) const {
+    const Shape& shape = call.params.shape;
+    if constexpr (std::same_as<Out, Matrix<ScalarOf<Out>>>) {
+      if (is_new) out.resize(shape.rows, shape.heads * shape.value_dim);
+    }
+    Results<T> results;
+    results.write_to(output_view<Ragged<Keys>>(shape, shape.value_dim, out));
+    run_into<needs>(call, keys, results);
+  }
+};
 
 /// A `Partial`, or two maps with the names of its members.
 template <Needs needs, class T, class Keys, class Part>
@@ -194,19 +198,24 @@ void note_origin(const Call<T>& call, PartOrigin& origin) {
     origin.has_sinks = is_finite((*sinks)[i]);
 }
 
-/// One of other shapes is replaced only at the end, since it may be an input.
-template <Needs needs, class T, class Keys>
-NADARAYA_ONCE void resize_and_fill(Call<T>& call, const Keys& keys, Partial<T>& part) {
-  const Shape& shape = call.params.shape;
-  const Index columns = shape.heads * shape.value_dim;
-  const bool fits = part.out.rows() == shape.rows && part.out.cols() == columns &&
-                    part.log_weight.rows() == shape.rows && part.log_weight.cols() == shape.heads;
-  Partial<T> fresh;
-  if (!fits) fresh = {Matrix<T>(shape.rows, columns), Matrix<T>(shape.rows, shape.heads)};
-  fill_partial<needs>(call, keys, fits ? part : fresh);
-  if (!fits) part = std::move(fresh);
-  note_origin(call, part.origin);
-}
+/// A part of another shape is replaced only at the end, since it may be an input.
+template <Needs needs, class T>
+struct ResizeAndFill {
+  Partial<T>& part;
+
+  template <class Keys>
+  void operator()(Call<T>& call, const Keys& keys) const {
+    const Shape& shape = call.params.shape;
+    const Index columns = shape.heads * shape.value_dim;
+    const bool fits = part.out.rows() == shape.rows && part.out.cols() == columns &&
+                      part.log_weight.rows() == shape.rows && part.log_weight.cols() == shape.heads;
+    Partial<T> fresh;
+    if (!fits) fresh = {Matrix<T>(shape.rows, columns), Matrix<T>(shape.rows, shape.heads)};
+    fill_partial<needs>(call, keys, fits ? part : fresh);
+    if (!fits) part = std::move(fresh);
+    note_origin(call, part.origin);
+  }
+};
 
 template <Function function, class T>
 NADARAYA_ONCE Matrix<T> make_weights(Call<T>& call) {
@@ -237,6 +246,13 @@ NADARAYA_ONCE Matrix<T> make_weights(Call<T>& call) {
   return out;
 }
 
+template <Function function, class T>
+struct FillWeights {
+  Matrix<T>& out;
+
+  void operator()(Call<T>& call, const auto& /*keys*/) const { out = make_weights<function>(call); }
+};
+
 template <Function function, class Out, class Query, class Keys, class... Options>
 void write_result(const char* name, Out&& out, const Heads<const Query>& queries, const Keys& keys,
                   Options&&... options) {
@@ -246,17 +262,18 @@ void write_result(const char* name, Out&& out, const Heads<const Query>& queries
                 "nadaraya: the output is a writable matrix, block, map or Heads view, of double "
                 "only if the queries are");
   if constexpr (can_take)
-    with_call<function, void>(
-        name, queries, keys,
-        [&](auto& call) { fill_result<needs_of<Options...>>(call, keys, out); }, options...);
+    with_call<function>(name, queries, keys,
+                        FillResult<needs_of<Options...>, std::remove_reference_t<Out>>{out},
+                        options...);
 }
 
 template <Function function, class Query, class Keys, class... Options>
 Matrix<Query> new_result(const char* name, const Heads<const Query>& queries, const Keys& keys,
                          Options&&... options) {
-  return with_call<function, Matrix<Query>>(
-      name, queries, keys,
-      [&](auto& call) { return make_result<needs_of<Options...>, Query>(call, keys); }, options...);
+  Matrix<Query> out;
+  with_call<function>(name, queries, keys,
+                      FillResult<needs_of<Options...>, Matrix<Query>>{out, true}, options...);
+  return out;
 }
 
 template <class T, class Query, class Keys, class... Options>
@@ -265,16 +282,16 @@ void write_partial(const char* name, Partial<T>& part, const Heads<const Query>&
   constexpr bool can_take = std::same_as<T, SumType<Query>>;
   static_assert(can_take, "nadaraya: a Partial is of double for double queries, and else of float");
   if constexpr (can_take)
-    with_call<Function::partial, void>(
-        name, queries, keys,
-        [&](auto& call) { resize_and_fill<needs_of<Options...>>(call, keys, part); }, options...);
+    with_call<Function::partial>(name, queries, keys, ResizeAndFill<needs_of<Options...>, T>{part},
+                                 options...);
 }
 
 template <Function function, class Query, class Keys, class... Options>
 Matrix<SumType<Query>> new_weights(const char* name, const Heads<const Query>& queries,
                                    const Keys& keys, Options&&... options) {
-  return with_call<function, Matrix<SumType<Query>>>(
-      name, queries, keys, [](auto& call) { return make_weights<function>(call); }, options...);
+  Matrix<SumType<Query>> out;
+  with_call<function>(name, queries, keys, FillWeights<function, SumType<Query>>{out}, options...);
+  return out;
 }
 
 }  // namespace nadaraya::detail

@@ -1,4 +1,5 @@
-// Which route a call takes, and why. No other code decides that.
+// Which route a call takes, and why. Fast summation alone may then decline a sequence, for its size
+// or its numbers; see `profile_to_sum`.
 #pragma once
 
 #include "nadaraya/detail/call/settings.hpp"

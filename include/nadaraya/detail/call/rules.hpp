@@ -70,11 +70,33 @@ inline constexpr int count_of = (0 + ... + (std::same_as<OptionType<Arguments>, 
 template <class X, class... Arguments>
 inline constexpr bool is_among = (std::same_as<OptionType<Arguments>, X> || ...);
 
-/// For calls in which a second option of a type would silently replace the first.
-template <class... Arguments>
-inline constexpr bool none_twice = ((std::same_as<OptionType<Arguments>, std::nullopt_t> ||
-                                     count_of<OptionType<Arguments>, Arguments...> == 1) &&
-                                    ...);
+/// The first argument, without its wrappings, whose flag is false; or else void.
+template <class... Flagged>
+struct FirstUnfit : std::type_identity<void> {};
+template <class Argument, bool Fits>
+struct Flagged;
+template <class Argument, bool Fits, class... Rest>
+struct FirstUnfit<Flagged<Argument, Fits>, Rest...>
+    : std::conditional_t<Fits, FirstUnfit<Rest...>, std::type_identity<OptionType<Argument>>> {};
+
+/// A `static_assert` on this makes the compiler print the type beside the message.
+template <class Mistaken>
+inline constexpr bool is_valid_option = std::is_void_v<Mistaken>;
+
+/// The options that a function takes. `AnyExecutor` stands for all executors.
+template <class... Allowed>
+struct Takes {
+  template <class X>
+  static constexpr bool allows = OneOf<X, Allowed...> ||
+                                 (Executor<X> && OneOf<AnyExecutor, Allowed...>);
+
+  /// The first argument that is none of them, or that is given twice; or else void.
+  template <class... Arguments>
+  using Mistaken = typename FirstUnfit<
+      Flagged<Arguments, std::same_as<OptionType<Arguments>, std::nullopt_t> ||
+                             (allows<OptionType<Arguments>> &&
+                              count_of<OptionType<Arguments>, Arguments...> == 1)>...>::type;
+};
 
 /// Gradients are only of plain numbers.
 template <class S, class T, class Keys, Function function>
@@ -91,7 +113,9 @@ struct Rules {
                                         IsStorageFor<KeyStorageOf<Keys>, T, Keys, function> &&
                                         IsStorageFor<ValueStorageOf<Keys>, T, Keys, function>;
 
-  static constexpr bool all_are_options = (Option<OptionType<Arguments>, T> && ...);
+  using Mistaken =
+      typename FirstUnfit<Flagged<Arguments, Option<OptionType<Arguments>, T>>...>::type;
+  static constexpr bool all_are_options = std::is_void_v<Mistaken>;
 
   static constexpr bool has_one_kernel =
       certain_kernel_count<Arguments...> <= 1 && kernel_count<Arguments...> >= 1;
@@ -130,7 +154,7 @@ struct Rules {
     static_assert(scalars_match,
                   "nadaraya: queries, keys and values are all double, or each of float, half and "
                   "bfloat16");
-    static_assert(all_are_options,
+    static_assert(is_valid_option<Mistaken>,
                   "nadaraya: an argument is no option. A lambda goes into radial, dot_product, "
                   "pairwise, mask or modify, and for all but "
                   "pairwise and mask it takes auto");
@@ -149,43 +173,64 @@ struct Rules {
   }
 };
 
+/// The option that an argument holds, or null.
+template <class Argument>
+auto* option_in(Argument& argument) {
+  if constexpr (is_optional<std::remove_const_t<Argument>>) {
+    return argument ? &*argument : nullptr;
+  } else {
+    return std::addressof(argument);
+  }
+}
+
+template <class Visitor, class Argument>
+void visit_option(Visitor& visit, Argument& argument) {
+  if constexpr (!std::same_as<OptionType<Argument>, std::nullopt_t>) {
+    if (auto* const option = option_in(argument)) visit(*option);
+  }
+}
+
 /// Calls `visit` with each option that is present, in order.
 template <class Visitor, class... Arguments>
-void for_each_option(const Visitor& visit, Arguments&... arguments) {
-  [[maybe_unused]] const auto unwrap = [&]<class Argument>(Argument& argument) {
-    if constexpr (is_optional<std::remove_const_t<Argument>>) {
-      if (argument) visit(*argument);
-    } else if constexpr (!std::same_as<std::remove_const_t<Argument>, std::nullopt_t>) {
-      visit(argument);
-    }
-  };
-  (unwrap(arguments), ...);
+void for_each_option([[maybe_unused]] Visitor&& visit, Arguments&... arguments) {
+  (visit_option(visit, arguments), ...);
 }
+
+/// A visitor with a name, unlike a lambda, is compiled once for all lists of options.
+template <class Wanted>
+struct FindOption {
+  Wanted* found = nullptr;
+
+  template <class X>
+  void operator()([[maybe_unused]] X& option) {
+    if constexpr (std::same_as<const X, const Wanted>) found = &option;
+  }
+};
 
 /// The option of this type, or null.
 template <class Wanted, class... Options>
 const Wanted* option_among(const Options&... options) {
-  const Wanted* found = nullptr;
-  for_each_option(
-      [&]<class X>(const X& option) {
-        if constexpr (std::same_as<X, Wanted>) found = &option;
-      },
-      options...);
-  return found;
+  FindOption<const Wanted> search;
+  (visit_option(search, options), ...);
+  return search.found;
 }
+
+struct FindExecutor {
+  AnyExecutor found;
+
+  template <class X>
+  void operator()([[maybe_unused]] X& option) {
+    assert_can_run<X>();
+    if constexpr (Executor<X>) found = AnyExecutor(option);
+  }
+};
 
 /// The executor among the options, or none.
 template <class... Options>
 AnyExecutor executor_among(Options&... options) {
-  AnyExecutor found;
-  (assert_can_run<Options>(), ...);
-
-  for_each_option(
-      [&]<class X>(X& option) {
-        if constexpr (Executor<X>) found = AnyExecutor(option);
-      },
-      options...);
-  return found;
+  FindExecutor search;
+  (visit_option(search, options), ...);
+  return search.found;
 }
 
 /// The option, or else none.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nadaraya/concepts/borrowed.hpp"
+#include "nadaraya/detail/call/any_option.hpp"
 #include "nadaraya/detail/call/positions.hpp"
 #include "nadaraya/detail/call/rules.hpp"
 #include "nadaraya/detail/call/shape.hpp"
@@ -24,15 +25,23 @@ class Settings {
   AnyExecutor executor;
 
   /// Checks each option against the shape.
-  template <class... Options>
-  explicit Settings(const Shape& shape, Options&... options) : shape_(shape) {
+  template <class T>
+  NADARAYA_ONCE Settings(const Shape& shape, AnyOptions<T> options) : shape_(shape) {
     if (has_no_widths(shape)) return;
-    for_each_option([&](auto& option) { add(option); }, options...);
-    if constexpr ((OneOf<OptionType<Options>, QueryPositions, TreeMask> || ...))
-      list_positions_ = list_positions<>;
+    for (const AnyOption<T>& option : options) {
+      if (option.self != nullptr) option.table->note(*this, option.self);
+    }
     check_together();
-    if constexpr (is_among<Segments, Options...>)
-      for_each_option([&](const auto& option) { check_segments(option); }, options...);
+    for (const AnyOption<T>& option : options) {
+      if (segments_ != nullptr && option.is_mask() && option.table->check_segment != nullptr)
+        check_segments(option);
+    }
+  }
+
+  /// For an `OptionTable`.
+  template <class X>
+  static void note_option(Settings& settings, void* option) {
+    settings.add(*static_cast<X*>(option));
   }
 
   NADARAYA_ONCE void check_together() const {
@@ -46,9 +55,9 @@ class Settings {
             "a call takes QueryOffset or QueryPositions, but has both");
   }
 
-  /// Whether a mask is taken care of: by the sequences, or as the call's list of keys.
+  /// Whether the sequences take care of a mask.
   [[nodiscard]] bool covers(const void* mask) const {
-    return mask == key_lengths_ || mask == query_lengths_ || mask == segments_ || mask == selected;
+    return mask == key_lengths_ || mask == query_lengths_ || mask == segments_;
   }
 
   /// Whether numbers that an option borrows may lie there.
@@ -99,13 +108,14 @@ class Settings {
     return positions_ != nullptr || tree_ != nullptr;
   }
 
-  template <class X>
-  void check_segments(const X& option) const {
-    for (Index batch = 0; segments_ != nullptr && batch < shape_.batch; ++batch) {
+  template <class T>
+  void check_segments(const AnyOption<T>& mask) const {
+    for (Index batch = 0; batch < shape_.batch; ++batch) {
       const Span used{0, query_lengths_ != nullptr ? (*query_lengths_)[batch] : shape_.queries};
       for (Index i = 0; i < segment_count(*segments_); ++i)
-        check_segment(option, shape_, batch, intersect(segment_queries(*segments_, i), used),
-                      segment_keys(*segments_, i));
+        mask.table->check_segment(mask.self, shape_, batch,
+                                  intersect(segment_queries(*segments_, i), used),
+                                  segment_keys(*segments_, i));
     }
   }
 
@@ -133,8 +143,9 @@ class Settings {
   }
 
   template <class Given>
-  NADARAYA_ONCE void add(Given& option) {
+  void add(Given& option) {
     using X = std::remove_const_t<Given>;
+    if constexpr (OneOf<X, QueryPositions, TreeMask>) list_positions_ = list_positions<>;
     for_each_borrowed(std::as_const(option),
                       [&](const auto& part) { note_borrowed(footprint_of(part)); });
     if constexpr (NamesGeometry<X>) {

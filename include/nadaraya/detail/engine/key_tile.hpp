@@ -144,20 +144,22 @@ class KeyTile {
     return packed;
   }
 
-  /// keys x value width, or the transpose if they are narrow. `afresh` is for one who changes them.
-  Packed<T> values(bool afresh = false) {
+  /// keys x value width, or the transpose if they are narrow. A caller that will change them
+  /// gets a fresh copy, which is not kept for the next block.
+  Packed<T> values(bool will_change = false) {
     const bool narrow = has_narrow_values();
-    if (afresh) slot_->was_changed = slot_->are_values_new = true;
+    if (will_change) slot_->was_changed = slot_->are_values_new = true;
     const auto packed =
         Packed<T>::tall(packed_ + slot() * slot_size_ + key_size_, narrow ? value_dim_ : count());
-    if (!std::exchange(slot_->has_values, true) || afresh)
+    if (!std::exchange(slot_->has_values, true) || will_change)
       stored_.values.decoder->pack(stored_.values.rows, count(), value_dim_, packed,
                                    {.transposes = narrow});
     return packed;
   }
 
-  /// For one who sets a number of `values` to 0. Few rows read the values where they lie, and the
-  /// packed ones would give them other last bits. So they get a copy in the same format and order.
+  /// Sets a stored value to 0, after its packed copy was. A block of few rows reads the stored
+  /// values, and the packed ones would give it other last bits. So the change is made in a copy
+  /// that has the same format and order.
   NADARAYA_COLD void clear_stored_value(Index key, Index column) {
     auto& [rows, decoder] = stored_.values;
     const bool by_columns = is_column_major(rows);

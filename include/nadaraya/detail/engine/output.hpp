@@ -30,15 +30,6 @@ struct Results {
   }
 };
 
-/// routes/fast_summation.hpp has the function, which only a call with a `Tolerance` compiles.
-template <class T>
-struct FastSummation {
-  const void* kernel = nullptr;
-  double tolerance = 0;
-  bool (*try_sequence)(const void* kernel, const Params<T>&, const Sequence&, double tolerance,
-                       const Results<T>&) = nullptr;
-};
-
 template <class T>
 class Output {
  public:

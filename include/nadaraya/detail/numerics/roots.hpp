@@ -28,4 +28,14 @@ double find_root(const Function& function, FunctionValue a, FunctionValue b, dou
   return b.at;
 }
 
+/// The same from the two points alone. If rounding leaves their values with one sign, it returns
+/// the point whose value is nearer to 0.
+template <class Function>
+double root_between(const Function& function, double low, double high, double tolerance) {
+  const FunctionValue a{low, function(low)};
+  const FunctionValue b{high, function(high)};
+  if ((a.value < 0) == (b.value < 0)) return std::abs(a.value) < std::abs(b.value) ? low : high;
+  return find_root(function, a, b, tolerance);
+}
+
 }  // namespace nadaraya::detail

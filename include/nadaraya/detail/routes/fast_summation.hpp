@@ -135,21 +135,20 @@ class SummedHead {
 };
 
 /// Returns false if the sequence needs an exact route, which then writes all its results.
-template <class T, class K>
-bool sum_with_tolerance(const void* kernel, const Params<T>& params, const Sequence& sequence,
-                        double tolerance, const Results<T>& results) {
+template <class T>
+bool sum_with_tolerance(const RadialKernel<DoubleFor<T>>& kernel, double tolerance,
+                        const Params<T>& params, const Sequence& sequence,
+                        const Results<T>& results) {
   const Shape& shape = params.shape;
-  const auto profile = profile_of(*static_cast<const K*>(kernel), shape.query_dim);
+  const auto profile = profile_to_sum(kernel, tolerance, sequence.queries.size() * shape.group(),
+                                      sequence.keys.size(), shape.query_dim);
   // The router lets no mask through but `LeaveOneOut`.
   const bool leaves_one_out = !params.masks.empty();
   const bool meets_itself = shape.group() == 1 && sequence.queries.size() == sequence.keys.size() &&
                             sequence.query_position == 0 && sequence.query_positions == nullptr &&
                             sequence.key_positions == nullptr;
   constexpr double rounding = 4 * std::numeric_limits<T>::epsilon();
-  if (!profile || tolerance < std::max(finest_tolerance, rounding) ||
-      (leaves_one_out && !meets_itself) ||
-      !is_worth_boxes(sequence.queries.size() * shape.group(), sequence.keys.size()))
-    return false;
+  if (!profile || tolerance < rounding || (leaves_one_out && !meets_itself)) return false;
   for (Index head = 0; head < shape.kv_heads; ++head) {
     if (!SummedHead<T>(params, sequence, head, leaves_one_out)
              .run(*profile, tolerance - rounding / 2, results))

@@ -21,11 +21,11 @@ template <class T>
 class LogGradientTask {
  public:
   LogGradientTask(const Params<T>& params, const BackwardParams<T>& back, const FeatureMap<T>& map,
-                  FeaturesBackward<T> unmap, Arena& memory)
+                  FeaturesBackward<T> of_map, Arena& memory)
       : params_(params),
         back_(back),
         map_(map),
-        unmap_(unmap),
+        unmap_(of_map),
         group_(params.shape.group()),
         logs_(params, map, memory),
         queries_(logs_.rows(memory, chunk * group_, logs_.columns)),

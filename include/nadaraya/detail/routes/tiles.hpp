@@ -16,7 +16,7 @@ NADARAYA_COLD void add_non_finite_values(const Tile<T>& tile, const RunningSums<
   const Tile<T> kept = spare.for_tile(tile);
   std::fill_n(kept.scores.data, kept.scores.rows * kept.scores.stride, T{1});
   if (dropout) dropout(kept);
-  const Packed<T> values = tile.key_tile->values(/*afresh=*/true);
+  const Packed<T> values = tile.key_tile->values(/*will_change=*/true);
   const bool narrow = tile.key_tile->has_narrow_values();
   const Index count = tile.keys.size();
   for (Index key = 0; key < (narrow ? tile.scores.columns : count); ++key) {

@@ -12,6 +12,7 @@
 #include <memory>
 #include <vector>
 
+#include "nadaraya/detail/numerics/monomials.hpp"
 #include "nadaraya/detail/ops/rows.hpp"
 
 namespace nadaraya::detail {
@@ -67,14 +68,13 @@ struct Terms {
   /// The weight has all powers up to `weight_degree`, and the values those up to `value_degree`.
   Terms(Index columns, Index values, Index weight_degree = 0, Index value_degree = 0)
       : axes(columns), charges(1 + values), degree(weight_degree) {
-    for (Index sum = 0; sum <= degree; ++sum) {
-      for (Index third = 0; third <= (axes > 2 ? sum : 0); ++third) {
-        for (Index second = 0; second <= (axes > 1 ? sum - third : 0); ++second) {
-          monomials.push_back(
-              {{sum - second - third, second, third}, count, sum <= value_degree ? charges : 1});
-          count += monomials.back().charges;
-        }
-      }
+    for (const MonomialStep& step : list_monomials(axes, degree)) {
+      Monomial own = step.degree > 0 ? monomials[step.parent] : Monomial();
+      if (step.degree > 0) ++own.powers[step.column];
+      own.first_term = count;
+      own.charges = step.degree <= value_degree ? charges : 1;
+      count += own.charges;
+      monomials.push_back(own);
     }
   }
 

@@ -25,11 +25,31 @@ inline Corners joined(Corners a, const Corners& b) {
   return a;
 }
 
+/// A kernel of the distance without its type. It borrows the kernel.
 template <class T>
-struct Profile {
+struct RadialKernel {
   const void* kernel = nullptr;
   void (*apply)(const void* kernel, const Scores<T>&) = nullptr;  // from r^2 to the score
   bool gives_logs = false;
+  const Bandwidth* bandwidth = nullptr;
+};
+
+template <class K>
+concept HasRadialProfile = HasGeometry<K, SquaredDistance> && !is_signed_kernel<K> &&
+                           (GivesLogWeight<K, double> || GivesWeight<K, double>);
+
+/// Any other kernel gives one with no `apply`.
+template <class K, class T = DoubleFor<K>>
+RadialKernel<T> radial_kernel(const K& kernel) {
+  RadialKernel<T> erased{&kernel, nullptr, gives_logs<K, T>, bandwidth_of(kernel)};
+  if constexpr (HasRadialProfile<K>) erased.apply = apply_profile<T, K>;
+  return erased;
+}
+
+template <class T>
+struct Profile : RadialKernel<T> {
+  using RadialKernel<T>::gives_logs;
+
   bool is_squared = false;  // the weight is the square of the kernel's
   Index axes = 0;
   T bandwidths[most_axes] = {1, 1, 1};
@@ -41,7 +61,7 @@ struct Profile {
 
   /// From squared distances in bandwidths to the weights, or their logs if it `gives_logs`.
   void score(const Scores<T>& scores) const {
-    apply(kernel, scores);
+    this->apply(this->kernel, scores);
     if (!is_squared) return;
     transform(scores, [logs = gives_logs](const auto& s, Index, Index)
                           NADARAYA_INLINE_LAMBDA { return logs ? s + s : s * s; });
@@ -112,32 +132,20 @@ struct Profile {
   }
 };
 
-template <class K>
-concept HasRadialProfile = HasGeometry<K, SquaredDistance> && !is_signed_kernel<K> &&
-                           (GivesLogWeight<K, double> || GivesWeight<K, double>);
-
-/// It borrows the kernel. Nothing comes of one that boxes cannot sum on so many columns.
-template <class K, class T = DoubleFor<K>>
-std::optional<Profile<T>> profile_of([[maybe_unused]] const K& kernel,
-                                     [[maybe_unused]] Index columns) {
-  if constexpr (HasRadialProfile<K>) {
-    const Bandwidth* const bandwidth = bandwidth_of(kernel);
-    if (columns < 1 || columns > most_axes || (bandwidth != nullptr && bandwidth->is_per_query()))
-      return {};
-    Profile<T> found;
-    found.kernel = &kernel;
-    found.apply = [](const void* self, const Scores<T>& scores) {
-      transform(scores, [self]<class P>(const P& r2, Index, Index) NADARAYA_INLINE_LAMBDA {
-        return P(profile<T>(*static_cast<const K*>(self), r2));
-      });
-    };
-    found.gives_logs = gives_logs<K, T>;
-    found.axes = columns;
-    for (Index c = 0; c < columns; ++c) found.bandwidths[c] = unit_at(bandwidth, 0, c);
-    return found;
-  } else {
+/// Whether to sum in boxes, as far as the kernel and the sizes tell. Calls and estimators both ask
+/// here, and then have the profile `survey` their points.
+template <class T>
+std::optional<Profile<T>> profile_to_sum(const RadialKernel<T>& kernel, double tolerance,
+                                         Index queries, Index keys, Index columns) {
+  // Sorting a point and planning for it costs as much as some tens of pairs.
+  const bool is_worth_it = queries >= 32 && keys >= 512 && queries * keys >= 1 << 19;
+  if (kernel.apply == nullptr || !is_worth_it || tolerance < finest_tolerance || columns < 1 ||
+      columns > most_axes || (kernel.bandwidth != nullptr && kernel.bandwidth->is_per_query()))
     return {};
-  }
+  Profile<T> profile{kernel};
+  profile.axes = columns;
+  for (Index c = 0; c < columns; ++c) profile.bandwidths[c] = unit_at(kernel.bandwidth, 0, c);
+  return profile;
 }
 
 }  // namespace nadaraya::detail

@@ -17,11 +17,6 @@
 
 namespace nadaraya::detail {
 
-/// Sorting a point and planning for it costs as much as some tens of pairs.
-inline bool is_worth_boxes(Index queries, Index keys) {
-  return queries >= 32 && keys >= 512 && queries * keys >= 1 << 19;
-}
-
 /// The points of a sum, which are all finite.
 template <class T>
 struct SummedPoints {

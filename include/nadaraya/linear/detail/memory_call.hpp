@@ -29,10 +29,11 @@ class MemoryCall {
   template <Data Q, class... Options>
   MemoryCall(const char* call, const MemoryState<T>& state, const Q& queries, Options&... options)
       : params{{call, {}}, state.options()}, state_(footprint_of(state)) {
+    using Allowed = Takes<
+        QueryScale, UnitLength, Segments, Workspace, AnyExecutor,
+        std::conditional_t<ElementwiseFeatures<OptionType<Options>>, OptionType<Options>, void>...>;
     static_assert(
-        ((OneOf<OptionType<Options>, QueryScale, UnitLength, Segments, Workspace, std::nullopt_t> ||
-          Executor<OptionType<Options>> || ElementwiseFeatures<OptionType<Options>>)&&...) &&
-            none_twice<Options...>,
+        is_valid_option<typename Allowed::template Mistaken<Options...>>,
         "nadaraya: a memory takes QueryScale, UnitLength, Features of an elementwise map, "
         "Segments, an executor and a Workspace, each once");
     const MemoryOptions& shape = params.shape;

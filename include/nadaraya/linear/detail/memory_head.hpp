@@ -160,16 +160,16 @@ struct MemoryHead {
 
   /// It moves the scales and U to those after the token. The decay does the same for S.
   MemoryStep<T> load_step(Index token) const {
-    const Index keys = params.key_columns();
-    T* const scratch = scales() + keys;
+    const Index columns = params.key_columns();
+    T* const scratch = scales() + columns;
     T* const key = scratch + 2 * state.row_stride;
-    MemoryStep<T> in{scratch,        scratch + state.row_stride,    key, key + keys,
-                     key + 2 * keys, at(params.rule.momenta, token)};
+    MemoryStep<T> in{scratch,       scratch + state.row_stride, key,
+                     key + columns, key + 2 * columns,          at(params.rule.momenta, token)};
     load(Part::keys, 0, {token, token + 1}, key, 0);
     load(values, 0, {token, token + 1}, in.value, 0);
     load_decay(token, in.decay);
     if (needs_no_scales({key, 0, 1})) return in;
-    in.rescale = key + 4 * keys;
+    in.rescale = key + 4 * columns;
     load_logs(Part::keys, 0, token, key);
     for (Index c = 0; c < width(); ++c) rescale_row(token, c, in);
     return in;

@@ -5,6 +5,21 @@
 
 namespace nadaraya::detail {
 
+/// The buffers that a layer keeps while it calls the engine.
+enum class LayerUse {
+  projection,
+  input,
+  queries,
+  keys,
+  values,
+  mixed,
+  other,
+  logs,
+  other_logs,
+  positions,
+  count
+};
+
 /// Row-major rows that lie elsewhere.
 template <class T>
 using RowsIn = Eigen::Map<
@@ -52,10 +67,10 @@ class LayerMemory {
   explicit LayerMemory(const char* name, Options&... options)
       : call(name),
         executor(executor_among(options...)),
-        workspace(name, workspace_among(options...), /*is_for_layer=*/true) {}
+        workspace(name, workspace_among(options...), /*is_outer=*/true) {}
 
   /// They last until the next rows for the same use.
-  RowsIn<T> rows(Use use, Index count, Index columns) {
+  RowsIn<T> rows(LayerUse use, Index count, Index columns) {
     // Eigen 3.4 would offset the null pointer of an empty block.
     T* const data =
         workspace.reserve<T>(use, checked_product(call, {std::max<Index>(count, 1), columns}));
@@ -64,7 +79,7 @@ class LayerMemory {
 
   /// The (batch * tokens) x width rows of an input: where they lie, or else a copy for `use`.
   template <Data X>
-  RowsIn<const T> input(const X& x, Index width, Use use = Use::layer_input) {
+  RowsIn<const T> input(const X& x, Index width, LayerUse use = LayerUse::input) {
     assert_same_scalar<T, ScalarOf<X>>();
     if constexpr (!std::same_as<T, ScalarOf<X>>) {
       return {nullptr, 0, 0, Eigen::OuterStride<>(0)};
@@ -104,13 +119,9 @@ class LayerMemory {
 
   template <class... Options>
   static Workspace* workspace_among(Options&... options) {
-    Workspace* found = nullptr;
-    for_each_option(
-        [&]<class X>(X& option) {
-          if constexpr (std::same_as<X, Workspace>) found = &option;
-        },
-        options...);
-    return found;
+    FindOption<Workspace> search;
+    for_each_option(search, options...);
+    return search.found;
   }
 };
 

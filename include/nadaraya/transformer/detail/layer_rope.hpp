@@ -3,6 +3,7 @@
 
 #include "nadaraya/masks/lengths.hpp"
 #include "nadaraya/transformer/cache_attention.hpp"
+#include "nadaraya/transformer/detail/layer_memory.hpp"
 #include "nadaraya/transformer/rope.hpp"
 
 namespace nadaraya::detail {
@@ -133,7 +134,7 @@ class LayerRope {
     require(segments_ == nullptr && key_lengths_ == nullptr && query_lengths_ == nullptr,
             shape_.call, "in a layer, QueryPositions and a TreeMask take no Segments or padding");
     const Index count = listed_ != nullptr ? listed_->size() : tree_->size();
-    auto* const own = memory.reserve<Index>(Use::layer_positions, 2 * count);
+    auto* const own = memory.reserve<Index>(LayerUse::positions, 2 * count);
     for (Index i = 0; i < count && listed_ != nullptr; ++i) own[i] = (*listed_)[i];
     for (Index i = 0; i < count && listed_ == nullptr; i += shape_.queries)
       place_nodes(*tree_, i, shape_.queries, first_, own + i);

@@ -1,7 +1,7 @@
 // Refuses a call whose masks need a key that a cache evicted before it was truncated.
 #pragma once
 
-#include "nadaraya/detail/call/rules.hpp"
+#include "nadaraya/detail/call/any_option.hpp"
 #include "nadaraya/transformer/eviction.hpp"
 
 namespace nadaraya::detail {
@@ -18,32 +18,14 @@ struct CacheHistory {
   Index is_turned_by_caller = 0;  // 1 if `rope_length` is from `renumber`, and not from a layer
 };
 
-/// Whether a mask lets a query see a key that is not in the cache. One that reads the data's
-/// indices cannot be asked about such a key.
-template <Mask M>
-bool may_show(const M& mask, At at) {
-  if constexpr (ReadsIndices<M>) {
-    return key_span_of(mask, at).contains(at.key);
-  } else {
-    return mask.visible(at);
-  }
-}
-
 /// After `truncate`, a query may come again from before an eviction. It is refused unless its masks
 /// hide all keys that are gone.
-template <class... Options>
+template <class T>
 void check_rewind(const CacheSlots& cache, const CacheHistory& history, const Shape& shape,
-                  const Sequence& sequence, const Options&... options) {
+                  const Sequence& sequence, AnyOptions<T> options) {
   const Index until = history.rewound_until;
   const bool is_padding = sequence.keys.empty() && cache.size() > 0;
   if (until == 0 || is_padding) return;
-  const auto ask_masks = [&]([[maybe_unused]] const auto& ask) {
-    for_each_option(
-        [&]<class X>(const X& option) {
-          if constexpr (Mask<X>) ask(option);
-        },
-        options...);
-  };
   const std::span<const Index> held = cache.positions;
   const auto unordered = held.end() - count_unordered(held);
   for (Index i = 0; i < sequence.queries.size() * shape.heads; ++i) {
@@ -51,13 +33,16 @@ void check_rewind(const CacheSlots& cache, const CacheHistory& history, const Sh
           sequence.position_of_query(sequence.queries.begin + i / shape.heads), 0};
     if (at.query >= until) continue;
     Span wanted{0, cache.next_position};
-    ask_masks([&](const auto& mask) { wanted = intersect(wanted, key_span_of(mask, at)); });
+    for (const AnyOption<T>& option : options) {
+      if (option.is_mask()) wanted = intersect(wanted, option.table->key_span(option.self, at));
+    }
     auto next_held = std::lower_bound(held.begin(), unordered, wanted.begin);
     for (at.key = wanted.begin; at.key < wanted.end; ++at.key) {
       while (next_held != unordered && *next_held < at.key) ++next_held;
       bool is_missed = (next_held == unordered || *next_held != at.key) &&
                        std::find(unordered, held.end(), at.key) == held.end();
-      ask_masks([&](const auto& mask) { is_missed = is_missed && may_show(mask, at); });
+      for (const AnyOption<T>& option : options)
+        is_missed = is_missed && (!option.is_mask() || option.table->may_show(option.self, at));
       require(!is_missed, shape.call, "the query at position ", at.query, " needs the key at ",
               at.key,
               ", which was evicted before truncate went back: evict only once the tokens "

@@ -7,7 +7,6 @@
 // and the trimming are those of `dpill` in R's KernSmooth, on the rows themselves in place of bins.
 #pragma once
 
-#include "nadaraya/kernels/distance.hpp"
 #include "nadaraya/stats/detail/sample/weighted_column.hpp"
 #include "nadaraya/stats/detail/sums/smoother.hpp"
 
@@ -15,13 +14,10 @@ namespace nadaraya::detail {
 
 template <class T>
 class PlugIn {
-  using K = std::conditional_t<std::is_void_v<T>, void, Gaussian>;  // as `DoubleFor` is
-
  public:
-  using Settings = SmootherSettings<K>;
-
   /// Leaves out a hundredth of the weight at each end, and scales x to [0, 1] and y to a size of 1.
-  PlugIn(const char* call, Sample<T> sample, const Settings& settings, const AnyExecutor& executor)
+  PlugIn(const char* call, Sample<T> sample, const SmootherSettings<T>& settings,
+         const AnyExecutor& executor)
       : call_(call), settings_(settings), executor_(executor), sample_(std::move(sample)) {
     sample_.sort_by_value();
     const Eigen::VectorX<T> all = weight_before();
@@ -137,7 +133,7 @@ class PlugIn {
 
   /// A twentieth of the range at each end adds nothing, since the derivative is least sure there.
   [[nodiscard]] T mean_squared_curvature(T bandwidth) const {
-    const Smoother<K> smoother(call_, K{bandwidth}, sample_, settings_);
+    const Smoother<T> smoother(call_, erased_gaussian(bandwidth), sample_, settings_);
     const Sample<T>& sample = smoother.sample();
     const Basis cubic = smoother.basis(3);
     const Eigen::ArrayX<T> second =
@@ -153,7 +149,7 @@ class PlugIn {
 
   /// A residual of the fit sum_j l_ij y_j has 1 - 2 l_ii + sum_j l_ij^2 times the noise's variance.
   [[nodiscard]] T noise_variance(T bandwidth) const {
-    const Smoother<K> smoother(call_, K{bandwidth}, sample_, settings_);
+    const Smoother<T> smoother(call_, erased_gaussian(bandwidth), sample_, settings_);
     const Sample<T>& sample = smoother.sample();
     const Basis line = smoother.basis(1);
     const LocalFits<T> fits = smoother.fit({sample.at, line, executor_}, sample.y);
@@ -166,7 +162,7 @@ class PlugIn {
   }
 
   const char* call_;
-  const Settings& settings_;
+  const SmootherSettings<T>& settings_;
   const AnyExecutor& executor_;
   Sample<T> sample_;
   T rows_ = 0;

@@ -4,7 +4,6 @@
 #pragma once
 
 #include "nadaraya/detail/numerics/roots.hpp"
-#include "nadaraya/kernels/distance.hpp"
 #include "nadaraya/stats/detail/sample/ties.hpp"
 #include "nadaraya/stats/detail/sample/weighted_column.hpp"
 #include "nadaraya/stats/detail/sums/smoother.hpp"
@@ -13,13 +12,9 @@ namespace nadaraya::detail {
 
 template <class T>
 class SheatherJones {
-  using K = std::conditional_t<std::is_void_v<T>, void, Gaussian>;  // as `DoubleFor` is
-
  public:
-  using Settings = SmootherSettings<K>;
-
-  SheatherJones(const char* call, Sample<T> sample, Index column, const Settings& settings,
-                const AnyExecutor& executor)
+  SheatherJones(const char* call, Sample<T> sample, Index column,
+                const SmootherSettings<T>& settings, const AnyExecutor& executor)
       : call_(call), settings_(settings), executor_(executor), sample_(std::move(sample)) {
     sample_.at.x = PaddedColumns<T>(sample_.at.x.all().col(column));
     step_ = untie(sample_)[0];
@@ -60,7 +55,7 @@ class SheatherJones {
     // Derivatives magnify the ripple of the rounding, so it takes more than a step to hide it.
     bandwidth = std::max(bandwidth, 1.1 * step_ / scale_);
     constexpr T hermite[2][4] = {{3, -6, 1, 0}, {15, -45, 15, -1}};
-    const Smoother<K> smoother(call_, K{bandwidth}, sample_, settings_);
+    const Smoother<T> smoother(call_, erased_gaussian(bandwidth), sample_, settings_);
     const Basis basis = smoother.basis(k);
     const T unit = bandwidth * basis.scale(0);
     Eigen::VectorX<T> sums(sample_.size());
@@ -81,7 +76,7 @@ class SheatherJones {
   }
 
   const char* call_;
-  Settings settings_;
+  SmootherSettings<T> settings_;
   const AnyExecutor& executor_;
   Sample<T> sample_;  // the column, in units of the scale
   T scale_ = 1;

@@ -7,34 +7,27 @@
 
 namespace nadaraya::detail {
 
-template <class K>
+template <class T>
 class DensityModel {
-  using T = DoubleFor<K>;
-
  public:
   /// Only a density that names `Bounds` or a `BandwidthMatrix` compiles what they need.
   template <Dense X, class... Options>
-  static DensityModel make(const X& x, K kernel, const Options&... options) {
-    const SmootherSettings<K> settings(options...);
-    Sample<T> sample(call, x, settings.weights);
-    check_estimator_kernel(call, kernel, sample.width());
-    Parts parts{log_volume(call, kernel, sample.width()), Reflection<T>(sample.width())};
+  static DensityModel make(const X& x, SharedKernel<T> kernel, const Options&... options) {
+    Sample<T> sample(call, x, option_among<SampleWeights>(options...));
+    kernel->check(call, sample.width());
+    Parts parts{{call, *kernel, sample.width()}, Reflection<T>(sample.width())};
     if constexpr (is_among<BandwidthMatrix, Options...>) {
       if (const auto* const matrix = option_among<BandwidthMatrix>(options...))
         parts.whitening = {call, *matrix, sample};
     }
     if constexpr (is_among<Bounds, Options...>) {
       if (const auto* const bounds = option_among<Bounds>(options...)) {
-        parts.reflection = {call, *bounds, sample, kernel, parts.whitening, parts.log_volume};
+        parts.reflection = {call, *bounds, sample, *kernel, parts.whitening, parts.mass};
         parts.reflect = &DensityModel::reflect;
       }
     }
-    if (parts.whitening.is_set()) {
-      sample.at.x = PaddedColumns<T>(parts.whitening.forward(sample.at.x.all()));
-      require(sample.at.x.is_all_finite(), call,
-              "the bandwidth matrix is too small for these rows");
-    }
-    return {{call, std::move(kernel), std::move(sample), settings}, std::move(parts)};
+    return {std::move(kernel), std::move(sample), SmootherSettings<T>(options...),
+            std::move(parts)};
   }
 
   template <Dense Q>
@@ -58,8 +51,8 @@ class DensityModel {
     require_columns(call, "the queries", queries, 1);
     const Mirrors& range = parts_.reflection[0];
     const Index count = queries.rows();
-    const RadialMass mass(smoother_.kernel(), 1, parts_.log_volume);
-    const auto halves = smoother_.with_kernel(MassKernel{unit_at(bandwidth(), 0, 0), &mass});
+    const Smoother<T> halves = smoother_.with(
+        erased(MassKernel<RadialMass<T>>{unit_at(bandwidth(), 0, 0), &parts_.mass}), sample());
     Eigen::VectorX<T> out = Eigen::VectorX<T>::Zero(count);
     for (Index cell = range.cells.begin; cell < range.cells.end; ++cell) {
       Columns<T> images(count + 1, 1);
@@ -89,13 +82,12 @@ class DensityModel {
     Eigen::VectorX<T> ends = sample().at.template restored<T>(sample().weights(), 0);
     std::partial_sum(ends.begin(), ends.end(), ends.begin());
     const Matrix<T> rows = sample().at.template restored<T>(Matrix<T>(sample().at.x.all()));
-    const RadialMass mass(smoother_.kernel(), width, parts_.log_volume);
     NormalSource<T> source(seed);
     Columns<T> points(count, width);
     for (Index i = 0; i < count; ++i) {
       const T weight = source.uniform() * ends[ends.size() - 1];
       const Index row = std::lower_bound(ends.begin(), ends.end(), weight) - ends.begin();
-      const T radius = mass.radius_of(1 - source.uniform());
+      const T radius = parts_.mass.radius_of(1 - source.uniform());
       const Matrix<T> direction = source.matrix(1, width).normalized();
       for (Index c = 0; c < width; ++c)
         points(i, c) = rows(row, c) + radius * direction(0, c) * unit_at(bandwidth(), 0, c);
@@ -111,23 +103,31 @@ class DensityModel {
   static constexpr const char* call = "KernelDensity";
 
   struct Parts {
-    T log_volume;  // of the kernel, in bandwidths
+    RadialMass<T> mass;
     Reflection<T> reflection;
     Whitening<T> whitening = {};
     void (DensityModel::*reflect)(const Columns<T>&, const AnyExecutor&,
                                   Eigen::VectorX<T>&) const = nullptr;
   };
 
-  DensityModel(Smoother<K> smoother, Parts parts)
-      : smoother_(std::move(smoother)),
+  DensityModel(SharedKernel<T> kernel, Sample<T> given, const SmootherSettings<T>& settings,
+               Parts parts)
+      : smoother_(call, std::move(kernel), whitened(std::move(given), parts.whitening), settings),
         parts_(std::move(parts)),
         log_weight_(std::log(sample().total_weight())) {}
 
+  static Sample<T> whitened(Sample<T> sample, const Whitening<T>& whitening) {
+    if (!whitening.is_set()) return sample;
+    sample.at.x = PaddedColumns<T>(whitening.forward(sample.at.x.all()));
+    require(sample.at.x.is_all_finite(), call, "the bandwidth matrix is too small for these rows");
+    return sample;
+  }
+
   [[nodiscard]] const Sample<T>& sample() const { return smoother_.sample(); }
-  [[nodiscard]] const Bandwidth* bandwidth() const { return bandwidth_of(smoother_.kernel()); }
+  [[nodiscard]] const Bandwidth* bandwidth() const { return smoother_.bandwidth(); }
 
   [[nodiscard]] T log_divisor() const {
-    return parts_.log_volume + log_weight_ + log_unit_volume(smoother_.kernel(), sample().width()) +
+    return parts_.mass.log_volume() + log_weight_ + log_unit_volume(bandwidth(), sample().width()) +
            parts_.whitening.log_volume();
   }
 
@@ -157,15 +157,14 @@ class DensityModel {
   }
 
   /// F(q) - 1/2, with no bounds.
-  template <class Halves>
-  [[nodiscard]] Eigen::VectorX<T> centred_cdf(const Halves& halves, const Columns<T>& queries,
+  [[nodiscard]] Eigen::VectorX<T> centred_cdf(const Smoother<T>& halves, const Columns<T>& queries,
                                               const AnyExecutor& executor) const {
     const T h = unit_at(bandwidth(), 0, 0);
     const T least = sample().at.x.all().minCoeff();
     const T most = sample().at.x.all().maxCoeff();
     require(most - least < 1e100 * h, call,
             "a distribution function needs the rows within 1e100 bandwidths of each other");
-    const T margin = 4 * RadialMass::largest_radius * h;
+    const T margin = 4 * RadialMass<T>::largest_radius * h;
     const Columns<T> white = parts_.whitening.forward(queries);
     const Locations<T> at = halves.locate(white.unaryExpr([&](T q) {
       return is_finite(q) && least - margin <= q && q <= most + margin ? q : not_a_number<T>();
@@ -177,7 +176,7 @@ class DensityModel {
     });
   }
 
-  Smoother<K> smoother_;
+  Smoother<T> smoother_;
   Parts parts_;
   T log_weight_;
 };

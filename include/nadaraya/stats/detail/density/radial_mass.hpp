@@ -1,28 +1,46 @@
-// The share of a kernel's integral that lies within a radius, as a table of polynomials. A density
-// gets its distribution function and its draws from it, for a user's own kernel too.
+// The integral of a radial kernel, and the share of it that lies within a radius, as a table of
+// polynomials. A density gets its divisor, its distribution function and its draws from this, for a
+// user's own kernel too.
 #pragma once
 
-#include <vector>
-
 #include "nadaraya/detail/numerics/roots.hpp"
-#include "nadaraya/stats/detail/kernel_volume.hpp"
+#include "nadaraya/stats/detail/sums/any_kernel.hpp"
 
 namespace nadaraya::detail {
 
+/// The log of the product of the bandwidths.
+inline double log_unit_volume(const Bandwidth* bandwidth, Index width) {
+  double sum = 0;
+  for (Index c = 0; c < width; ++c) sum += std::log(unit_at(bandwidth, 0, c));
+  return sum;
+}
+
+/// Of the unit sphere, by area(d + 2) = area(d) 2 pi / d. `std::lgamma` would write to a global.
+inline double log_sphere_area(Index width) {
+  double log_area = std::log(width % 2 == 1 ? 2 : 2 * std::numbers::pi);
+  for (Index d = 2 - width % 2; d < width; d += 2)
+    log_area += std::log(2 * std::numbers::pi / static_cast<double>(d));
+  return log_area;
+}
+
 /// Radii are in bandwidths.
+template <class T>
 class RadialMass {
  public:
   static constexpr double largest_radius = 0x1p116;
 
   /// An octave of the radius is halved until a polynomial fits, which also finds kinks and jumps.
-  template <class K>
-  RadialMass(const K& kernel, Index width, double log_volume) {
-    const double log_factor = log_sphere_area(width) - log_volume;
-    const auto density = [&](double r) {
-      return std::exp(log_factor + static_cast<double>(width - 1) * std::log(r) +
-                      log_profile(kernel, r * r));
+  /// Throws unless the integral over `width` dimensions is positive and finite.
+  RadialMass(const char* call, const AnyKernel<T>& kernel, Index width) {
+    const auto log_shell = [&](double r) {
+      return static_cast<double>(width - 1) * std::log(r) + kernel.log_weight(r * r);
     };
     constexpr double least = 1 / largest_radius;
+    // The masses are kept relative to the largest, so that they stay in range at any width.
+    double top = std::numeric_limits<double>::lowest();
+    for (int step = 4 * std::ilogb(least); step <= 4 * std::ilogb(largest_radius); ++step)
+      top = std::max(top, log_shell(std::exp2(step / 4.0)) + step / 4.0 * std::numbers::ln2);
+    const auto density = [&](double r) { return std::exp(log_shell(r) - top); };
     double mass = first_mass_ = density(least) * least / static_cast<double>(width);
     std::array<double, 2> last_octaves{};
     for (int octave = std::ilogb(least); octave < std::ilogb(largest_radius); ++octave) {
@@ -44,11 +62,17 @@ class RadialMass {
     }
     // What lies beyond is a power of the radius, so its octaves are a geometric series.
     const double ratio = last_octaves[1] > 0 ? last_octaves[1] / last_octaves[0] : 0;
-    total_ = mass + (ratio < 1 ? last_octaves[1] * ratio / (1 - ratio) : 0);
+    require(is_finite(mass) && mass > 0 && ratio < 1 - 1e-6, call,
+            "the kernel has no positive, finite integral in ", width, " dimensions");
+    total_ = mass + last_octaves[1] * ratio / (1 - ratio);
+    log_volume_ = log_sphere_area(width) + top + std::log(total_);
     const auto full = std::partition_point(panels_.begin(), panels_.end(),
                                            [&](const Panel& p) { return p.before < total_; });
     if (full != panels_.end()) full_radius_ = full->begin;
   }
+
+  /// The log of the integral of w(|u|^2) over all u.
+  [[nodiscard]] double log_volume() const { return log_volume_; }
 
   [[nodiscard]] double within(double radius) const {
     const double r = std::min(radius, largest_radius);
@@ -65,8 +89,7 @@ class RadialMass {
     const Panel& panel = last_where([=](const Panel& p) { return p.before < mass; });
     const auto excess = [&](double r) { return panel.before + panel.mass_to(r) - mass; };
     const double end = panel.begin + 2 * panel.half;
-    if (excess(end) <= 0) return end;
-    return find_root(excess, {panel.begin, panel.before - mass}, {end, excess(end)}, 1e-12 * end);
+    return root_between(excess, panel.begin, end, 1e-12 * end);
   }
 
  private:
@@ -83,14 +106,18 @@ class RadialMass {
     template <class Density>
     Panel(const Density& density, double from, double to, double mass_before)
         : begin(from), half((to - from) / 2), before(mass_before) {
-      std::array<double, 2 * degree> cosines{};
-      for (std::size_t j = 0; j < cosines.size(); ++j)
-        cosines[j] = std::cos(std::numbers::pi * static_cast<double>(j) / degree);
+      static const auto cosines = [] {
+        std::array<double, 2 * degree> all{};
+        for (std::size_t j = 0; j < all.size(); ++j)
+          all[j] = std::cos(std::numbers::pi * static_cast<double>(j) / degree);
+        return all;
+      }();
       std::array<double, degree + 3> c{};
       for (std::size_t j = 0; j <= degree; ++j) {
         const double term =
             density(begin + half * (1 + cosines[j])) * half * (j % degree == 0 ? 1 : 2) / degree;
-        for (std::size_t k = 0; k <= degree; ++k) c[k] += term * cosines[j * k % cosines.size()];
+        for (std::size_t k = 0; k <= degree && term != 0; ++k)
+          c[k] += term * cosines[j * k % cosines.size()];
       }
       c[degree] /= 2;
       error = std::abs(c[degree]) + std::abs(c[degree - 1]);
@@ -119,15 +146,17 @@ class RadialMass {
   std::vector<Panel> panels_;
   double first_mass_ = 0;  // before the first panel
   double total_ = 1;
+  double log_volume_ = 0;
   double full_radius_ = largest_radius;  // past which nothing is added
 };
 
 /// In one column, a row x adds sign(q - x) within(|q - x|) / 2 to the distribution function at q.
 /// That is q - x times this weight, so the sum over the rows is a first moment.
+template <class Mass>
 struct MassKernel {
   using Geometry = SquaredDistance;
   Bandwidth bandwidth;
-  const RadialMass* mass;
+  const Mass* mass;
 
   [[nodiscard]] double weight(double r2) const {
     const double r = std::max(std::sqrt(r2), 1e-100);

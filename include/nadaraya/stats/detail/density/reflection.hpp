@@ -47,16 +47,14 @@ class Reflection {
   explicit Reflection(Index width) : columns_(static_cast<std::size_t>(width)) {}
 
   /// Throws if a row of the sample, which is not yet whitened, lies outside.
-  template <class K>
-  Reflection(const char* call, const Bounds& bounds, const Sample<T>& sample, const K& kernel,
-             const Whitening<T>& whitening, T log_volume)
+  Reflection(const char* call, const Bounds& bounds, const Sample<T>& sample,
+             const AnyKernel<T>& kernel, const Whitening<T>& whitening, const RadialMass<T>& mass)
       : Reflection(sample.width()) {
-    const RadialMass mass(kernel, sample.width(), log_volume);
     const T reach = mass.radius_of(1 - 1e-13);
     T images = 1;
     for (Index c = 0; Mirrors & column : columns_) {
       column = read_bounds(call, bounds, sample, c);
-      column.unit = whitening.unit(bandwidth_of(kernel), c++);
+      column.unit = whitening.unit(kernel.bandwidth, c++);
       column.cells = {column.lower ? -1 : 0, column.upper ? 2 : 1};
       if (column.length() > 0) {
         const T needed = 1 + std::ceil(reach * column.unit / column.length());
@@ -71,7 +69,7 @@ class Reflection {
             "these bounds give a point over a million mirror images: bound fewer columns on both "
             "sides, or use a kernel that is narrower or has lighter tails");
     for (Index i = steps - 1; i >= 0; --i) {
-      const T own = log_profile(kernel, radius_at(i) * radius_at(i));
+      const T own = kernel.log_weight(radius_at(i) * radius_at(i));
       envelope_.push_back(envelope_.empty() ? own : std::max(own, envelope_.back()));
     }
   }
@@ -148,7 +146,7 @@ class Reflection {
   }
 
   /// So far out, the tail of a kernel hardly changes over one cell.
-  void spread_the_rest(const RadialMass& mass, const Sample<T>& sample) {
+  void spread_the_rest(const RadialMass<T>& mass, const Sample<T>& sample) {
     const Mirrors& column = columns_.front();
     const T lower = column.lower.value_or(0);
     const T beyond = static_cast<T>(-column.cells.begin) * column.length();

@@ -2,6 +2,8 @@
 // kernel is round again.
 #pragma once
 
+#include <Eigen/Cholesky>
+
 #include "nadaraya/stats/detail/sample/column_scale.hpp"
 #include "nadaraya/stats/detail/sample/sample.hpp"
 
@@ -15,23 +17,32 @@ class Whitening {
 
   /// The centre is the median, so that the rows keep their digits wherever they lie.
   Whitening(const char* call, const BandwidthMatrix& h, const Sample<T>& sample)
-      : factor_(Matrix<T>::Zero(sample.width(), sample.width())), centre_(sample.width()) {
+      : centre_(sample.width()) {
     require(h.size() == sample.width(), call, "the bandwidth matrix needs a row for each of the ",
             sample.width(), " columns, but has ", h.size());
+    Eigen::MatrixX<T> all(h.size(), h.size());
     for (Index a = 0; a < h.size(); ++a) {
       for (Index b = 0; b <= a; ++b) {
         const T allowed = 1e-6 * std::sqrt(std::abs(h(a, a))) * std::sqrt(std::abs(h(b, b)));
         require(is_finite(h(a, b)) && is_finite(h(b, a)) && std::abs(h(a, b) - h(b, a)) <= allowed,
                 call, "the bandwidth matrix must be finite and symmetric, but is not at (", a, ", ",
                 b, ")");
-        const T rest = h(a, b) - factor_.row(a).head(b).dot(factor_.row(b).head(b));
-        require(b < a || (rest > 0 && rest > 1e-13 * h(a, a)), call,
-                "the bandwidth matrix is not positive definite, as when column ", a,
-                " is a linear function of those before it");
-        factor_(a, b) = b < a ? rest / factor_(b, b) : std::sqrt(rest);
+        all(a, b) = all(b, a) = h(a, b);
       }
       centre_[a] = column_scale<T>(sample.at.x.all().col(a), 0, sample.weights()).median;
     }
+    const auto factors = [&](Index size) {
+      const Eigen::LLT<Eigen::MatrixX<T>> cholesky(all.topLeftCorner(size, size));
+      factor_ = cholesky.matrixL();
+      return cholesky.info() == Eigen::Success &&
+             (factor_.diagonal().array().square() > 1e-13 * all.diagonal().head(size).array())
+                 .all();
+    };
+    if (factors(h.size())) return;
+    Index column = 0;
+    while (factors(column + 1)) ++column;
+    fail_with(call, "the bandwidth matrix is not positive definite, as when column ", column,
+              " is a linear function of those before it");
   }
 
   [[nodiscard]] bool is_set() const { return factor_.size() > 0; }

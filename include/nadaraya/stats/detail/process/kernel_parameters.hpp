@@ -20,8 +20,10 @@ struct KernelParameter {
     const double bounded = std::clamp(coordinate, -700.0, 700.0);
     return is_positive ? std::exp(bounded) : std::sinh(bounded);
   }
-  /// Of the value in the coordinate.
-  [[nodiscard]] double slope() const { return is_positive ? value : std::hypot(1.0, value); }
+  /// The derivative of `value_at`.
+  [[nodiscard]] double slope_at(double coordinate) const {
+    return is_positive ? value_at(coordinate) : std::hypot(1.0, value_at(coordinate));
+  }
 };
 
 /// Replaces each by `change(parameter)`. They come in the order of `Gradients::kernel`, and the
@@ -69,6 +71,13 @@ std::vector<KernelParameter> parameters_of(K kernel) {
   change_parameters(kernel,
                     [&](const KernelParameter& own) { return all.emplace_back(own).value; });
   return all;
+}
+
+template <class K>
+K kernel_at(K kernel, const double* coordinates) {
+  change_parameters(kernel,
+                    [&](const KernelParameter& own) { return own.value_at(*coordinates++); });
+  return kernel;
 }
 
 /// Calls `visit` with each term of a sum of kernels, in order. Any other kernel is one term.

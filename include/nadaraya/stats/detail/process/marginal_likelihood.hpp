@@ -6,36 +6,32 @@
 // For the kernel's parameters that is a backward pass, with M as the gradient of its weights.
 #pragma once
 
-#include "nadaraya/backward.hpp"
 #include "nadaraya/detail/numerics/tiled_cholesky.hpp"
-#include "nadaraya/stats/detail/process/kernel_parameters.hpp"
+#include "nadaraya/stats/detail/process/fitted_term.hpp"
 
 namespace nadaraya::detail {
 
 /// A point is the logs of the signal and the noise variance, and then the coordinates of the
-/// kernel's parameters. The terms of a sum are taken one by one, since a backward pass through the
-/// whole would score each of them again at every level.
-template <class K>
+/// kernel's parameters.
+template <class T>
 class MarginalLikelihood {
-  using T = DoubleFor<K>;
-
  public:
   /// y has the prior mean taken off.
-  MarginalLikelihood(K kernel, const Matrix<T>& x, const Eigen::VectorX<T>& y,
+  MarginalLikelihood(FittedTerms<T> terms, const Matrix<T>& x, const Eigen::VectorX<T>& y,
                      const Eigen::VectorX<T>& known_noise, const AnyExecutor& executor)
-      : kernel_(std::move(kernel)),
+      : terms_(std::move(terms)),
         x_(x),
         y_(y),
         known_noise_(known_noise),
         executor_(executor),
         least_noise_(1e-10 * (y.array() - y.mean()).square().mean()) {}
 
-  [[nodiscard]] Eigen::VectorX<T> point(T signal, T noise, const K& kernel) const {
-    Eigen::VectorX<T> at(2 + std::ssize(parameters_of(kernel)));
+  [[nodiscard]] static Eigen::VectorX<T> point(T signal, T noise,
+                                               const std::vector<KernelParameter>& kernel) {
+    Eigen::VectorX<T> at(2 + std::ssize(kernel));
     at[0] = std::log(signal);
     at[1] = std::log(noise);
-    for (Index i = 2; const KernelParameter& own : parameters_of(kernel))
-      at[i++] = own.coordinate();
+    for (Index i = 2; const KernelParameter& own : kernel) at[i++] = own.coordinate();
     return at;
   }
 
@@ -44,11 +40,15 @@ class MarginalLikelihood {
   [[nodiscard]] T noise_at(const Eigen::VectorX<T>& at) const {
     return least_noise_ + positive(at[1]);
   }
-  [[nodiscard]] K kernel_at(const Eigen::VectorX<T>& at) const {
-    K kernel = kernel_;
-    Index i = 2;
-    change_parameters(kernel, [&](const KernelParameter& own) { return own.value_at(at[i++]); });
-    return kernel;
+
+  /// signal K, between two spans of the rows.
+  [[nodiscard]] Matrix<T> covariance_at(const Eigen::VectorX<T>& at, Span a, Span b) const {
+    Matrix<T> block = Matrix<T>::Zero(a.size(), b.size());
+    for (const T* own = at.data() + 2; const auto& term : terms_) {
+      block += signal_at(at) * term->weights_at(own, rows(a), rows(b));
+      own += term->parameters.size();
+    }
+    return block;
   }
 
   [[nodiscard]] Index evaluations() const { return evaluations_; }
@@ -59,12 +59,8 @@ class MarginalLikelihood {
   /// Nothing, unless C is positive definite.
   std::optional<T> value(const Eigen::VectorX<T>& at) {
     ++evaluations_;
-    const K kernel = kernel_at(at);
     const auto columns_of = [&](Span own) {
-      Matrix<T> block = Matrix<T>::Zero(own.end, own.size());
-      for_each_term(kernel, [&](const auto& term) {
-        block += signal_at(at) * weights_between(term, {0, own.end}, own);
-      });
+      Matrix<T> block = covariance_at(at, {0, own.end}, own);
       block.bottomRows(own.size()).diagonal().array() +=
           noise_at(at) + known_noise_.segment(own.begin, own.size()).array();
       return block;
@@ -88,9 +84,10 @@ class MarginalLikelihood {
                                   solution_.segment(own.begin, own.size()).transpose();
       m.topRows(own.size()) /= 2;
       diagonal.segment(own.begin, own.size()) = m.diagonal();
-      T* next = parts.data() + panel * parts.cols() + 2;
-      for_each_term(kernel_at(at_),
-                    [&](const auto& term) { next = write_slopes(term, m, own, next); });
+      for (Index first = 2; const auto& term : terms_) {
+        write_slopes(*term, first, m, own, parts.data() + panel * parts.cols());
+        first += std::ssize(term->parameters);
+      }
     });
     Eigen::VectorX<T> slopes = signal_at(at_) * parts.colwise().sum();
     // The sum of M times all of C is (n - y . a) / 2, and the signal has what the noise leaves.
@@ -103,43 +100,30 @@ class MarginalLikelihood {
  private:
   static T positive(T log_value) { return std::exp(std::clamp<T>(log_value, -700, 700)); }
 
-  [[nodiscard]] auto rows(Span some) const { return x_.middleRows(some.begin, some.size()); }
-  template <class Term>
-  [[nodiscard]] Matrix<T> weights_between(const Term& kernel, Span a, Span b) const {
-    return weights(rows(a), rows(b), kernel, Unnormalized{});
+  [[nodiscard]] Heads<const T> rows(Span some) const {
+    return const_view_of(x_.middleRows(some.begin, some.size()));
   }
 
-  /// With an identity for the values, the gradient of the output is that of the weights. What the
-  /// backward pass does not cover takes central differences.
-  template <class Term>
-  T* write_slopes(const Term& term, const Matrix<T>& m, Span own, T* slopes) const {
+  /// For a term whose coordinates start at `first`. What the backward pass does not cover takes
+  /// central differences.
+  void write_slopes(const FittedTerm<T>& term, Index first, const Matrix<T>& m, Span own,
+                    T* slopes) const {
     const Span below{own.begin, y_.size()};
-    Eigen::VectorX<T> exact;
-    if constexpr (is_differentiable<Term>) {
-      const Matrix<T> identity = Matrix<T>::Identity(own.size(), own.size());
-      exact = backward(m, rows(below), rows(own), identity, term, Unnormalized{},
-                       Wanted{.kernel = true})
-                  .kernel;
+    const Eigen::VectorX<T> exact = term.gradient_at(at_.data() + first, m, rows(below), rows(own));
+    for (Index i = first; const KernelParameter& parameter : term.parameters) {
+      const auto moved = [&](T step) {
+        Eigen::VectorX<T> other = at_;
+        other[i] += step;
+        return term.weights_at(other.data() + first, rows(below), rows(own));
+      };
+      slopes[i] = parameter.slot && exact.size() > 0
+                      ? exact[parameter.slot.value_or(0)] * parameter.slope_at(at_[i])
+                      : m.cwiseProduct(moved(1e-4) - moved(-1e-4)).sum() / 2e-4;
+      ++i;
     }
-    Index number = 0;
-    const auto moved = [&](T step) {
-      Term other = term;
-      Index i = 0;
-      change_parameters(other, [&](const KernelParameter& p) {
-        return i++ == number ? p.value_at(p.coordinate() + step) : p.value;
-      });
-      return weights_between(other, below, own);
-    };
-    for (const KernelParameter& parameter : parameters_of(term)) {
-      slopes[number] = parameter.slot && exact.size() > 0
-                           ? exact[parameter.slot.value_or(0)] * parameter.slope()
-                           : m.cwiseProduct(moved(1e-4) - moved(-1e-4)).sum() / 2e-4;
-      ++number;
-    }
-    return slopes + number;
   }
 
-  K kernel_;
+  FittedTerms<T> terms_;
   const Matrix<T>& x_;
   const Eigen::VectorX<T>& y_;
   const Eigen::VectorX<T>& known_noise_;

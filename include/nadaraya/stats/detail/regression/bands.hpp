@@ -53,39 +53,61 @@ Eigen::RowVectorX<T> pooled_noise(const Matrix<T>& squares, const Eigen::VectorX
   });
 }
 
-template <class K>
-struct BandParts {
-  using T = DoubleFor<K>;
+/// The options of `confidence_band`.
+struct BandRequest {
+  double level = 0.95;
+  Band kind = Band::bias_corrected;
 
+  template <class... Options>
+  explicit BandRequest(const char* call, const Options&... options) {
+    constexpr int levels = (0 + ... + (std::convertible_to<OptionType<Options>, double> ? 1 : 0));
+    constexpr int executors = (0 + ... + (ExecutorOption<Options> ? 1 : 0));
+    constexpr int kinds = count_of<Band, Options...>;
+    static_assert(std::max({levels, kinds, executors}) <= 1 &&
+                      levels + kinds + executors == sizeof...(Options),
+                  "nadaraya: confidence_band takes a level, a Band and an executor, each once");
+    for_each_option(
+        [&]<class X>(const X& option) {
+          if constexpr (std::same_as<X, Band>) kind = option;
+          if constexpr (std::convertible_to<X, double>) level = static_cast<double>(option);
+        },
+        options...);
+    require(is_finite(level) && 0 < level && level < 1, call,
+            "the level must lie between 0 and 1, but is ", level);
+  }
+};
+
+template <class T>
+struct BandParts {
   Matrix<T> fit;  // each is queries x responses
   Matrix<T> standard_error;
   Matrix<T> half_width;
 
-  BandParts(const LocalModel<K>& given, const Locations<T>& queries, double level, Band kind,
+  BandParts(const LocalModel<T>& given, const Locations<T>& queries, double level, Band kind,
             const AnyExecutor& executor) {
     Locations<T> at = queries;
-    std::optional<LocalModel<K>> changed = given.without_copies();
-    const auto model = [&]() -> const LocalModel<K>& { return changed ? *changed : given; };
+    std::optional<LocalModel<T>> changed = given.without_copies();
+    const auto model = [&]() -> const LocalModel<T>& { return changed ? *changed : given; };
     Sample<T> trusted =
         trusted_rows<T>(model().sample(), model().robustness(), model().sample().y.all());
     trusted.normalize_y();
     const SerialNoise<T> serial(trusted);
     int degree = given.basis().degree();
     if (kind != Band::pointwise && trusted.size() > 2) {
-      const Smoother<K>& smoother = model().smoother();
+      const Smoother<T>& smoother = model().smoother();
       degree = correcting_degree(smoother, degree);
       const auto least = static_cast<Index>(2 * smoother.terms(degree) + 2);
       const double factor =
           best_narrowing(smoother.on(serial.is_correlated() ? serial.whitened() : trusted),
                          given.basis().degree(), least, executor);
       if (auto other = factor < 1 ? narrowed(smoother, factor, least) : std::nullopt) {
+        if (is_narrowed_by_points(smoother)) at.x = PaddedColumns<T>(at.x.all() / factor);
         changed.emplace(model().on(std::move(*other)));
-        if (is_narrowed_by_points<K>) at.x = PaddedColumns<T>(at.x.all() / factor);
       }
     }
     measure(model(), marking_basis(model().smoother(), degree), serial, at, level, kind, executor);
-    // The plain band is around the caller's fit. So is an infinite one, where a high degree runs
-    // wild.
+    // The plain band is centred on the caller's own fit. So is a band that is infinite, since the
+    // fit of a higher degree is meaningless there.
     const auto own = rows_where(at.size(), [&](Index i) {
       return kind == Band::pointwise ? changed.has_value() : !is_finite(standard_error(i, 0));
     });
@@ -98,18 +120,19 @@ struct BandParts {
   /// The next even degree takes in the leading term of the bias. At the same bandwidth, that is the
   /// robust bias correction of Calonico, Cattaneo and Farrell (2018). Few rows or many columns
   /// allow less.
-  static int correcting_degree(const Smoother<K>& smoother, int own) {
+  static int correcting_degree(const Smoother<T>& smoother, int own) {
     const auto most =
-        static_cast<double>(std::min<Index>(Smoother<K>::most_terms, smoother.sample().size() - 3));
+        static_cast<double>(std::min<Index>(Smoother<T>::most_terms, smoother.sample().size() - 3));
     int degree = own < 2 ? 2 : 4;
     while (degree > own && smoother.terms(degree) > most) --degree;
     return degree;
   }
 
-  /// One that marks remote queries. Without a fixed bandwidth, its lengths are Scott's.
-  static Basis marking_basis(const Smoother<K>& smoother, int degree) {
+  /// A basis whose fits mark the queries that are too far from the rows. That distance is in
+  /// bandwidths, which Scott's rule supplies if the kernel has no fixed one.
+  static Basis marking_basis(const Smoother<T>& smoother, int degree) {
     Basis basis = smoother.basis(degree);
-    const Bandwidth* const h = smoother.neighbors() > 0 ? nullptr : bandwidth_of(smoother.kernel());
+    const Bandwidth* const h = smoother.neighbors() > 0 ? nullptr : smoother.bandwidth();
     const Matrix<T> x = smoother.coordinates().all();
     const T scott = std::pow(static_cast<T>(x.rows()), -1 / static_cast<T>(x.cols() + 4));
     for (Index c = 0; c < x.cols(); ++c) {
@@ -117,15 +140,15 @@ struct BandParts {
                                   ? for_item(*h, c)
                                   : scott * column_scale(x, c, smoother.sample().weights()).spread);
     }
-    basis.has_light_tails = h != nullptr && requires(const K& kernel) { kernel.reach_at(0.0); };
+    basis.has_light_tails = h != nullptr && smoother.kernel()->has_light_tails;
     return basis;
   }
 
-  void measure(const LocalModel<K>& model, const Basis& basis, const SerialNoise<T>& serial,
+  void measure(const LocalModel<T>& model, const Basis& basis, const SerialNoise<T>& serial,
                const Locations<T>& at, double level, Band kind, const AnyExecutor& executor) {
-    const Smoother<K>& smoother = model.smoother();
+    const Smoother<T>& smoother = model.smoother();
     const bool is_corrected = kind != Band::pointwise;
-    const Residuals<K> residuals(smoother, basis, executor);
+    const Residuals<T> residuals(smoother, basis, executor);
     LocalFits<T> fits = model.fit(at, basis, executor);
     fit = fits.means;
     const auto is_remote = [&](Index i) { return is_corrected && fits.are_remote.begin()[i] != 0; };
@@ -170,7 +193,8 @@ struct BandParts {
       const auto rows = static_cast<T>(model.sample().size() - basis.size());
       const T most =
           std::max<T>(1, rho > 0 ? std::max<T>(4, rows * (1 - rho) / (2 + 2 * rho)) : rows);
-      spans = (local + 4).min(most).unaryExpr([=](T freedom) { return student_value(z, freedom); });
+      StudentValues<T> student(z);
+      for (Index i = 0; i < spans.size(); ++i) spans[i] = student(std::min(local[i] + 4, most));
     } else {
       // A floor that sets in below 7 rows, and is whole from 1.5 rows down.
       const Eigen::VectorX<T> part = (2 * shares - 0.3).max(0).min(1).square();

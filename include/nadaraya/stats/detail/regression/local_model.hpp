@@ -7,15 +7,20 @@
 
 namespace nadaraya::detail {
 
-template <class K>
+template <class T>
 class LocalModel {
-  using T = DoubleFor<K>;
-
  public:
-  LocalModel(Smoother<K> smoother, Degree degree)
+  LocalModel(Smoother<T> smoother, Degree degree)
       : smoother_(std::move(smoother)), basis_(regression_basis(smoother_, degree)) {}
 
-  [[nodiscard]] const Smoother<K>& smoother() const { return smoother_; }
+  /// The weights and the degree are null if the caller gave none.
+  LocalModel(const char* call, SharedKernel<T> kernel, PaddedColumns<T> x, PaddedColumns<T> y,
+             const SampleWeights* weights, const Degree* degree,
+             const SmootherSettings<T>& settings)
+      : LocalModel({call, std::move(kernel), {call, std::move(x), std::move(y), weights}, settings},
+                   degree != nullptr ? *degree : Degree()) {}
+
+  [[nodiscard]] const Smoother<T>& smoother() const { return smoother_; }
   [[nodiscard]] const Sample<T>& sample() const { return smoother_.sample(); }
   [[nodiscard]] const Basis& basis() const { return basis_; }
 
@@ -26,7 +31,7 @@ class LocalModel {
   }
 
   /// The same degree and robustness on another smoother, whose rows are among these.
-  [[nodiscard]] LocalModel on(Smoother<K> smoother) const {
+  [[nodiscard]] LocalModel on(Smoother<T> smoother) const {
     LocalModel other(std::move(smoother), Degree{basis_.degree()});
     if (robustness_.size() == 0) return other;
     const auto moved = [&](const Eigen::VectorX<T>& own) -> Eigen::VectorX<T> {
@@ -53,18 +58,6 @@ class LocalModel {
     LocalFits<T> fits = smoother_.fit({at, basis, executor}, sample().y);
     if (fill_ != nullptr) fill_(sample(), are_gross_, at, fits);
     return fits;
-  }
-
-  /// The first or second derivatives of the fits at these queries.
-  [[nodiscard]] Matrix<T> derivatives(const Locations<T>& at, int order,
-                                      const AnyExecutor& executor) const {
-    const LocalFits<T> fits = fit(at, basis_, executor);
-    if constexpr (maps_inputs<K>) {
-      if (smoother_.fits_mapped_rows())
-        return mapped_derivatives<K, T>(smoother_.kernel(), sample(), at.x.all(), basis_, fits,
-                                        order);
-    }
-    return order == 1 ? first_derivatives(basis_, fits) : second_derivatives(basis_, fits);
   }
 
   void make_robust(Robust robust, const AnyExecutor& executor) {
@@ -99,7 +92,7 @@ class LocalModel {
     smoother_.weigh_rows(sample().weights().cwiseProduct(robustness_.cwiseMax(least)));
   }
 
-  Smoother<K> smoother_;
+  Smoother<T> smoother_;
   Basis basis_;
   Eigen::VectorX<T> robustness_;  // empty unless it is robust
   Eigen::VectorX<T> are_gross_;   // 1 or 0; see outliers.hpp

@@ -30,8 +30,8 @@ inline bool is_all_nines(double y) {
 }
 
 /// 1 for each gross outlier, and else 0. It changes the weights of the smoother's rows.
-template <class K, class T = DoubleFor<K>>
-Eigen::VectorX<T> gross_outliers(Smoother<K>& smoother, const Basis& basis,
+template <class T>
+Eigen::VectorX<T> gross_outliers(Smoother<T>& smoother, const Basis& basis,
                                  const AnyExecutor& executor) {
   const Sample<T>& sample = smoother.sample();
   const Eigen::VectorX<T> y = sample.y.all();
@@ -72,8 +72,8 @@ Eigen::VectorX<T> gross_outliers(Smoother<K>& smoother, const Basis& basis,
 
 /// A peak that is a little too sharp for the kernel is rejected whole, from its top down. So a
 /// stretch in which next to no row is left, and the rejected rows at its ends, count again.
-template <class K, class T>
-void restore_stretches(Smoother<K>& smoother, const Eigen::VectorX<T>& are_gross,
+template <class T>
+void restore_stretches(Smoother<T>& smoother, const Eigen::VectorX<T>& are_gross,
                        const AnyExecutor& executor, Eigen::VectorX<T>& robustness) {
   const Sample<T>& sample = smoother.sample();
   const Eigen::ArrayX<T> rejected =

@@ -6,8 +6,8 @@
 namespace nadaraya::detail {
 
 /// Throws unless there is a response, and users may ask for the degree.
-template <class K>
-Basis regression_basis(const Smoother<K>& smoother, Degree degree) {
+template <class T>
+Basis regression_basis(const Smoother<T>& smoother, Degree degree) {
   require(0 <= degree.value && degree.value <= 2, smoother.call(),
           "the degree must be 0, 1 or 2, but is ", degree.value);
   require(smoother.sample().y.cols() > 0, smoother.call(), "y needs a column");
@@ -15,16 +15,14 @@ Basis regression_basis(const Smoother<K>& smoother, Degree degree) {
 }
 
 /// A row with none of the others in reach is predicted by their mean.
-template <class K>
+template <class T>
 struct Residuals {
-  using T = DoubleFor<K>;
-
   const Sample<T>& sample;
   LocalFits<T> fits;
   Matrix<T> values;  // rows x responses, in the sample's order
 
   /// Each row leaves out itself, and `block` rows before and after it.
-  Residuals(const Smoother<K>& smoother, const Basis& basis, const AnyExecutor& executor,
+  Residuals(const Smoother<T>& smoother, const Basis& basis, const AnyExecutor& executor,
             Index block = 0)
       : sample(smoother.sample()),
         fits(smoother.fit({sample.at, basis, executor, block}, sample.y)),

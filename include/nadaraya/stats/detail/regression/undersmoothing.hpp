@@ -4,51 +4,31 @@
 #pragma once
 
 #include "nadaraya/stats/detail/regression/residuals.hpp"
-#include "nadaraya/stats/detail/sums/coordinates.hpp"
 
 namespace nadaraya::detail {
 
-/// Multiplies the bandwidth of each part. Returns whether any has one.
-template <class K>
-bool scale_bandwidths(K& kernel, double factor) {
-  bool has_one = false;
-  for_each_part(kernel, [&]<class Part>(Part& part) {
-    if constexpr (HasBandwidth<Part>) {
-      std::vector<double> scaled;
-      for (Index c = 0; c < part.bandwidth.size(); ++c)
-        scaled.push_back(std::max(factor * part.bandwidth[c], 1e-300));
-      part.bandwidth = std::move(scaled);
-      has_one = true;
-    } else if constexpr (std::derived_from<Part, Periodic>) {
-      part.bandwidth *= factor;
-      has_one = true;
-    } else if constexpr (requires { part.key_map, part.kernel; }) {
-      has_one = scale_bandwidths(part.kernel, factor) || has_one;
-    }
-  });
-  return has_one;
+/// A function of the distance has no bandwidth, and is narrowed by moving the points apart.
+template <class T>
+bool is_narrowed_by_points(const Smoother<T>& smoother) {
+  return smoother.kernel()->is_of_distance && smoother.bandwidth() == nullptr;
 }
 
-/// A function of the distance has no bandwidth, and is narrowed by moving the points apart.
-template <class K>
-inline constexpr bool is_narrowed_by_points = HasGeometry<K, SquaredDistance> && !HasBandwidth<K>;
-
 /// With a kernel that is `factor` times as wide. Nothing, if that cannot be had.
-template <class K>
-std::optional<Smoother<K>> narrowed(const Smoother<K>& smoother, double factor,
+template <class T>
+std::optional<Smoother<T>> narrowed(const Smoother<T>& smoother, double factor,
                                     Index least_neighbors) {
-  K kernel = smoother.kernel();
-  auto sample = smoother.sample();
+  SharedKernel<T> kernel = smoother.kernel();
+  Sample<T> sample = smoother.sample();
   const auto neighbors =
       static_cast<Index>(std::ceil(static_cast<double>(smoother.neighbors()) *
                                    std::pow(factor, static_cast<double>(sample.width()))));
-  if constexpr (is_narrowed_by_points<K>) {
-    sample.at.x = PaddedColumns<DoubleFor<K>>(sample.at.x.all() / factor);
+  if (is_narrowed_by_points(smoother)) {
+    sample.at.x = PaddedColumns<T>(sample.at.x.all() / factor);
     if (!sample.at.x.is_all_finite()) return {};
-  } else if (smoother.neighbors() > 0 ? neighbors < least_neighbors
-                                      : !scale_bandwidths(kernel, factor)) {
-    return {};
+  } else if (smoother.neighbors() == 0) {
+    kernel = kernel->scaled(factor);
   }
+  if (!kernel || (smoother.neighbors() > 0 && neighbors < least_neighbors)) return {};
   return smoother.with(std::move(kernel), std::move(sample), neighbors);
 }
 
@@ -89,8 +69,8 @@ double best_narrowing(Callback<double, Eigen::VectorX<T>&> errors_at,
 }
 
 /// For a smoother whose rows are independent, and whose y is normalised.
-template <class K, class T = DoubleFor<K>>
-double best_narrowing(const Smoother<K>& smoother, int degree, Index least_neighbors,
+template <class T>
+double best_narrowing(const Smoother<T>& smoother, int degree, Index least_neighbors,
                       const AnyExecutor& executor) {
   const Sample<T>& sample = smoother.sample();
   const Eigen::VectorX<T> shares =
@@ -99,15 +79,15 @@ double best_narrowing(const Smoother<K>& smoother, int degree, Index least_neigh
   const auto errors_at = [&](double factor, Eigen::VectorX<T>& errors) {
     const auto other = factor < 1 ? narrowed(smoother, factor, least_neighbors) : std::nullopt;
     if (factor < 1 && !other) return;
-    const Smoother<K>& trial = other ? *other : smoother;
+    const Smoother<T>& trial = other ? *other : smoother;
     const Matrix<T> squares = trial.sample().at.template restored<T>(
-        Matrix<T>(Residuals<K>(trial, trial.basis(degree), executor).values.cwiseAbs2()), 0);
+        Matrix<T>(Residuals<T>(trial, trial.basis(degree), executor).values.cwiseAbs2()), 0);
     if (factor == 1) variances = (shares.transpose() * squares).cwiseMax(1e-24);
     errors =
         (squares.array().rowwise() / variances.array()).rowwise().mean() * variances.minCoeff();
   };
   double first = 1;
-  if (const Bandwidth* const h = bandwidth_of(smoother.kernel()); h && smoother.neighbors() == 0) {
+  if (const Bandwidth* const h = smoother.bandwidth(); h && smoother.neighbors() == 0) {
     first = 1e-100;
     for (Index c = 0; c < sample.width(); ++c) {
       const auto x = sample.at.x.all().col(c);

@@ -29,16 +29,22 @@ class PaddedColumns {
  public:
   PaddedColumns() = default;
 
+  /// Only the padding is set.
+  PaddedColumns(Index count, Index columns) : numbers_(count + line<T>, columns) {
+    for (Index c = 0; c < columns; ++c) std::fill_n(&numbers_(count, c), line<T>, T{0});
+  }
+
   template <class M>
-  explicit PaddedColumns(const M& values) : numbers_(values.rows() + line<T>, values.cols()) {
+  explicit PaddedColumns(const M& values) : PaddedColumns(values.rows(), values.cols()) {
     numbers_.topRows(values.rows()) = values;
-    numbers_.bottomRows(line<T>).setZero();
   }
 
   [[nodiscard]] Index rows() const { return std::max<Index>(0, stride() - line<T>); }
   [[nodiscard]] Index cols() const { return numbers_.cols(); }
   [[nodiscard]] Index stride() const { return numbers_.rows(); }
   [[nodiscard]] const T* column(Index c) const { return numbers_.data() + c * stride(); }
+  T& operator()(Index row, Index c) { return numbers_(row, c); }
+  T operator()(Index row, Index c) const { return numbers_(row, c); }
   [[nodiscard]] auto all() const { return numbers_.topRows(rows()); }
 
   [[nodiscard]] bool is_all_finite() const {
@@ -54,9 +60,11 @@ class PaddedColumns {
 
   /// The listed rows.
   [[nodiscard]] PaddedColumns pick(const std::vector<Index>& listed) const {
-    return PaddedColumns(Columns<T>::NullaryExpr(std::ssize(listed), cols(), [&](Index i, Index c) {
-      return column(c)[listed[static_cast<std::size_t>(i)]];
-    }));
+    PaddedColumns some(std::ssize(listed), cols());
+    for (Index c = 0; c < cols(); ++c) {
+      for (Index i = 0; const Index row : listed) some(i++, c) = numbers_(row, c);
+    }
+    return some;
   }
 
  private:
@@ -200,7 +208,7 @@ struct Sample {
 
   template <Dense X>
   Sample(const char* call, const X& x, const SampleWeights* given)
-      : Sample(call, padded_copy(x), padded_copy(Matrix<T>(x.rows(), 0)), given) {}
+      : Sample(call, padded_copy(x), {x.rows(), 0}, given) {}
 
   [[nodiscard]] Index size() const { return at.size(); }
   [[nodiscard]] Index width() const { return at.width(); }

@@ -9,12 +9,10 @@ namespace nadaraya::detail {
 template <class T>
 class Crowds {
  public:
-  Crowds() = default;
-
   Crowds(const Locations<T>& at, Index neighbors) {
     Sample<T> sorted;
     sorted.at = {at.x, at.size()};
-    sorted.y = PaddedColumns<T>(Columns<T>(at.size(), 0));
+    sorted.y = {at.size(), 0};
     sorted.sort_by_value();
     for (const Span run : sorted.equal_runs(/*with_y=*/false)) {
       if (run.size() <= std::max<Index>(neighbors, 32)) continue;

@@ -163,18 +163,22 @@ struct FastMoments {
     return true;
   }
 
+  /// Whether a sum of these points over themselves would pass the survey.
+  bool suits(const Locations<T>& at) {
+    const Corners corners = corners_of(columns_of(at));
+    return profile.survey(corners, corners, 2);
+  }
+
+ private:
   static PointColumns<T> columns_of(const Locations<T>& at) {
     return PointColumns<T>::of(at.x.column(0), at.size(), at.x.stride(), at.width());
   }
 
- private:
   /// Nothing, unless boxes suit these points and powers of their gaps up to `degree`.
   std::optional<SummedPoints<T>> surveyed(const Variables<T>& v, const PointColumns<T>& keys,
                                           Index degree) {
     const bool leaves_one_out = v.left_out.has_value();
-    if (!is_worth_boxes(v.queries.size(), keys.size) ||
-        (leaves_one_out && (&v.queries != &v.keys || v.left_out != 0)))
-      return {};
+    if (leaves_one_out && (&v.queries != &v.keys || v.left_out != 0)) return {};
     SummedPoints<T> points{leaves_one_out ? keys : columns_of(v.queries), keys, leaves_one_out};
     if (!profile.survey(points.key_corners, points.query_corners, degree)) return {};
     return points;

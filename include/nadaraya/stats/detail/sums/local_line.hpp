@@ -10,7 +10,7 @@ struct LocalFits {
   Matrix<T> means;               // queries x responses
   Matrix<T> coefficients;        // for each response, those of the functions after the first
   Matrix<T> lines;               // as `run_variances` takes them
-  std::vector<char> are_remote;  // empty unless the basis has `lengths`; see `factor_covariance`
+  std::vector<char> are_remote;  // too far from the rows to be fitted; see `Basis::lengths`
 
   LocalFits(Index queries, const Basis& basis, Index responses)
       : means(queries, responses),
@@ -130,34 +130,6 @@ void solve_line(const Basis& basis, Index query, T shift, T* moments, LocalFits<
   line[0] = shift;
   line[1] = (1 + along_mean(tilt)) / total;
   for (Index a = 0; a < d; ++a) tilt[a] /= -total;
-}
-
-/// queries x (responses * columns)
-template <class T>
-Matrix<T> first_derivatives(const Basis& basis, const LocalFits<T>& fits) {
-  const Index d = basis.width();
-  return Matrix<T>::NullaryExpr(fits.means.rows(), fits.means.cols() * d, [&](Index i, Index n) {
-    return fits.coefficients(i, n / d * (basis.size() - 1) + n % d) * basis.scale(n % d);
-  });
-}
-
-/// queries x (responses * columns * columns), for a degree of 2.
-template <class T>
-Matrix<T> second_derivatives(const Basis& basis, const LocalFits<T>& fits) {
-  const Index d = basis.width();
-  Matrix<T> out = Matrix<T>::Zero(fits.means.rows(), fits.means.cols() * d * d);
-  for (Index r = 0; r < fits.means.cols(); ++r) {
-    for (Index a = 1 + d; a < basis.size(); ++a) {
-      const Index first = basis[basis[a].parent].column;
-      const Index second = basis[a].column;
-      // A square gets both.
-      for (const Index place : {first * d + second, second * d + first}) {
-        out.col(r * d * d + place) += fits.coefficients.col(r * (basis.size() - 1) + a - 1) *
-                                      basis.scale(first) * basis.scale(second);
-      }
-    }
-  }
-  return out;
 }
 
 }  // namespace nadaraya::detail

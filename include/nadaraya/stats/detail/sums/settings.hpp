@@ -1,29 +1,28 @@
-// The options of an estimator that is built once and asked often.
+// The options of an estimator that is built once and asked often. An option's code is reached
+// through pointers that are set here, so that an estimator that does not name it does not compile
+// it.
 #pragma once
 
 #include "nadaraya/stats/detail/sums/fast_moments.hpp"
+#include "nadaraya/stats/detail/sums/neighborhoods.hpp"
 
 namespace nadaraya::detail {
 
-template <class K>
+template <class T>
 struct SmootherSettings {
-  using T = DoubleFor<K>;
-
-  /// Only an estimator that names a `Tolerance` compiles what these point to.
   struct Fast {
     double tolerance;
-    std::optional<Profile<T>> (*profile)(const K&, Index);
+    bool (FastMoments<T>::*suits)(const Locations<T>&);
     bool (FastMoments<T>::*moments)(const Variables<T>&, bool, TakeMoments<T>);
     bool (FastMoments<T>::*log_totals)(const Variables<T>&, T*);
     bool (FastMoments<T>::*first_moments)(const Variables<T>&, T, T*);
     bool (FastMoments<T>::*variances)(const Variables<T>&, const Matrix<T>&, Matrix<T>&);
-    bool (*suits)(Profile<T>, const Locations<T>&);
   };
 
-  Degree degree;
-  std::optional<NearestNeighbors> neighbors;
-  const SampleWeights* weights = nullptr;  // the caller's option
   std::optional<Fast> fast;
+  Index neighbors = 0;
+  std::shared_ptr<const Neighborhoods<T>> (*find_neighbors)(const Sample<T>&, const Bandwidth&,
+                                                            Index) = nullptr;
 
   template <class... Options>
   explicit SmootherSettings(const Options&... options) {
@@ -39,20 +38,13 @@ struct SmootherSettings {
  private:
   template <class Option>
   void set([[maybe_unused]] const Option& option) {
-    if constexpr (std::same_as<Option, Degree>) degree = option;
-    if constexpr (std::same_as<Option, NearestNeighbors>) neighbors = option;
-    if constexpr (std::same_as<Option, SampleWeights>) weights = &option;
-    if constexpr (std::same_as<Option, Tolerance>) {
-      fast = {option.relative_error(),
-              profile_of<K>,
-              &FastMoments<T>::moments,
-              &FastMoments<T>::log_totals,
-              &FastMoments<T>::first_moments,
-              &FastMoments<T>::variances,
-              [](Profile<T> profile, const Locations<T>& at) {
-                const Corners corners = corners_of(FastMoments<T>::columns_of(at));
-                return profile.survey(corners, corners, 2);
-              }};
+    if constexpr (std::same_as<Option, NearestNeighbors>) {
+      neighbors = option.count;
+      find_neighbors = NearestRows<T>::make;
+    } else if constexpr (std::same_as<Option, Tolerance>) {
+      using F = FastMoments<T>;
+      fast = {option.relative_error(), &F::suits,         &F::moments,
+              &F::log_totals,          &F::first_moments, &F::variances};
     }
   }
 };

@@ -1,88 +1,57 @@
 // A kernel on a sample: the weighted sums that every estimator is made of, by the route that suits.
 #pragma once
 
-#include "nadaraya/stats/detail/sums/coordinates.hpp"
-#include "nadaraya/stats/detail/sums/crowds.hpp"
-#include "nadaraya/stats/detail/sums/neighbors.hpp"
 #include "nadaraya/stats/detail/sums/settings.hpp"
 
 namespace nadaraya::detail {
 
 /// The score of each row with itself: its log weight if the kernel gives logs, and else its weight.
-template <class K, class T>
-Eigen::VectorX<T> own_scores(const K& kernel, const Matrix<T>& rows) {
+template <class T>
+Eigen::VectorX<T> own_scores(const char* call, const AnyKernel<T>& kernel,
+                             const PaddedColumns<T>& rows) {
+  if (kernel.is_of_distance) return Eigen::VectorX<T>::Constant(rows.rows(), kernel.score(0));
   Eigen::VectorX<T> scores(rows.rows());
-  if constexpr (HasGeometry<K, SquaredDistance>) {
-    scores.setConstant(static_cast<T>(profile<T>(kernel, T{0})));
-  } else {
-    for (Index first = 0; first < rows.rows(); first += 16) {
-      const Matrix<T> few = rows.middleRows(first, std::min<Index>(16, rows.rows() - first));
-      if constexpr (gives_logs<K, T>) {
-        scores.segment(first, few.rows()) = log_weights(few, few, kernel).diagonal();
-      } else {
-        scores.segment(first, few.rows()) = weights(few, few, kernel, Unnormalized{}).diagonal();
-      }
-    }
+  for (Index first = 0; first < rows.rows(); first += 16) {
+    const Index count = std::min<Index>(16, rows.rows() - first);
+    const auto few = const_view_of(rows.all().middleRows(first, count));
+    T pairs[16 * 16] = {};
+    kernel.bind(call, few, view_keys(few), [&](Call<T>& bound, const auto& /*keys*/) {
+      write_scores<T>(Schedule<T>(bound.params, bound.workspace), nullptr, pairs);
+    });
+    for (Index i = 0; i < count; ++i) scores[first + i] = pairs[i * count + i];
   }
   return scores;
 }
 
-/// The weights, and beside them their logs.
 template <class T>
-PaddedColumns<T> with_logs(const Eigen::VectorX<T>& weights) {
-  Columns<T> both(weights.size(), 2);
-  both << weights, weights.unaryExpr([](T w) { return w > 0 ? std::log(w) : minus_infinity<T>(); });
-  return PaddedColumns<T>(both);
-}
-
-template <class K>
 class Smoother {
-  using T = DoubleFor<K>;
-
  public:
-  /// What one pass sums. With `left_out`, the queries are rows of the sample, and each leaves out
-  /// itself and so many rows before and after it in the caller's order.
-  struct Pass {
-    const Locations<T>& at;
-    const Basis& basis;
-    const AnyExecutor& executor;
-    std::optional<Index> left_out = {};
-  };
-
-  Smoother(const char* call, K kernel, Sample<T> sample, const SmootherSettings<K>& settings)
-      : call_(call),
-        kernel_(detached(std::move(kernel))),
-        sample_(std::move(sample)),
-        settings_(settings),
-        fast_(settings.fast) {
-    settings_.weights = nullptr;  // they are borrowed, and the sample has them
-    check_estimator_kernel(call, kernel_, sample_.width());
-    if (settings.neighbors) {
-      neighbors_ = settings.neighbors->count;
-      require(HasBandwidth<K>, call, "NearestNeighbors needs a kernel with a Bandwidth");
-      require(1 <= neighbors_ && neighbors_ <= sample_.size(), call,
-              "the neighbours must be from 1 to ", sample_.size(), ", but are ", neighbors_);
-    }
-    if (fast_ && !can_sum_fast(*fast_)) fast_.reset();
-    if (!fast_) sample_.keep(sample_.at.spatial_order(bandwidth_of(kernel_)));
-    if constexpr (HasBandwidth<K>) {
-      if (neighbors_ > 0) {
-        crowds_ = {sample_.at, neighbors_};
-        units_ = in_scale_of(kernel_.bandwidth, Matrix<T>(sample_.at.x.all()), sample_.weights());
-      }
-    }
-    if constexpr (maps_inputs<K>) {
-      periods_ = periods_of(kernel_, sample_.at.x);
-      if (*std::max_element(periods_.begin(), periods_.end()) == 0)
-        mapped_ = PaddedColumns<T>(mapped_rows(kernel_, Matrix<T>(sample_.at.x.all())));
-    }
+  Smoother(const char* call, SharedKernel<T> kernel, Sample<T> sample,
+           const SmootherSettings<T>& settings)
+      : call_(call), kernel_(std::move(kernel)), sample_(std::move(sample)), settings_(settings) {
+    kernel_->check(call, sample_.width());
+    const bool has_neighbors = settings.find_neighbors != nullptr;
+    require(!has_neighbors || bandwidth() != nullptr, call,
+            "NearestNeighbors needs a kernel with a Bandwidth");
+    require(!has_neighbors || (1 <= neighbors() && neighbors() <= sample_.size()), call,
+            "the neighbours must be from 1 to ", sample_.size(), ", but are ", neighbors());
+    // Fast summation multiplies the weights, so their ratios have to leave room in a double.
+    is_fast_ = !has_neighbors &&
+               (sample_.given_weights.size() == 0 || sample_.given_weights.minCoeff() > 1e-50);
+    is_fast_ = sum_fast({sample_.at, Basis(), AnyExecutor()}, &Fast::suits, sample_.at);
+    if (!is_fast_) sample_.keep(sample_.at.spatial_order(bandwidth()));
+    if (has_neighbors) neighborhoods_ = settings.find_neighbors(sample_, *bandwidth(), neighbors());
+    periods_ = kernel_->periods(sample_.at.x);
+    if (!periods_.empty() && *std::max_element(periods_.begin(), periods_.end()) == 0)
+      mapped_ = PaddedColumns<T>(kernel_->mapped_rows(sample_.at.x.all()));
     if (sample_.given_weights.size() > 0) weigh_rows(sample_.given_weights);
   }
 
   [[nodiscard]] const char* call() const { return call_; }
-  [[nodiscard]] const K& kernel() const { return kernel_; }
+  [[nodiscard]] const SharedKernel<T>& kernel() const { return kernel_; }
+  [[nodiscard]] const Bandwidth* bandwidth() const { return kernel_->bandwidth; }
   [[nodiscard]] const Sample<T>& sample() const { return sample_; }
-  [[nodiscard]] Index neighbors() const { return neighbors_; }
+  [[nodiscard]] Index neighbors() const { return settings_.neighbors; }
 
   /// Whether the polynomials are in the mapped rows; see coordinates.hpp.
   [[nodiscard]] bool fits_mapped_rows() const { return mapped_.cols() > 0; }
@@ -103,32 +72,21 @@ class Smoother {
     require(degree < 2 || terms(degree) <= most_terms, call_, "a local polynomial may have ",
             most_terms, " terms, but one of degree ", degree, " in ", coordinates().cols(),
             " columns has ", terms(degree));
-    return {coordinates().cols(), degree, neighbors_ > 0 ? &units_ : bandwidth_of(kernel_),
+    return {coordinates().cols(), degree, neighborhoods_ ? &neighborhoods_->units : bandwidth(),
             periods_};
   }
 
   /// With the same tolerance.
-  [[nodiscard]] Smoother with(K kernel, Sample<T> sample, Index neighbors) const {
-    SmootherSettings<K> settings = settings_;
-    if (neighbors_ > 0) settings.neighbors = {std::clamp<Index>(neighbors, 1, sample.size())};
+  [[nodiscard]] Smoother with(SharedKernel<T> kernel, Sample<T> sample, Index neighbors = 0) const {
+    SmootherSettings<T> settings = settings_;
+    if (neighborhoods_) settings.neighbors = std::clamp<Index>(neighbors, 1, sample.size());
     return {call_, std::move(kernel), std::move(sample), settings};
   }
 
   /// As many neighbours as cover the same share of another sample.
   [[nodiscard]] Smoother on(Sample<T> sample) const {
-    const Index neighbors = divide_up(neighbors_ * sample.size(), sample_.size());
-    return with(kernel_, std::move(sample), neighbors);
-  }
-
-  /// The same sample and tolerance.
-  template <class Other>
-  [[nodiscard]] Smoother<Other> with_kernel(Other kernel) const {
-    SmootherSettings<Other> settings;
-    if (fast_) {
-      settings.fast = {fast_->tolerance,     profile_of<Other>, fast_->moments, fast_->log_totals,
-                       fast_->first_moments, fast_->variances,  fast_->suits};
-    }
-    return {call_, std::move(kernel), sample_, settings};
+    const Index count = divide_up(neighbors() * sample.size(), sample_.size());
+    return with(kernel_, std::move(sample), count);
   }
 
   /// What the sums multiply each row's kernel weight by. It starts as the sample's weight.
@@ -144,15 +102,17 @@ class Smoother {
   template <Dense M>
   [[nodiscard]] Locations<T> locate(const M& queries) const {
     require_columns(call_, "the queries", queries, sample_.width());
-    Locations<T> at{padded_copy(queries), queries.rows()};
+    return locate(Locations<T>{padded_copy(queries), queries.rows()});
+  }
+  [[nodiscard]] Locations<T> locate(Locations<T> at) const {
     if (!at.x.is_all_finite())
       at = at.pick(rows_where(at.size(), [&](Index i) { return at.x.is_finite_at(i); }));
-    if (fast_) return at;
-    return at.pick(at.spatial_order(bandwidth_of(kernel_)));
+    if (is_fast_) return at;
+    return at.pick(at.spatial_order(bandwidth()));
   }
 
   /// Calls `finish(query, shift, moments)` for each query, perhaps more than once.
-  void moments(const Pass& pass, const PaddedColumns<T>& y, bool are_solved,
+  void moments(const Pass<T>& pass, const PaddedColumns<T>& y, bool are_solved,
                TakeMoments<T> finish) const {
     if (sum_fast(pass, &Fast::moments, variables(pass, y), are_solved, finish)) return;
     exact_moments(pass, y, finish);
@@ -163,7 +123,7 @@ class Smoother {
                                              std::optional<Index> left_out = {}) const {
     const Basis constant;
     const PaddedColumns<T> none;
-    const Pass pass{at, constant, executor, left_out};
+    const Pass<T> pass{at, constant, executor, left_out};
     const Variables<T> v = variables(pass, none);
     Eigen::VectorX<T> out(at.size());
     if (sum_fast(pass, &Fast::log_totals, v, out.data())) return out;
@@ -178,7 +138,7 @@ class Smoother {
                                                 const AnyExecutor& executor) const {
     const Basis linear = basis(1);
     const PaddedColumns<T> none;
-    const Pass pass{at, linear, executor};
+    const Pass<T> pass{at, linear, executor};
     const Variables<T> v = variables(pass, none);
     Eigen::VectorX<T> out(at.size());
     if (sum_fast(pass, &Fast::first_moments, v, scale, out.data())) return out;
@@ -189,7 +149,7 @@ class Smoother {
   }
 
   /// The local polynomials of these responses, which are in the sample's order.
-  [[nodiscard]] LocalFits<T> fit(const Pass& pass, const PaddedColumns<T>& y) const {
+  [[nodiscard]] LocalFits<T> fit(const Pass<T>& pass, const PaddedColumns<T>& y) const {
     LocalFits<T> fits(pass.at.size(), pass.basis, y.cols());
     moments(pass, y, /*are_solved=*/true,
             [&](Index query, T shift, T* m) { solve_line(pass.basis, query, shift, m, fits); });
@@ -197,15 +157,15 @@ class Smoother {
   }
 
   /// sum_j l_ij^2 noise_j for each column of noise, where the fits are sum_j l_ij y_j.
-  [[nodiscard]] Matrix<T> variances(const Pass& pass, const LocalFits<T>& fits,
+  [[nodiscard]] Matrix<T> variances(const Pass<T>& pass, const LocalFits<T>& fits,
                                     const PaddedColumns<T>& noise) const {
-    const auto exactly = [&](const Pass& some, const Matrix<T>& lines) {
+    const auto exactly = [&](const Pass<T>& some, const Matrix<T>& lines) {
       Matrix<T> found;
       with_tiles(some, noise, 2, [&](const Schedule<T>& schedule, const Variables<T>& v) {
         run_variances(schedule, v, lines, found);
       });
-      if (!some.left_out || crowds_.empty()) return found;
-      crowds_.sum_others(row_weights(), noise, 2, [&](Index query, const T* sums) {
+      if (!some.left_out || !neighborhoods_) return found;
+      neighborhoods_->sum_others(row_weights(), noise, 2, [&](Index query, const T* sums) {
         for (Index r = 0; r < noise.cols(); ++r)
           found(query, r) = sums[0] > 0 ? sums[1 + r] / sums[0] / sums[0] : 0;
       });
@@ -224,42 +184,37 @@ class Smoother {
   }
 
   /// sum_j l_ij^2
-  [[nodiscard]] Eigen::VectorX<T> squared_shares(const Pass& pass, const LocalFits<T>& fits) const {
+  [[nodiscard]] Eigen::VectorX<T> squared_shares(const Pass<T>& pass,
+                                                 const LocalFits<T>& fits) const {
     return variances(pass, fits, PaddedColumns<T>(Eigen::VectorX<T>::Ones(sample_.size())));
   }
 
   /// l_ii, from the fits at the sample's own rows.
   [[nodiscard]] Eigen::VectorX<T> leverages(const LocalFits<T>& fits) const {
-    Eigen::VectorX<T> out = own_scores(kernel_, Matrix<T>(sample_.at.x.all()));
+    Eigen::VectorX<T> out = own_scores(call_, *kernel_, sample_.at.x);
     for (Index i = 0; i < out.size(); ++i) {
-      const T weight = gives_logs<K, T> ? std::exp(out[i] - fits.lines(i, 0)) : out[i];
+      const T weight = kernel_->gives_logs ? std::exp(out[i] - fits.lines(i, 0)) : out[i];
       out[i] = weight * row_weight(i) * fits.lines(i, 1);
     }
     return out;
   }
 
  private:
-  using Fast = typename SmootherSettings<K>::Fast;
+  using Fast = typename SmootherSettings<T>::Fast;
 
-  /// A sample that is summed fast needs no spatial order. Weights are multiplied there, so their
-  /// ratios have to leave room in a double.
-  [[nodiscard]] bool can_sum_fast(const Fast& fast) const {
-    const auto profile = fast.profile(kernel_, sample_.width());
-    const auto& weights = sample_.given_weights;
-    return profile && neighbors_ == 0 && fast.tolerance >= finest_tolerance &&
-           is_worth_boxes(sample_.size(), sample_.size()) &&
-           (weights.size() == 0 || weights.minCoeff() > 1e-50) && fast.suits(*profile, sample_.at);
-  }
-
+  /// Returns false if the sums have to be done exactly.
   template <class Member, class... Arguments>
-  bool sum_fast(const Pass& pass, Member Fast::*member, Arguments&&... arguments) const {
-    const auto profile = fast_ ? fast_->profile(kernel_, sample_.width()) : std::nullopt;
-    if (!fast_ || !profile) return false;
-    FastMoments<T> sums{*profile, fast_->tolerance, pass.executor};
-    return (sums.*((*fast_).*member))(std::forward<Arguments>(arguments)...);
+  bool sum_fast(const Pass<T>& pass, Member Fast::*member, Arguments&&... arguments) const {
+    if (!is_fast_ || !settings_.fast) return false;
+    const Fast& fast = *settings_.fast;
+    const auto profile = profile_to_sum<T>(*kernel_, fast.tolerance, pass.at.size(), sample_.size(),
+                                           sample_.width());
+    if (!profile) return false;
+    FastMoments<T> sums{*profile, fast.tolerance, pass.executor};
+    return (sums.*(fast.*member))(std::forward<Arguments>(arguments)...);
   }
 
-  [[nodiscard]] Variables<T> variables(const Pass& pass, const PaddedColumns<T>& y) const {
+  [[nodiscard]] Variables<T> variables(const Pass<T>& pass, const PaddedColumns<T>& y) const {
     const bool is_weighted = weights_.cols() > 0;
     return {pass.at,
             sample_.at,
@@ -270,13 +225,13 @@ class Smoother {
             pass.left_out};
   }
 
-  void exact_moments(const Pass& pass, const PaddedColumns<T>& y, TakeMoments<T> finish) const {
+  void exact_moments(const Pass<T>& pass, const PaddedColumns<T>& y, TakeMoments<T> finish) const {
     with_tiles(pass, y, 1, [&](const Schedule<T>& schedule, const Variables<T>& v) {
       run_moments(schedule, v, finish);
     });
-    if (!pass.left_out || crowds_.empty()) return;
+    if (!pass.left_out || !neighborhoods_) return;
     Matrix<T> m(pass.basis.size(), pass.basis.size() + y.cols());
-    crowds_.sum_others(row_weights(), y, 1, [&](Index query, const T* sums) {
+    neighborhoods_->sum_others(row_weights(), y, 1, [&](Index query, const T* sums) {
       m.setZero();
       m(0, 0) = sums[0];
       std::copy_n(sums + 1, y.cols(), m.data() + pass.basis.size());
@@ -285,72 +240,34 @@ class Smoother {
   }
 
   /// The sums have the weights to the `power` times y.
-  void with_tiles(const Pass& pass, const PaddedColumns<T>& y, [[maybe_unused]] int power,
+  void with_tiles(const Pass<T>& pass, const PaddedColumns<T>& y, int power,
                   Callback<const Schedule<T>&, const Variables<T>&> body) const {
-    const auto on = [&](const Heads<const T>& queries, const ViewKeys<T, T>& keys, const K& kernel,
-                        const Variables<T>& v) {
-      with_call<Function::weights, void>(
-          call_, queries, keys,
-          [&](Call<T>& bound) {
-            bound.params.executor = pass.executor;
-            body(Schedule<T>(bound.params, bound.workspace), v);
-          },
-          kernel);
-    };
-    Variables<T> v = variables(pass, y);
-    if constexpr (HasBandwidth<K>) {
-      if (neighbors_ > 0 && pass.at.size() > 0) {
-        v.units = &units_;
-        const CommonUnits<T> in_units(sample_.at.x.all(), sample_.weights(), units_);
-        const Matrix<T> queries = in_units(pass.at.x.all());
-        const Matrix<T> points = in_units(sample_.at.x.all());
-        const Index rank = std::min(neighbors_ + (pass.left_out ? 1 : 0), sample_.size());
-        K adapted = kernel_;
-        adapted.bandwidth =
-            per_query((neighbor_distances(queries, points, rank, pass.executor) * (1 + 1e-12))
-                          .cwiseMax(1e-100));
-        if (crowds_.empty()) return on(const_view_of(queries), view_keys(points), adapted, v);
-        Sample<T> keys = sample_;
-        keys.y = y;
-        keys.given_weights = row_weights();
-        keys = crowds_.merged(std::move(keys), power);
-        const PaddedColumns<T> weights = with_logs(keys.given_weights);
-        const Matrix<T> merged = in_units(keys.at.x.all());
-        return on(const_view_of(queries), view_keys(merged), adapted,
-                  {pass.at, keys.at, keys.y, pass.basis, weights.column(0), weights.column(1),
-                   pass.left_out, v.units});
-      }
-    }
-    const auto plainly = [&](const Variables<T>& with) {
-      on(const_view_of(pass.at.x.all()), view_keys(sample_.at.x.all()), kernel_, with);
-    };
-    if constexpr (maps_inputs<K>) {
-      if (fits_mapped_rows() && pass.basis.degree() > 0 && pass.at.size() > 0) {
-        Locations<T> queries = pass.at;
-        Locations<T> keys = sample_.at;
-        queries.x = PaddedColumns<T>(mapped_rows(kernel_, Matrix<T>(pass.at.x.all())));
-        keys.x = mapped_;
-        require(queries.width() == keys.width(), call_,
-                "a kernel's map must treat the queries as it does the sample");
-        return plainly({queries, keys, y, pass.basis, v.weights, v.log_weights, pass.left_out});
-      }
-    }
-    plainly(v);
+    const PassLoop<T> loop{call_, pass.executor, power, body};
+    const Variables<T> v = variables(pass, y);
+    if (neighborhoods_ && pass.at.size() > 0)
+      return neighborhoods_->run(loop, *kernel_, sample_, row_weights(), v);
+    const auto queries = const_view_of(pass.at.x.all());
+    const auto keys = view_keys(sample_.at.x.all());
+    if (!fits_mapped_rows() || pass.basis.degree() == 0 || pass.at.size() == 0)
+      return loop.run(*kernel_, queries, keys, v);
+    const Locations<T> mapped_queries{PaddedColumns<T>(kernel_->mapped_rows(pass.at.x.all())),
+                                      pass.at.given_rows, pass.at.origins};
+    const Locations<T> mapped_keys{mapped_, sample_.at.given_rows, sample_.at.origins};
+    require(mapped_queries.width() == mapped_keys.width(), call_,
+            "a kernel's map must treat the queries as it does the sample");
+    loop.run(*kernel_, queries, keys,
+             {mapped_queries, mapped_keys, y, pass.basis, v.weights, v.log_weights, pass.left_out});
   }
 
   const char* call_;
-  K kernel_;
+  SharedKernel<T> kernel_;
   Sample<T> sample_;
-  SmootherSettings<K> settings_;
-  std::optional<Fast> fast_;  // the settings', if this sample can be summed fast
+  SmootherSettings<T> settings_;
+  bool is_fast_ = false;      // if not, the sample is in spatial order
   PaddedColumns<T> weights_;  // and their logs; no columns if all are 1
   std::vector<double> periods_;
   PaddedColumns<T> mapped_;
-
-  // With `NearestNeighbors`.
-  Index neighbors_ = 0;
-  Bandwidth units_ = 1.0;
-  Crowds<T> crowds_;
+  std::shared_ptr<const Neighborhoods<T>> neighborhoods_;
 };
 
 }  // namespace nadaraya::detail

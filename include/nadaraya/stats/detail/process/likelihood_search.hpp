@@ -1,0 +1,135 @@
+// The search for the parameters of a process: the best of many starting points, and BFGS from
+// there.
+#pragma once
+
+#include "nadaraya/detail/numerics/quasi_newton.hpp"
+#include "nadaraya/stats/detail/process/marginal_likelihood.hpp"
+#include "nadaraya/stats/detail/process/process_model.hpp"
+#include "nadaraya/stats/detail/process/starting_points.hpp"
+#include "nadaraya/stats/detail/sample/copies.hpp"
+
+namespace nadaraya::detail {
+
+/// Checks that the likelihood has a maximum, and may choose the prior mean. Returns the `observed`
+/// y of the rows that it keeps.
+template <class T>
+Eigen::VectorX<T> prepare_fit(const char* call, ProcessSample<T>& sample,
+                              Eigen::VectorX<T> observed, bool may_merge,
+                              GaussianProcessOptions& options) {
+  require(!options.iterative, call, "the likelihood needs a Cholesky factor, not an iterative fit");
+  require(sample.y.maxCoeff() > sample.y.minCoeff(), call,
+          "y is constant, so the likelihood has no maximum");
+  const T spread = (sample.y.array() - sample.y.mean()).matrix().stableNorm() /
+                   std::sqrt(static_cast<T>(sample.y.size()));
+  require(1e-140 < spread && spread < 1e140, call, "y varies by ", spread,
+          ", so its variance is out of the range of a double: rescale it");
+  if (options.prior_mean == 0 && std::abs(sample.y.mean()) > 30 * spread) {
+    options.prior_mean = sample.y.mean();
+    sample.y.array() -= options.prior_mean;
+  }
+  // Copies of rows would make the likelihood grow without end as the noise falls to 0.
+  const auto merged =
+      may_merge
+          ? without_copies(Sample<T>(call, padded_copy(sample.x), padded_copy(observed), nullptr))
+          : std::nullopt;
+  if (merged) {
+    sample.x = merged->at.x.all();
+    observed = merged->y.all();
+    sample.y = observed.array() - options.prior_mean;
+    sample.known_noise.setZero(observed.size());
+  }
+  // A step holds the last factor, and either the next or an inverse.
+  require_memory(call, 2 * TiledCholesky<T>::bytes_for(observed.size()), "the likelihood",
+                 "fit some of the rows, and give what it finds to an iterative process on all");
+  return observed;
+}
+
+template <class T>
+class LikelihoodSearch {
+ public:
+  LikelihoodSearch(const char* call, FittedTerms<T> terms, const ProcessSample<T>& sample,
+                   const AnyExecutor& executor)
+      : call_(call),
+        likelihood_(std::move(terms), sample.x, sample.y, sample.known_noise, executor),
+        rows_(static_cast<T>(sample.y.size())),
+        mean_square_(sample.y.squaredNorm() / rows_),
+        variance_((sample.y.array() - sample.y.mean()).square().mean()),
+        may_rescale_(sample.known_noise.maxCoeff() == 0) {}
+
+  /// Tries the caller's values.
+  void add_start(const GaussianProcessOptions& options,
+                 const std::vector<KernelParameter>& kernel) {
+    const T guess = options.signal_variance * variance_ / mean_square_ / 10;
+    add(options.signal_variance, options.noise_variance > 0 ? options.noise_variance : guess,
+        kernel);
+  }
+
+  /// Tries a kernel with much noise and with little. Returns whether either is the best so far.
+  bool add_scale(const std::vector<KernelParameter>& kernel) {
+    const T own = likelihood_.covariance_at(likelihood_.point(1, 1, kernel), {0, 1}, {0, 1})(0, 0);
+    const T signal = mean_square_ / (own > 0 && is_finite(own) ? own : 1);
+    const bool is_best = add(signal, 1e-1 * variance_, kernel);
+    return add(signal, 1e-3 * variance_, kernel) || is_best;
+  }
+
+  /// A later start then has to beat the result.
+  void climb_if_started() {
+    if (best_.size() == 0) return;
+    climb();
+    least_ = likelihood_.value(best_).value_or(least_);
+  }
+
+  /// Sets the two variances, and returns the point that was found.
+  Eigen::VectorX<T> finish(GaussianProcessOptions& options) {
+    if (!has_climbed_) climb();
+    options.signal_variance = likelihood_.signal_at(best_);
+    options.noise_variance = likelihood_.noise_at(best_);
+    return best_;
+  }
+
+  [[nodiscard]] Index evaluations() const { return likelihood_.evaluations(); }
+  [[nodiscard]] bool converged() const { return converged_; }
+
+ private:
+  bool add(T signal, T noise, const std::vector<KernelParameter>& kernel) {
+    Eigen::VectorX<T> point = likelihood_.point(signal, noise, kernel);
+    std::optional<T> found = likelihood_.value(point);
+    for (int tries = 0; !found && tries < 3; ++tries) {
+      point[1] += 8;
+      found = likelihood_.value(point);
+    }
+    if (!found) return false;
+    // Without known noise, the best common factor of the two variances has a formula.
+    if (may_rescale_) {
+      const T scale = likelihood_.best_scale();
+      point.head(2).array() += std::log(scale);
+      *found += rows_ / 2 * (1 - scale + std::log(scale));
+    }
+    if (best_.size() > 0 && !(*found < least_)) return false;
+    best_ = point;
+    least_ = *found;
+    has_climbed_ = false;
+    return true;
+  }
+
+  void climb() {
+    const std::optional<T> first = best_.size() > 0 ? likelihood_.value(best_) : std::nullopt;
+    require(first.has_value(), call_,
+            "the covariance is not positive definite: use another kernel");
+    converged_ = minimize(likelihood_, best_, first.value_or(0), 1e-8 * rows_, 500);
+    has_climbed_ = true;
+  }
+
+  const char* call_;
+  MarginalLikelihood<T> likelihood_;
+  T rows_;
+  T mean_square_;  // of y
+  T variance_;
+  bool may_rescale_;
+  Eigen::VectorX<T> best_;  // empty until a covariance was positive definite
+  T least_ = 0;             // the value there
+  bool has_climbed_ = false;
+  bool converged_ = false;
+};
+
+}  // namespace nadaraya::detail
