@@ -1,10 +1,12 @@
-add_executable(nadaraya_bench micro/attention_bench.cpp)
-nadaraya_own_target(nadaraya_bench benchmark::benchmark_main)
+add_executable(nadaraya_bench micro/main.cpp micro/attention_bench.cpp micro/masks_bench.cpp
+  micro/kernels_bench.cpp micro/cache_bench.cpp micro/layers_bench.cpp micro/smoothing_bench.cpp
+  micro/linear_bench.cpp micro/backward_bench.cpp)
+nadaraya_own_target(nadaraya_bench benchmark::benchmark)
 
-add_library(nadaraya_shim MODULE races/shim.cpp races/bits_shim.cpp races/cores_shim.cpp
-  races/estimators_shim.cpp races/linear_shim.cpp races/paged_shim.cpp races/summation_shim.cpp
-  races/smoothing_shim.cpp races/training_shim.cpp races/transformer_shim.cpp races/variants_shim.cpp)
-add_library(nadaraya_shim_native MODULE EXCLUDE_FROM_ALL races/shim.cpp)
+add_library(nadaraya_shim MODULE shims/shim.cpp shims/bits_shim.cpp shims/cores_shim.cpp
+  shims/estimators_shim.cpp shims/linear_shim.cpp shims/paged_shim.cpp shims/summation_shim.cpp
+  shims/smoothing_shim.cpp shims/training_shim.cpp shims/transformer_shim.cpp shims/variants_shim.cpp)
+add_library(nadaraya_shim_native MODULE EXCLUDE_FROM_ALL shims/shim.cpp)
 target_compile_options(nadaraya_shim_native PRIVATE -march=native)
 add_dependencies(nadaraya_shim nadaraya_shim_native)
 foreach(shim nadaraya_shim nadaraya_shim_native)

@@ -1,7 +1,8 @@
 // One attention call as the benchmarks describe it, and the two limits of the machine.
 #pragma once
 
-#include <nadaraya/nadaraya.hpp>
+#include <nadaraya/attention.hpp>
+#include <nadaraya/modifiers/formulas.hpp>
 #include <optional>
 
 namespace bench {

@@ -5,10 +5,10 @@ fails if ours in float is more than twice PyTorch's, if that of 16 bits is above
 bfloat16, or if that of 8 bits is above 2%.
 """
 
-import library
+from bench.shims import library
 import torch
-from activations import Layer, activations
-from race import print_header, print_row, rms_error
+from bench.checks.activations import Layer, activations
+from bench.race import print_header, print_row, rms_error
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]

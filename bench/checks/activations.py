@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from prose import prose
+from bench.checks.prose import prose
 from transformers import AttentionInterface, AutoModel, AutoTokenizer
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 

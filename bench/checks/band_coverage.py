@@ -2,9 +2,9 @@
 
 from itertools import product
 
-import library
+from bench.shims import library
 import torch
-from race import print_header, print_row
+from bench.race import print_header, print_row
 from torch import Tensor
 
 TRIALS = 1000

@@ -3,12 +3,12 @@
 import argparse
 from collections.abc import Iterator
 
-import band_coverage
-import library
+from bench.checks import band_coverage
+from bench.shims import library
 import numpy
 import torch
-from r_peers import Array, evaluate
-from race import print_header, print_row
+from bench.peers.r_peers import Array, evaluate
+from bench.race import print_header, print_row
 from scipy.stats import gaussian_kde
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF

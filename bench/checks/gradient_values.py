@@ -6,7 +6,7 @@ Each number sums all gradients of one case, each weighted by a wave.
 from itertools import product
 
 import torch
-from autograd_values import waves
+from bench.checks.autograd_values import waves
 from torch import Tensor
 from torch.nn.functional import elu
 

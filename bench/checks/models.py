@@ -12,9 +12,9 @@ from pathlib import Path
 
 import torch
 import transformers as tf
-from folder_variants import VARIANTS, changed_copy
-from prose import prose
-from random_models import PROMPTS, save_random_model
+from bench.checks.folder_variants import VARIANTS, changed_copy
+from bench.checks.prose import prose
+from bench.checks.random_models import PROMPTS, save_random_model
 
 REAL = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import tokenizers as tk
 import torch
 import transformers as tf
-from prose import prose
+from bench.checks.prose import prose
 
 PROMPTS = [
     "The Nadaraya-Watson estimator is",

@@ -2,12 +2,12 @@
 
 from statistics import geometric_mean
 
-import library
+from bench.shims import library
 import torch
-from attention_peers import peers
-from charts import save_ratios
-from library import Workload
-from race import best_times, check_agreement, print_header, print_row
+from bench.peers.attention_peers import peers
+from bench.races.charts import save_ratios
+from bench.shims.library import Workload
+from bench.race import best_times, check_agreement, print_header, print_row
 
 SHAPES = {
     "P1": Workload(12, 12, 512, 512, 64),

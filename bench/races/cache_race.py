@@ -1,9 +1,9 @@
 """Decoding from a cache of each storage type, against one of float."""
 
-import attention_race
-import library
+from bench.races import attention_race
+from bench.shims import library
 import torch
-from race import best_times, check_agreement, print_header, print_row, rms_error
+from bench.race import best_times, check_agreement, print_header, print_row, rms_error
 
 SHAPES = {"C2": attention_race.SHAPES["D2"]}
 # The bits of an element, those of the products, and the largest error that their rounding allows.

@@ -3,20 +3,20 @@
 import argparse
 from importlib.metadata import version
 
-import attention_race
-import bits_race
-import cache_race
-import cores_race
-import gradient_race
-import library
-import linear_race
-import paged_race
-import process_race
-import smoothing_race
-import summation_race
-import sweep
-import variants_race
-from race import processor
+from bench.races import attention_race
+from bench.races import bits_race
+from bench.races import cache_race
+from bench.races import cores_race
+from bench.races import gradient_race
+from bench.shims import library
+from bench.races import linear_race
+from bench.races import paged_race
+from bench.races import process_race
+from bench.races import smoothing_race
+from bench.races import summation_race
+from bench.races import sweep
+from bench.races import variants_race
+from bench.race import processor
 
 RACES = [
     attention_race,

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-import attention_race
-import library
-import linear_race
+from bench.races import attention_race
+from bench.shims import library
+from bench.races import linear_race
 import torch
-from library import Workload
-from race import best_times, check_agreement, peak_megabytes, print_header, print_row
+from bench.shims.library import Workload
+from bench.race import best_times, check_agreement, peak_megabytes, print_header, print_row
 from torch import Tensor
 from torch.nn.functional import elu, logsigmoid
 from torch.nn.functional import scaled_dot_product_attention as sdpa

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import partial
 
-import library
+from bench.shims import library
 import torch
-from library import Call, Workload
-from race import best_times, check_agreement, print_header, print_row
+from bench.shims.library import Call, Workload
+from bench.race import best_times, check_agreement, print_header, print_row
 from torch import Tensor
 from torch.nn.functional import elu, logsigmoid
 from transformers.models.qwen3_next.modeling_qwen3_next import torch_chunk_gated_delta_rule

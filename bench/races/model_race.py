@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import nadaraya_torch.transformers  # noqa: F401
 import torch
 import transformers as tf
-from race import print_header, print_row, processor
+from bench.race import print_header, print_row, processor
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 NAMES = ("nadaraya", "sdpa")

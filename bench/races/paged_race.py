@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-import library
+from bench.shims import library
 import torch
-from library import Call
-from race import best_times, check_agreement, print_header, print_row
+from bench.shims.library import Call
+from bench.race import best_times, check_agreement, print_header, print_row
 
 SHAPES = ["V1", "V2", "V3", "V4", "V5"]
 STORAGES = ["float", "half", "bfloat16", "int8", "Int4"]

@@ -2,10 +2,10 @@
 
 import warnings
 
-import library
+from bench.shims import library
 import numpy
 import torch
-from race import best_times, print_header, print_row
+from bench.race import best_times, print_header, print_row
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ExpSineSquared, RationalQuadratic, WhiteKernel
 from statsmodels.datasets import co2

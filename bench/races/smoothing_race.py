@@ -5,10 +5,10 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 
-import library
+from bench.shims import library
 import torch
-from library import Call
-from race import best_times, check_agreement, print_header, print_row
+from bench.shims.library import Call
+from bench.race import best_times, check_agreement, print_header, print_row
 from sklearn.neighbors import KernelDensity
 from statsmodels.nonparametric.kernel_regression import KernelReg
 from torch import Tensor

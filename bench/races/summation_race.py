@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import charts
-import library
-import r_peers
+from bench.races import charts
+from bench.shims import library
+from bench.peers import r_peers
 import torch
 from KDEpy import FFTKDE
-from library import Call
-from race import best_times, peak_megabytes, print_header, print_row, take_turn
+from bench.shims.library import Call
+from bench.race import best_times, peak_megabytes, print_header, print_row, take_turn
 from scipy.ndimage import map_coordinates
 from torch import Tensor
 

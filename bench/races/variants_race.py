@@ -1,12 +1,12 @@
 """What it costs to be general: lambdas, a plain build, a tiny call, and a second thread."""
 
-import attention_race
-import library
+from bench.races import attention_race
+from bench.shims import library
 import torch
-from library import Call
-from race import best_times, check_agreement, print_header, print_row
+from bench.shims.library import Call
+from bench.race import best_times, check_agreement, print_header, print_row
 
-SHAPES = ["V1", "V2", "V3", "V4"]
+SHAPES = ["O1", "O2", "O3", "O4"]
 
 
 def compare(title: str, first: Call, second: Call, seconds: float) -> None:
@@ -36,17 +36,17 @@ def on_threads(count: int, call: Call) -> Call:
 def run(names: list[str], seconds: float) -> None:
     library.set_threads(1)
     print_header("First against second", "First, ms", "Second, ms", "First / second")
-    for shape in ("P5", "P7", "P8") if "V1" in names else ():
+    for shape in ("P5", "P7", "P8") if "O1" in names else ():
         by_lambda = attention(shape, "attention_by_lambdas")
         compare(f"{shape}: a user's lambda, built in", by_lambda, attention(shape), seconds)
-    for shape in ("P1", "P2", "P6", "D3") if "V2" in names else ():
+    for shape in ("P1", "P2", "P6", "D3") if "O2" in names else ():
         native = attention(shape, native=True)
         compare(f"{shape}: `-O2`, `-march=native`", attention(shape), native, seconds)
-    if "V3" in names:
+    if "O3" in names:
         data = torch.randn(3, 64)
         ours, eigen = (library.writing_to(torch.empty(64), "tiny", i, data) for i in (0, 1))
         compare("1,000 calls of 8 x 8: ours, Eigen", ours, eigen, seconds)
-    if "V4" in names:
+    if "O4" in names:
         one, two = on_threads(1, spin(10**8)), on_threads(2, spin(10**8 // 2))
         compare("A bare FMA loop: one thread, two", one, two, 2 * seconds)
         p3 = attention("P3")

@@ -1,5 +1,5 @@
 // Smoothing behind the C interface of shim.cpp.
-#include "bench/races/shim.hpp"
+#include "bench/shims/shim.hpp"
 
 using bench::rows;
 using bench::threads;

@@ -1,5 +1,5 @@
 // Large samples in double behind the C interface of shim.cpp. A tolerance of 0 means none.
-#include "bench/races/shim.hpp"
+#include "bench/shims/shim.hpp"
 
 using bench::rows;
 

@@ -1,6 +1,6 @@
 // An engine's pages, lists of keys, and appending, behind the C interface of shim.cpp. There are 32
 // query heads and 8 key heads of width 128.
-#include "bench/races/shim.hpp"
+#include "bench/shims/shim.hpp"
 
 using namespace bench;
 

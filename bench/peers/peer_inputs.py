@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import torch
-from library import Call, Workload
+from bench.shims.library import Call, Workload
 from torch import Tensor
 
 

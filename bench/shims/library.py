@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from functools import partial
 
 import torch
-from race import Call as Call
+from bench.race import Call as Call
 
 _shim = ctypes.CDLL(os.environ["NADARAYA_SHIM"])
 _native = ctypes.CDLL(os.environ["NADARAYA_SHIM"].removesuffix(".so") + "_native.so")

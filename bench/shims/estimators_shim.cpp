@@ -1,5 +1,5 @@
 // The estimators behind the C interface of shim.cpp, for checks against R and Python.
-#include "bench/races/shim.hpp"
+#include "bench/shims/shim.hpp"
 
 using bench::rows;
 

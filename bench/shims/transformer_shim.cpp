@@ -1,5 +1,5 @@
 // Caches behind the C interface of shim.cpp.
-#include "bench/races/shim.hpp"
+#include "bench/shims/shim.hpp"
 
 using namespace bench;
 

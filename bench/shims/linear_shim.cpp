@@ -1,5 +1,5 @@
 // Linear attention behind the C interface of shim.cpp.
-#include "bench/races/shim.hpp"
+#include "bench/shims/shim.hpp"
 
 using bench::Workload;
 

@@ -2,13 +2,13 @@
 
 import math
 
-import ggml_peers
-import onnx_peers
-import openvino_peers
+from bench.peers import ggml_peers
+from bench.peers import onnx_peers
+from bench.peers import openvino_peers
 import torch
-from library import Call, Workload
-from peer_inputs import fold_groups
-from race import Peer
+from bench.shims.library import Call, Workload
+from bench.peers.peer_inputs import fold_groups
+from bench.race import Peer
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 

@@ -1,5 +1,5 @@
 // Other ways to ask for the same attention, behind the C interface of shim.cpp.
-#include "bench/races/shim.hpp"
+#include "bench/shims/shim.hpp"
 
 using namespace bench;
 

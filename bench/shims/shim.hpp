@@ -1,6 +1,8 @@
 // What the files of the C interface share.
 #pragma once
 
+#include <nadaraya/nadaraya.hpp>
+
 #include "bench/workload.hpp"
 
 #define EXPORTED extern "C" [[gnu::visibility("default")]]

@@ -1,5 +1,5 @@
 // The library behind a C interface, so that Python can race it against its peers in one process.
-#include "bench/races/shim.hpp"
+#include "bench/shims/shim.hpp"
 
 using namespace bench;
 

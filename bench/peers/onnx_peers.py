@@ -5,8 +5,8 @@ from functools import partial
 import onnx.helper
 import onnxruntime
 import torch
-from library import Call, Workload
-from peer_inputs import by_head, by_token, fold_groups, returning
+from bench.shims.library import Call, Workload
+from bench.peers.peer_inputs import by_head, by_token, fold_groups, returning
 from torch import Tensor
 
 CONTRIBUTED = "com.microsoft"

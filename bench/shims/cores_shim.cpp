@@ -3,7 +3,7 @@
 #include <chrono>
 #include <queue>
 
-#include "bench/races/shim.hpp"
+#include "bench/shims/shim.hpp"
 
 using namespace bench;
 
@@ -13,23 +13,17 @@ double now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-/// All between its loops counts as serial.
-struct Replay : nw::detail::TaskRecorder {
+/// An executor whose loops are timed task by task. All between them counts as serial.
+struct Replay {
   Index count;
-  mutable double saved = 0;  // by running the loops on all workers
-
-  explicit Replay(Index workers)
-      : TaskRecorder{[](const TaskRecorder& self, auto... loop) {
-          static_cast<const Replay&>(self).run_tasks(loop...);
-        }},
-        count(workers) {}
+  double saved = 0;  // by running the loops on all workers
 
   [[nodiscard]] Index concurrency() const { return count; }
   void parallel_for(Index n, auto&& task) {
     for (Index i = 0; i < n; ++i) task(i);
   }
 
-  void run_tasks(Index tasks, Index workers, nw::detail::Callback<Index, Index> run) const {
+  void run_tasks(Index tasks, Index workers, nw::detail::Callback<Index, Index> run) {
     constexpr double waking = 20e-6;  // assumed, for each loop
     std::priority_queue<double, std::vector<double>, std::greater<>> idle;  // since when
     for (Index worker = 0; worker < workers; ++worker) idle.push(waking);
@@ -48,6 +42,12 @@ struct Replay : nw::detail::TaskRecorder {
     saved += now() - start - end;
   }
 };
+
+/// The library hands its tasks to this overload, in place of its own queue.
+void spread_tasks(Replay& replay, Index tasks, Index workers,
+                  nw::detail::Callback<Index, Index> run) {
+  replay.run_tasks(tasks, workers, run);
+}
 
 template <class Call>
 double replayed(Index workers, const Call& call) {

@@ -1,6 +1,6 @@
 // Forward plus backward behind the C interface of shim.cpp. Each function writes the addresses of
 // its gradients, which last until its next call.
-#include "bench/races/shim.hpp"
+#include "bench/shims/shim.hpp"
 
 using namespace bench;
 
