@@ -62,8 +62,11 @@ BandwidthMatrix scott_bandwidth_matrix(const X& x,
   const char* const call = "scott_bandwidth_matrix";
   const auto sample = detail::rule_sample(call, x, weights);
   detail::standard_deviations(call, sample);
-  const auto root = (detail::scott_factor(call, sample) * detail::deviations(call, sample)).eval();
-  return BandwidthMatrix(root.transpose() * root);
+  const auto root = detail::deviations(call, sample);
+  const double factor = detail::scott_factor(call, sample);
+  return BandwidthMatrix(detail::matrix_of(x.cols(), x.cols(), [&](Index a, Index b) {
+    return factor * factor * root.col(a).dot(root.col(b));
+  }));
 }
 
 /// For the density of each column alone, and not widened by outliers: 0.9 n^(-1/5) times the lesser
@@ -74,10 +77,12 @@ Eigen::VectorXd robust_bandwidth(const X& x, const std::optional<SampleWeights>&
   const char* const call = "robust_bandwidth";
   const auto sample = detail::rule_sample(call, x, weights);
   auto spread = detail::standard_deviations(call, sample);
-  const double factor = 0.9 * std::pow(detail::effective_rows(call, sample.weights()), -0.2);
+  const double rows = detail::effective_rows(call, sample.weights());
+  const double factor = 0.9 * std::pow(rows, -0.2);
   for (Index c = 0; c < spread.size(); ++c) {
-    const double range = detail::quartiles(call, sample, c).range;
-    const double step = detail::Levels(sample, c).step();
+    const auto column = sample.sorted_column(c);
+    const double range = detail::quartiles(column, sample.total_weight(), rows).range;
+    const double step = detail::Levels(column).step();
     const double least = step < spread[c] ? detail::least_bandwidth_in_steps * step : 0;
     if (range > 0) spread[c] = std::min(spread[c], range / 1.34);
     spread[c] = std::max(factor * spread[c], least);
@@ -118,6 +123,7 @@ Eigen::VectorXd plug_in_bandwidth(const X& x, const Y& y, Options&&... options) 
   const detail::AnyExecutor executor = detail::executor_among(options...);
   detail::Sample<T> sample(call, detail::padded_copy(x), detail::padded_copy(y),
                            detail::option_among<SampleWeights>(options...));
+  sample.sort_by_value();
   detail::make_independent(sample);
   const detail::PlugIn<T> rule(call, std::move(sample), settings, executor);
   return Eigen::VectorX<T>::Constant(1, rule.solve());

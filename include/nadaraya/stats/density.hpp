@@ -51,7 +51,7 @@ class KernelDensity {
   template <detail::Dense Q, detail::ExecutorOption... E>
   [[nodiscard]] Eigen::VectorX<detail::AnswerTo<Q>> cdf(const Q& queries, E&&... executor) const {
     return detail::answer<Q>(
-        model_.cdf(queries.template cast<double>(), detail::executor_among(executor...)));
+        model_.cdf(detail::padded_copy(queries), detail::executor_among(executor...)));
   }
 
   /// count x columns: random points with this density. The seed alone decides them.

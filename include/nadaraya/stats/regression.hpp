@@ -91,8 +91,8 @@ class KernelRegression {
     const auto restored = [&](const Matrix<T>& results) {
       return at.template restored<detail::AnswerTo<Q>>(results);
     };
-    return {restored(band.fit), restored(band.standard_error), restored(band.fit - band.half_width),
-            restored(band.fit + band.half_width)};
+    return {restored(band.fit), restored(band.standard_error), restored(band.lower),
+            restored(band.upper)};
   }
 
   /// The weighted mean squared error, over all responses, of predicting each row from the others. A
@@ -100,11 +100,7 @@ class KernelRegression {
   /// it.
   template <detail::ExecutorOption... E>
   [[nodiscard]] double leave_one_out_error(E&&... executor) const {
-    const auto merged = model_.without_copies();
-    const detail::LocalModel<T>& model = merged ? *merged : model_;
-    return detail::Residuals<T>(model.smoother(), model.basis(),
-                                detail::executor_among(executor...))
-        .mean_square();
+    return model_.leave_one_out_error(detail::executor_among(executor...));
   }
 
   /// For each row, the share of its own y in the fit at its x: the diagonal of the hat matrix.
@@ -144,7 +140,7 @@ class KernelRegression {
     if constexpr (detail::maps_inputs<K>) {
       if (smoother().fits_mapped_rows())
         return at.template restored<detail::AnswerTo<Q>>(detail::mapped_derivatives<T>(
-            *smoother().kernel(), smoother().sample(), at.x.all(), basis(), fits, order));
+            *smoother().kernel(), smoother().sample(), at.x.matrix(), basis(), fits, order));
     }
     return at.template restored<detail::AnswerTo<Q>>(
         order == 1 ? detail::first_derivatives(basis(), fits)

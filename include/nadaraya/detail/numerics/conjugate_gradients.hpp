@@ -17,15 +17,22 @@ class LowRankInverse {
                  Index most_rank) {
     PivotedCholesky<T> cholesky = pivoted_cholesky(diagonal, column_of, most_rank);
     factor_ = std::move(cholesky.factor);
-    const Index rank = factor_.cols();
     // What the factor leaves of the diagonal counts as noise.
-    shift_ = std::max({noise + cholesky.rest.cwiseMax(0).mean(), 1e-8 * diagonal.maxCoeff(),
+    const Index n = diagonal.size();
+    const T rest = sum_over(n, [&](Index i) { return std::max<T>(cholesky.rest[i], 0); });
+    shift_ = std::max({noise + rest / static_cast<T>(n), 1e-8 * diagonal.maxCoeff(),
                        std::numeric_limits<double>::min()});
-    core_.compute(factor_.transpose() * factor_ + shift_ * Eigen::MatrixX<T>::Identity(rank, rank));
+    Eigen::MatrixX<T> core = factor_.transpose() * factor_;
+    for (Index k = 0; k < core.rows(); ++k) core(k, k) += shift_;
+    core_.compute(core);
   }
 
+  /// (r - L (L^T L + shift I)^-1 L^T r) / shift, by Woodbury's identity.
   Eigen::VectorX<T> operator()(const Eigen::VectorX<T>& r) const {
-    return (r - factor_ * core_.solve(factor_.transpose() * r)) / shift_;
+    Eigen::VectorX<T> along = factor_.transpose() * r;
+    core_.solveInPlace(along);
+    const Eigen::VectorX<T> explained = factor_ * along;
+    return vector_of(r.size(), [&](Index i) { return (r[i] - explained[i]) / shift_; });
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "nadaraya/core/scramble.hpp"
+#include "nadaraya/detail/numerics/loops.hpp"
 
 namespace nadaraya::detail {
 
@@ -15,12 +16,10 @@ class NormalSource {
   explicit NormalSource(std::uint64_t seed) : state_(seed) {}
 
   Matrix<T> matrix(Index rows, Index columns) {
-    Matrix<T> out(rows, columns);
-    for (Index i = 0; i < out.size(); ++i) {
+    return matrix_of(rows, columns, [&](Index, Index) {
       const double radius = std::sqrt(-2 * std::log(uniform()));
-      out.data()[i] = radius * std::cos(2 * std::numbers::pi * uniform());
-    }
-    return out;
+      return radius * std::cos(2 * std::numbers::pi * uniform());
+    });
   }
 
   /// Rows that are each standard normal, and orthogonal within each block of `columns` rows.

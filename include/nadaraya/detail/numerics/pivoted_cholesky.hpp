@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "nadaraya/core/types.hpp"
+#include "nadaraya/detail/numerics/loops.hpp"
 
 namespace nadaraya::detail {
 
@@ -24,10 +24,14 @@ PivotedCholesky<T> pivoted_cholesky(const Eigen::VectorX<T>& diagonal, const Col
   Eigen::VectorX<T> rest = diagonal;
   const double least = std::max(0.0, PivotedCholesky<T>::least_share * diagonal.maxCoeff());
   for (Index rank = 0, pivot = 0; rank < factor.cols() && rest.maxCoeff(&pivot) > least; ++rank) {
-    factor.col(rank) =
-        (column_of(pivot) - factor.leftCols(rank) * factor.row(pivot).head(rank).transpose()) /
-        std::sqrt(rest[pivot]);
-    rest -= factor.col(rank).cwiseAbs2();
+    const Eigen::VectorX<T> row = vector_of(rank, [&](Index k) { return factor(pivot, k); });
+    const Eigen::VectorX<T> explained = factor.leftCols(rank) * row;
+    const Eigen::VectorX<T> column = column_of(pivot);
+    const T root = std::sqrt(rest[pivot]);
+    for (Index i = 0; i < rest.size(); ++i) {
+      factor(i, rank) = (column[i] - explained[i]) / root;
+      rest[i] -= squared(factor(i, rank));
+    }
     pivots.push_back(pivot);
   }
   factor.conservativeResize(Eigen::NoChange, std::ssize(pivots));

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "nadaraya/core/types.hpp"
+#include "nadaraya/detail/numerics/loops.hpp"
 
 namespace nadaraya::detail {
 
@@ -18,28 +18,35 @@ struct Vertex {
 template <class Function, class T>
 bool search_simplex(const Function& function, const Vertex<T>& start, double size, double tolerance,
                     Index most_steps) {
-  const auto vertex = [&](const Eigen::VectorX<T>& at) { return Vertex<T>{at, function(at)}; };
   const Index n = start.at.size();
+  const auto vertex = [&](const auto& coordinate) {
+    const Eigen::VectorX<T> at = vector_of(n, coordinate);
+    return Vertex<T>{at, function(at)};
+  };
   std::vector<Vertex<T>> simplex{start};
   for (Index i = 0; i < n; ++i)
-    simplex.push_back(vertex(start.at + size * Eigen::VectorX<T>::Unit(n, i)));
+    simplex.push_back(vertex([&](Index c) { return start.at[c] + (c == i ? size : 0); }));
 
   for (Index step = 0; step < most_steps; ++step) {
     std::sort(simplex.begin(), simplex.end(),
               [](const Vertex<T>& a, const Vertex<T>& b) { return a.value < b.value; });
     const Vertex<T>& best = simplex.front();
     Vertex<T>& worst = simplex.back();
-    Eigen::VectorX<T> centre = -worst.at;
+    Eigen::VectorX<T> centre =
+        vector_of(n, [&](Index c) { return -worst.at[c]; });  // of the others
     double spread = 0;
     for (const Vertex<T>& v : simplex) {
-      centre += v.at;
-      spread = std::max(spread, (v.at - best.at).cwiseAbs().maxCoeff());
+      for (Index c = 0; c < n; ++c) centre[c] += v.at[c];
+      spread =
+          std::max(spread, max_over(n, [&](Index c) { return std::abs(v.at[c] - best.at[c]); }));
     }
     if (spread <= tolerance || worst.value - best.value <= 1e-10 * std::abs(best.value))
       return true;
-    centre /= static_cast<double>(n);
+    for (T& sum : centre) sum /= static_cast<double>(n);
 
-    const auto along = [&](double t) { return vertex(centre + t * (centre - worst.at)); };
+    const auto along = [&](double t) {
+      return vertex([&](Index c) { return centre[c] + t * (centre[c] - worst.at[c]); });
+    };
     const Vertex<T> mirrored = along(1);
     if (mirrored.value < best.value) {
       const Vertex<T> further = along(2);
@@ -51,7 +58,7 @@ bool search_simplex(const Function& function, const Vertex<T>& start, double siz
       worst = nearer;
     } else {
       for (auto v = simplex.begin() + 1; v != simplex.end(); ++v)
-        *v = vertex((v->at + best.at) / 2);
+        *v = vertex([&](Index c) { return (v->at[c] + best.at[c]) / 2; });
     }
   }
   return false;

@@ -6,13 +6,15 @@
 #include <vector>
 
 #include "nadaraya/core/executor.hpp"
+#include "nadaraya/detail/numerics/loops.hpp"
 #include "nadaraya/detail/ops/product.hpp"
 
 namespace nadaraya::detail {
 
 inline constexpr Index panel_columns = 64;
 
-/// Some whole tiles of rows, each a line longer than it needs to be, to spread over the cache.
+/// Some whole tiles of a panel. Each row is padded by a cache line, so that rows fall in different
+/// sets of the cache.
 template <class T>
 struct Panel {
   static constexpr Index stride = panel_columns + line<T>;
@@ -29,6 +31,13 @@ struct Panel {
     return const_cast<T*>(numbers.data()) + (i - first_row) * stride;
   }
   [[nodiscard]] T* tile(Index i) const { return row(i * panel_columns); }
+
+  /// Sets the top left corner to minus these values.
+  void set_minus(const Matrix<T>& values) {
+    for (Index i = 0; i < values.rows(); ++i) {
+      for (Index c = 0; c < values.cols(); ++c) numbers(i, c) = -values(i, c);
+    }
+  }
 };
 
 /// out += a^T b, over some tiles of their rows.
@@ -44,7 +53,8 @@ void add_panel_product(const Panel<T>& a, const Panel<T>& b, Span tiles, T* out)
   }
 }
 
-/// Row r of the X with U^T X = -S, in the place of S, times U_rr. U is a tile on the diagonal.
+/// One step in solving U^T X = -S in place, for a tile U on the diagonal. Row r of S becomes
+/// U_rr X_r = -(S_r + sum_a U_ar X_a), over the rows a above it, which hold X already.
 template <class T>
 void eliminate_row(const T* u, T* s, Index r) {
   vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
@@ -83,7 +93,7 @@ class TiledCholesky {
     for_each_panel({0, tiles()}, executor, [&](Index j) {
       const Span own = columns(j);
       Panel<T>& panel = panels_.begin()[j] = {0, j + 1};
-      panel.numbers.topLeftCorner(own.end, own.size()) = -columns_of(own);
+      panel.set_minus(columns_of(own));
       for (Index c = own.size(); c < panel_columns; ++c) panel.row(own.begin + c)[c] = -1;
     });
     for (Index k = 0; k < tiles() && factor_tile(k); ++k) {
@@ -99,9 +109,7 @@ class TiledCholesky {
 
   /// log det K
   [[nodiscard]] T log_determinant() const {
-    T sum = 0;
-    for (Index i = 0; i < size_; ++i) sum += 2 * std::log(pivot(i));
-    return sum;
+    return sum_over(size_, [&](Index i) { return 2 * std::log(pivot(i)); });
   }
 
   /// K^-1 b
@@ -132,26 +140,26 @@ class TiledCholesky {
   /// U^-T b, for up to a panel of columns.
   [[nodiscard]] Panel<T> whiten(const Matrix<T>& b) const {
     Panel<T> x(0, tiles());
-    x.numbers.topLeftCorner(size_, b.cols()) = -b;
+    x.set_minus(b);
     for (Index k = 0; k < tiles(); ++k) solve_tile(k, x);
     return x;
   }
 
-  /// Calls `take(j, block)` from any thread, with the columns of K^-1 in panel j, from their first
-  /// on the diagonal down. With W = U^-T, that is W^T W.
+  /// Calls `take(j, block)` from any thread. The block has the columns of K^-1 in panel j, from the
+  /// diagonal down, and then padding. With W = U^-T, K^-1 is W^T W.
   template <class Take>
   void invert(const AnyExecutor& executor, const Take& take) const {
     std::vector<Panel<T>> w(panels_.size());
     for_each_panel({0, tiles()}, executor, [&](Index j) {
       Panel<T>& own = w.begin()[j] = {j, tiles()};
-      own.numbers.diagonal().head(panel_columns).setConstant(-1);
+      for (Index c = 0; c < panel_columns; ++c) own.numbers(c, c) = -1;
       for (Index k = j; k < tiles(); ++k) solve_tile(k, own);
     });
     for_each_panel({0, tiles()}, executor, [&](Index j) {
       const Panel<T> out(j, tiles());
       for (Index i = j; i < tiles(); ++i)
         add_panel_product(w.begin()[i], w.begin()[j], {i, tiles()}, out.tile(i));
-      take(j, out.numbers.topLeftCorner(size_ - out.first_row, columns(j).size()));
+      take(j, out.numbers);
     });
   }
 

@@ -46,27 +46,29 @@ class CrossValidation {
   /// A row with none of the others in reach counts as 1e100, so that the search moves to reach it.
   BandwidthSearch for_density() {
     const double log_volume = RadialMass<T>(call_, *kernel_, sample_.width()).log_volume();
-    const Eigen::VectorX<T> steps = untie(sample_);
+    Eigen::VectorX<T> steps = untie(sample_);
     drop_far_rows(sample_);
     const auto find_error = [&](const Smoother<T>& smoother, double& error) {
       const Sample<T>& sample = smoother.sample();
-      const Eigen::VectorX<T> weights = sample.weights();
       const Eigen::VectorX<T> totals = smoother.log_totals(sample.at, executor_, radius());
-      const Matrix<T> others = sums_of_others<T>(sample.at, weights, radius());
-      T sum = 0;
-      for (Index i = 0; i < sample.size(); ++i)
-        sum += weights[i] *
+      const Matrix<T> weights =
+          matrix_of(sample.size(), 1, [&](Index i, Index) { return sample.weight(i); });
+      const Matrix<T> others = sums_of_others(sample.at, weights, radius());
+      const T sum = sum_over(sample.size(), [&](Index i) {
+        return sample.weight(i) *
                (is_minus_infinity(totals[i]) ? 1e100 : std::log(others(i, 0)) - totals[i]);
-      error =
-          sum / weights.sum() + log_volume + log_unit_volume(smoother.bandwidth(), sample.width());
+      });
+      error = sum / sample.total_weight() + log_volume +
+              log_unit_volume(smoother.bandwidth(), sample.width());
     };
     // The least bandwidth that hides the rounding of a column is known for a Gaussian. The kernel
     // is matched to one by the distance at which its weight has halved.
     const T halved = kernel_->log_weight(0) - std::numbers::ln2;
     T half = 0x1p-10;
     while (half < 0x1p10 && kernel_->log_weight(half * half) > halved) half *= 1.02;
-    return search(find_error,
-                  steps * (least_bandwidth_in_steps * std::sqrt(2 * std::numbers::ln2) / half), 1);
+    for (T& step : steps)
+      step *= least_bandwidth_in_steps * std::sqrt(2 * std::numbers::ln2) / half;
+    return search(find_error, steps, 1);
   }
 
  private:
@@ -80,7 +82,7 @@ class CrossValidation {
     const Index longest = (*last - *first - 1) / 2;
     require(0 <= radius() && radius() <= longest, call_, "the radius of a block must be from 0 to ",
             longest, ", so that it leaves a row, but is ", radius());
-    const Octaves<T> octaves(sample_.at.x.all(), sample_.weights(), least);
+    const Octaves<T> octaves(sample_, least);
 
     const auto error_at = [&](const Eigen::VectorX<T>& at) {
       double error = 0;

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "nadaraya/detail/numerics/simplex.hpp"
-#include "nadaraya/stats/detail/sample/column_scale.hpp"
+#include "nadaraya/stats/detail/sample/sample.hpp"
 
 namespace nadaraya::detail {
 
@@ -19,27 +19,33 @@ struct Octaves {
 
   /// The guess is Scott's rule, on a standard deviation of at most twice the robust spread. A
   /// constant column gets 1.
-  Octaves(const Matrix<T>& points, const Eigen::VectorX<T>& weights, Eigen::VectorX<T> narrowest)
-      : guess(Eigen::VectorX<T>::Ones(points.cols())),
-        lowest(0 * guess),
-        highest(0 * guess),
+  Octaves(const Sample<T>& sample, Eigen::VectorX<T> narrowest)
+      : guess(Eigen::VectorX<T>::Ones(sample.width())),
+        lowest(Eigen::VectorX<T>::Zero(sample.width())),
+        highest(lowest),
         least(std::move(narrowest)) {
-    const T scott = std::pow(static_cast<T>(points.rows()), -1 / static_cast<T>(points.cols() + 4));
-    for (Index c = 0; c < points.cols(); ++c) {
-      const ColumnScale<T> scale = column_scale(points, c, weights);
+    const auto n = static_cast<T>(sample.size());
+    const T scott = std::pow(n, -1 / static_cast<T>(sample.width() + 4));
+    for (Index c = 0; c < sample.width(); ++c) {
+      const SortedValues<T> column = sample.sorted_column(c);
+      const ColumnScale<T> scale = column_scale(column);
       if (scale.spread == 0) continue;
-      const Eigen::ArrayX<T> z =
-          ((points.col(c).array() - scale.median) / scale.spread).max(-1e100).min(1e100);
-      const T deviation = std::sqrt((z - z.mean()).square().sum() / static_cast<T>(z.size() - 1));
+      const auto z = [&](Index i) {
+        return std::clamp((sample.at.x(i, c) - scale.median) / scale.spread, -1e100, 1e100);
+      };
+      const T mean = sum_over(sample.size(), z) / n;
+      const T deviation = std::sqrt(
+          sum_over(sample.size(), [&](Index i) { return squared(z(i) - mean); }) / (n - 1));
+      const T spacing = column.gaps().quantile(0.1);
       guess[c] = std::exp2(octave_of(scott * scale.spread * std::min<T>(deviation, 2)));
-      lowest[c] = octave_of(std::max(least[c], scale.spacing / 16)) - std::log2(guess[c]);
+      lowest[c] = octave_of(std::max(least[c], spacing / 16)) - std::log2(guess[c]);
       highest[c] = octave_of(2 * scale.range) - std::log2(guess[c]);
     }
   }
 
   /// The bandwidths at these octaves from the guess. They stay positive and finite.
   [[nodiscard]] Eigen::VectorX<T> bandwidths(const Eigen::VectorX<T>& at) const {
-    return Eigen::VectorX<T>::NullaryExpr(at.size(), [&](Index c) {
+    return vector_of(at.size(), [&](Index c) {
       const T octave = std::log2(guess[c]) + std::clamp(at[c], lowest[c] - 30, highest[c] + 30);
       return std::max(least[c], std::exp2(std::clamp(octave, -limit, limit)));
     });

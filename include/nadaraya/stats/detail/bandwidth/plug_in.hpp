@@ -15,11 +15,11 @@ namespace nadaraya::detail {
 template <class T>
 class PlugIn {
  public:
-  /// Leaves out a hundredth of the weight at each end, and scales x to [0, 1] and y to a size of 1.
+  /// The sample must be sorted by x. This leaves out a hundredth of the weight at each end, and
+  /// scales x to [0, 1] and y to a size of 1.
   PlugIn(const char* call, Sample<T> sample, const SmootherSettings<T>& settings,
          const AnyExecutor& executor)
       : call_(call), settings_(settings), executor_(executor), sample_(std::move(sample)) {
-    sample_.sort_by_value();
     const Eigen::VectorX<T> all = weight_before();
     const T total = all[sample_.size()];
     const T trimmed = total * (0.01 + 1e-12);
@@ -27,14 +27,18 @@ class PlugIn {
         sample_.size(), [&](Index i) { return all[i + 1] > trimmed && total - all[i] > trimmed; }));
     rows_ = effective_rows(call, sample_.weights());
     require(rows_ > 5.5, call, "the rule needs 6 rows, but the sample counts as ", rows_);
-    const Eigen::ArrayX<T> x = sample_.at.x.all();
-    const Eigen::ArrayX<T> y = sample_.y.all().array() - sample_.y.column(0)[sample_.size() / 2];
-    range_ = x[x.size() - 1] - x[0];
-    const Index distinct = 1 + (x.tail(x.size() - 1) != x.head(x.size() - 1)).count();
+    const Index distinct = std::ssize(sample_.equal_runs(/*with_y=*/false));
     require(distinct >= 5, call, "the rule needs 5 distinct values of x, but there are ", distinct);
-    require(y.abs().maxCoeff() > 0, call, "y is constant, so it has no bandwidth");
-    sample_.at.x = PaddedColumns<T>(((x - x[0]) / range_).matrix());
-    sample_.y = PaddedColumns<T>((y / y.abs().maxCoeff()).matrix());
+    const Index n = sample_.size();
+    const T first = sample_.at.x(0, 0);
+    const T middle = sample_.y(n / 2, 0);
+    range_ = sample_.at.x(n - 1, 0) - first;
+    const T size = max_over(n, [&](Index i) { return std::abs(sample_.y(i, 0) - middle); });
+    require(size > 0, call, "y is constant, so it has no bandwidth");
+    for (Index i = 0; i < n; ++i) {
+      sample_.at.x(i, 0) = (sample_.at.x(i, 0) - first) / range_;
+      sample_.y(i, 0) = (sample_.y(i, 0) - middle) / size;
+    }
   }
 
   [[nodiscard]] T solve() const {
@@ -65,11 +69,10 @@ class PlugIn {
     T second_times_fourth = 0;  // the mean product of those derivatives
   };
 
-  /// For each row, and then the total.
+  /// The weight of the rows before each row, and then the total.
   [[nodiscard]] Eigen::VectorX<T> weight_before() const {
-    const Eigen::VectorX<T> weights = sample_.weights();
-    Eigen::VectorX<T> sums = Eigen::VectorX<T>::Zero(weights.size() + 1);
-    std::partial_sum(weights.begin(), weights.end(), sums.begin() + 1);
+    Eigen::VectorX<T> sums = Eigen::VectorX<T>::Zero(sample_.size() + 1);
+    for (Index i = 0; i < sample_.size(); ++i) sums[i + 1] = sums[i] + sample_.weight(i);
     return sums;
   }
 
@@ -96,7 +99,8 @@ class PlugIn {
       return std::min(blocks - 1, std::floor((before[i] + before[i + 1]) / 2 / each));
     };
     Guess guess;
-    const Eigen::VectorX<T> shares = sample_.weights() / total;
+    const Eigen::VectorX<T> shares =
+        vector_of(sample_.size(), [&](Index i) { return sample_.weight(i) / total; });
     for (Span block; block.end < sample_.size();) {
       block.begin = block.end;
       while (block.end < sample_.size() && block_of(block.end) == block_of(block.begin))
@@ -136,14 +140,11 @@ class PlugIn {
     const Smoother<T> smoother(call_, erased_gaussian(bandwidth), sample_, settings_);
     const Sample<T>& sample = smoother.sample();
     const Basis cubic = smoother.basis(3);
-    const Eigen::ArrayX<T> second =
-        2 * cubic.scale(0) * cubic.scale(0) *
-        smoother.fit({sample.at, cubic, executor_}, sample.y).coefficients.col(1);
-    T sum = 0;
-    for (Index i = 0; i < sample.size(); ++i) {
-      if (std::abs(sample.at.x.column(0)[i] - 0.5) <= 0.45)
-        sum += smoother.row_weight(i) * second[i] * second[i];
-    }
+    const LocalFits<T> fits = smoother.fit({sample.at, cubic, executor_}, sample.y);
+    const T sum = sum_over(sample.size(), [&](Index i) {
+      const T second = 2 * squared(cubic.scale(0)) * fits.coefficients(i, 1);
+      return std::abs(sample.at.x(i, 0) - 0.5) <= 0.45 ? sample.weight(i) * squared(second) : 0;
+    });
     return sum / sample.total_weight();
   }
 
@@ -153,12 +154,15 @@ class PlugIn {
     const Sample<T>& sample = smoother.sample();
     const Basis line = smoother.basis(1);
     const LocalFits<T> fits = smoother.fit({sample.at, line, executor_}, sample.y);
-    const Eigen::VectorX<T> kept =
-        smoother.squared_shares({sample.at, line, executor_}, fits) - 2 * smoother.leverages(fits);
-    const Eigen::VectorX<T> weights = sample.weights();
-    const T freedom = weights.sum() + weights.dot(kept);
-    if (freedom < 1e-6 * weights.sum()) return 0;
-    return weights.dot((sample.y.all() - fits.means).col(0).cwiseAbs2()) / freedom;
+    const Eigen::VectorX<T> shares = smoother.squared_shares({sample.at, line, executor_}, fits);
+    const Eigen::VectorX<T> leverages = smoother.leverages(fits);
+    T freedom = 0;
+    T squares = 0;
+    for (Index i = 0; i < sample.size(); ++i) {
+      freedom += sample.weight(i) * (1 - 2 * leverages[i] + shares[i]);
+      squares += sample.weight(i) * squared(sample.y(i, 0) - fits.means(i, 0));
+    }
+    return freedom < 1e-6 * sample.total_weight() ? 0 : squares / freedom;
   }
 
   const char* call_;

@@ -16,15 +16,16 @@ class SheatherJones {
   SheatherJones(const char* call, Sample<T> sample, Index column,
                 const SmootherSettings<T>& settings, const AnyExecutor& executor)
       : call_(call), settings_(settings), executor_(executor), sample_(std::move(sample)) {
-    sample_.at.x = PaddedColumns<T>(sample_.at.x.all().col(column));
+    sample_.at.x = {sample_.size(), 1, [&](Index i, Index) { return sample_.at.x(i, column); }};
+    sample_.sort_by_value();
     step_ = untie(sample_)[0];
     rows_ = effective_rows(call, sample_.weights());
-    const Quartiles<T> spread = quartiles(call, sample_, 0);
+    const Quartiles<T> spread = quartiles(sample_.sorted_column(0), sample_.total_weight(), rows_);
     require(spread.range > 0, call, "the middle half of column ", column,
             " is one value, so the rule has no scale to start from: try robust_bandwidth");
     scale_ = std::min<T>(standard_deviations(call, sample_)[0], spread.range / 1.349);
-    const Eigen::ArrayX<T> standard = (sample_.at.x.all().array() - spread.median) / scale_;
-    sample_.at.x = PaddedColumns<T>(standard.max(-1e60).min(1e60).matrix());
+    for (Index i = 0; i < sample_.size(); ++i)
+      sample_.at.x(i, 0) = std::clamp((sample_.at.x(i, 0) - spread.median) / scale_, -1e60, 1e60);
     // The terms of a derivative cancel.
     settings_.tighten(1e-4);
   }
@@ -67,7 +68,7 @@ class SheatherJones {
                        sums[row] = sum * std::exp(shift);
                      });
     const Eigen::VectorX<T> weights = smoother.sample().weights();
-    const T pairs = weights.sum() * weights.sum() - weights.squaredNorm();
+    const T pairs = weights.sum() * weights.sum() - weights.dot(weights);
     const T found = weights.dot(sums) /
                     (pairs * std::pow(bandwidth, 2 * k + 1) * std::sqrt(2 * std::numbers::pi));
     require(is_finite(found) && found > 0, call_,

@@ -33,33 +33,31 @@ class DensityModel {
   template <Dense Q>
   [[nodiscard]] Eigen::VectorX<T> log_density(const Q& queries, const AnyExecutor& executor) const {
     require_columns(call, "the queries", queries, sample().width());
-    Eigen::VectorX<T> out = log_totals(queries, executor);
-    if (parts_.reflect != nullptr) {
-      (this->*parts_.reflect)(queries.template cast<double>(), executor, out);
-    } else {
-      out.array() -= log_divisor();
-    }
+    if (parts_.reflect != nullptr) return (this->*parts_.reflect)(padded_copy(queries), executor);
+    Eigen::VectorX<T> out = log_totals(padded_copy(queries), executor);
+    for (const T divisor = log_divisor(); T & total : out) total -= divisor;
     return out;
   }
 
   /// With S(q) = F(q) - 1/2 for the unbounded F, each cell adds the change of S from the image of
   /// the lower bound to that of the query.
-  [[nodiscard]] Eigen::VectorX<T> cdf(const Columns<T>& queries,
+  [[nodiscard]] Eigen::VectorX<T> cdf(const PaddedColumns<T>& queries,
                                       const AnyExecutor& executor) const {
     require(sample().width() == 1, call,
             "a distribution function needs one column, but the sample has ", sample().width());
-    require_columns(call, "the queries", queries, 1);
+    require_columns(call, "the queries", queries.all(), 1);
     const Mirrors& range = parts_.reflection[0];
     const Index count = queries.rows();
     const Smoother<T> halves = smoother_.with(
         erased(MassKernel<RadialMass<T>>{unit_at(bandwidth(), 0, 0), &parts_.mass}), sample());
     Eigen::VectorX<T> out = Eigen::VectorX<T>::Zero(count);
     for (Index cell = range.cells.begin; cell < range.cells.end; ++cell) {
-      Columns<T> images(count + 1, 1);
-      images << queries, range.lower.value_or(minus_infinity<T>());
-      const Eigen::VectorX<T> s = centred_cdf(
-          halves, images.unaryExpr([&](T x) { return range.image(x, cell); }), executor);
-      out.array() += (cell % 2 == 0 ? 1 : -1) * (s.head(count).array() - s[count]);
+      const auto image = [&](Index i, Index) {
+        return range.image(i < count ? queries(i, 0) : range.lower.value_or(minus_infinity<T>()),
+                           cell);
+      };
+      const Eigen::VectorX<T> s = centred_cdf(halves, {count + 1, 1, image}, executor);
+      for (Index i = 0; i < count; ++i) out[i] += (cell % 2 == 0 ? 1 : -1) * (s[i] - s[count]);
     }
     for (Index i = 0; i < count; ++i) {
       const T q = queries(i, 0);
@@ -81,22 +79,22 @@ class DensityModel {
     // In the caller's order, so that the draws do not depend on how the sample is kept.
     Eigen::VectorX<T> ends = sample().at.template restored<T>(sample().weights(), 0);
     std::partial_sum(ends.begin(), ends.end(), ends.begin());
-    const Matrix<T> rows = sample().at.template restored<T>(Matrix<T>(sample().at.x.all()));
+    const Matrix<T> rows = sample().at.template restored<T>(sample().at.x.matrix());
     NormalSource<T> source(seed);
-    Columns<T> points(count, width);
+    PaddedColumns<T> points(count, width);
     for (Index i = 0; i < count; ++i) {
       const T weight = source.uniform() * ends[ends.size() - 1];
       const Index row = std::lower_bound(ends.begin(), ends.end(), weight) - ends.begin();
       const T radius = parts_.mass.radius_of(1 - source.uniform());
-      const Matrix<T> direction = source.matrix(1, width).normalized();
+      const Matrix<T> direction = source.matrix(1, width);
+      const T length = norm_over(width, [&](Index c) { return direction(0, c); });
       for (Index c = 0; c < width; ++c)
-        points(i, c) = rows(row, c) + radius * direction(0, c) * unit_at(bandwidth(), 0, c);
+        points(i, c) = rows(row, c) + radius * (length > 0 ? direction(0, c) / length : 0) *
+                                          unit_at(bandwidth(), 0, c);
     }
     points = parts_.whitening.back(std::move(points));
-    for (Index c = 0; c < width; ++c) {
-      for (T& x : points.col(c)) x = parts_.reflection[c].folded(x);
-    }
-    return points;
+    return matrix_of(count, width,
+                     [&](Index i, Index c) { return parts_.reflection[c].folded(points(i, c)); });
   }
 
  private:
@@ -106,8 +104,8 @@ class DensityModel {
     RadialMass<T> mass;
     Reflection<T> reflection;
     Whitening<T> whitening = {};
-    void (DensityModel::*reflect)(const Columns<T>&, const AnyExecutor&,
-                                  Eigen::VectorX<T>&) const = nullptr;
+    Eigen::VectorX<T> (DensityModel::*reflect)(const PaddedColumns<T>&,
+                                               const AnyExecutor&) const = nullptr;
   };
 
   DensityModel(SharedKernel<T> kernel, Sample<T> given, const SmootherSettings<T>& settings,
@@ -118,7 +116,7 @@ class DensityModel {
 
   static Sample<T> whitened(Sample<T> sample, const Whitening<T>& whitening) {
     if (!whitening.is_set()) return sample;
-    sample.at.x = PaddedColumns<T>(whitening.forward(sample.at.x.all()));
+    sample.at.x = whitening.forward(std::move(sample.at.x));
     require(sample.at.x.is_all_finite(), call, "the bandwidth matrix is too small for these rows");
     return sample;
   }
@@ -131,48 +129,52 @@ class DensityModel {
            parts_.whitening.log_volume();
   }
 
-  template <Dense Q>
-  [[nodiscard]] Eigen::VectorX<T> log_totals(const Q& queries, const AnyExecutor& executor) const {
-    const Locations<T> at =
-        parts_.whitening.is_set()
-            ? smoother_.locate(parts_.whitening.forward(queries.template cast<double>()))
-            : smoother_.locate(queries);
+  [[nodiscard]] Eigen::VectorX<T> log_totals(PaddedColumns<T> queries,
+                                             const AnyExecutor& executor) const {
+    const Index count = queries.rows();
+    const Locations<T> at = smoother_.locate({parts_.whitening.forward(std::move(queries)), count});
     return at.template restored<T>(smoother_.log_totals(at, executor));
   }
 
-  /// From the log totals to the log of the bounded density.
-  void reflect(const Columns<T>& queries, const AnyExecutor& executor,
-               Eigen::VectorX<T>& out) const {
+  /// The log of the bounded density.
+  [[nodiscard]] Eigen::VectorX<T> reflect(const PaddedColumns<T>& queries,
+                                          const AnyExecutor& executor) const {
     const Reflection<T>& reflection = parts_.reflection;
-    const auto log_means = [&](const Columns<T>& images) -> Eigen::VectorX<T> {
-      return log_totals(images, executor).array() - log_weight_;
+    const auto log_means = [&](PaddedColumns<T> points) {
+      Eigen::VectorX<T> logs = log_totals(std::move(points), executor);
+      for (T& total : logs) total -= log_weight_;
+      return logs;
     };
-    out.array() -= log_weight_;
+    Eigen::VectorX<T> out = log_means(queries);
     reflection.add_images(queries, log_means, out);
-    out.array() += log_weight_ - log_divisor();
+    for (const T shift = log_weight_ - log_divisor(); T & mean : out) mean += shift;
     for (Index i = 0; reflection.rest() > 0 && i < out.size(); ++i) {
       if (!is_nan(out[i]) && reflection[0].contains(queries(i, 0)))
         out[i] = log_add(out[i], std::log(reflection.rest() / reflection[0].length()));
     }
+    return out;
   }
 
   /// F(q) - 1/2, with no bounds.
-  [[nodiscard]] Eigen::VectorX<T> centred_cdf(const Smoother<T>& halves, const Columns<T>& queries,
+  [[nodiscard]] Eigen::VectorX<T> centred_cdf(const Smoother<T>& halves, PaddedColumns<T> queries,
                                               const AnyExecutor& executor) const {
     const T h = unit_at(bandwidth(), 0, 0);
-    const T least = sample().at.x.all().minCoeff();
-    const T most = sample().at.x.all().maxCoeff();
+    const T least = sample().at.x.extremes(0).first;
+    const T most = sample().at.x.extremes(0).second;
     require(most - least < 1e100 * h, call,
             "a distribution function needs the rows within 1e100 bandwidths of each other");
     const T margin = 4 * RadialMass<T>::largest_radius * h;
-    const Columns<T> white = parts_.whitening.forward(queries);
-    const Locations<T> at = halves.locate(white.unaryExpr([&](T q) {
+    const PaddedColumns<T> white = parts_.whitening.forward(std::move(queries));
+    const auto within_reach = [&](Index i, Index) {
+      const T q = white(i, 0);
       return is_finite(q) && least - margin <= q && q <= most + margin ? q : not_a_number<T>();
-    }));
+    };
+    const Locations<T> at = halves.locate({{white.rows(), 1, within_reach}, white.rows()});
     const T divisor = h * sample().total_weight();
-    Eigen::VectorX<T> sums = halves.first_moments(at, divisor, executor) / -divisor;
-    return at.template restored<T>(std::move(sums)).binaryExpr(white.col(0), [=](T sum, T q) {
-      return !is_nan(sum) ? sum : q < least ? -0.5 : 0.5;
+    const Eigen::VectorX<T> sums =
+        at.template restored<T>(halves.first_moments(at, divisor, executor));
+    return vector_of(sums.size(), [&](Index i) {
+      return !is_nan(sums[i]) ? sums[i] / -divisor : white(i, 0) < least ? -0.5 : 0.5;
     });
   }
 

@@ -15,8 +15,8 @@ struct Mirrors {
   std::optional<double> lower = {};
   std::optional<double> upper = {};
   Span cells{0, 1};  // those that are summed
-  double unit = 1;   // of `Whitening`
-  double least = 0;  // and `most`, of the sample
+  double unit = 1;   // see `Whitening::unit`
+  double least = 0;  // the range of the sample
   double most = 0;
 
   [[nodiscard]] double length() const { return lower && upper ? *upper - *lower : 0; }
@@ -82,13 +82,13 @@ class Reflection {
   /// Turns the log of the mean weight at each query into that over all its images.
   /// `log_means(points)` gives the former.
   template <class LogMeans>
-  void add_images(const Columns<T>& queries, const LogMeans& log_means,
+  void add_images(const PaddedColumns<T>& queries, const LogMeans& log_means,
                   Eigen::VectorX<T>& out) const {
     std::vector<T> images;
     std::vector<Index> owners;
     const auto flush = [&] {
-      const Eigen::VectorX<T> found =
-          log_means(Matrix<T>::Map(images.data(), std::ssize(owners), queries.cols()));
+      const auto image = [&](Index i, Index c) { return images.begin()[i * queries.cols() + c]; };
+      const Eigen::VectorX<T> found = log_means({std::ssize(owners), queries.cols(), image});
       for (Index i = 0; const Index owner : owners) {
         const T log_mean = found[i++];
         if (!is_nan(log_mean)) out[owner] = log_add(out[owner], log_mean);
@@ -134,27 +134,28 @@ class Reflection {
         !column.lower || !column.upper || (column.length() > 0 && is_finite(130 * column.length())),
         call, "the lower bound of column ", c,
         " must lie below the upper one, at a finite distance");
-    const auto x = sample.at.x.all().col(c);
-    for (Index i = 0; i < x.size(); ++i) {
+    const T* const x = sample.at.x.column(c);
+    for (Index i = 0; i < sample.size(); ++i) {
       require(column.contains(x[i]), call, "row ", sample.at.origin(i), " of x is ", x[i],
               " in column ", c, ", which is outside the bounds by ",
               std::max(column.lower.value_or(x[i]) - x[i], x[i] - column.upper.value_or(x[i])));
     }
-    column.least = x.minCoeff();
-    column.most = x.maxCoeff();
+    std::tie(column.least, column.most) = sample.at.x.extremes(c);
     return column;
   }
 
-  /// So far out, the tail of a kernel hardly changes over one cell.
+  /// Finds the mass beyond the last cells. It is spread evenly, since so far out the tail of a
+  /// kernel hardly changes over one cell.
   void spread_the_rest(const RadialMass<T>& mass, const Sample<T>& sample) {
     const Mirrors& column = columns_.front();
     const T lower = column.lower.value_or(0);
     const T beyond = static_cast<T>(-column.cells.begin) * column.length();
-    const Eigen::VectorX<T> shares = sample.weights() / sample.total_weight();
+    const T total = sample.total_weight();
     for (Index i = 0; i < sample.size(); ++i) {
       const T place = sample.at.x.column(0)[i] - lower;
       for (const T gap : {place, column.length() - place})
-        rest_ += shares[i] * std::max<T>(0, 1 - mass.within((beyond + gap) / column.unit)) / 2;
+        rest_ += sample.weight(i) / total *
+                 std::max<T>(0, 1 - mass.within((beyond + gap) / column.unit)) / 2;
     }
   }
 
@@ -166,7 +167,7 @@ class Reflection {
 
   /// For each column, the query's own coordinate and then its images within reach of the sample.
   /// Returns the number of their combinations, which is 0 for a query outside the bounds.
-  Index list_images(const Columns<T>& queries, Index row, T reach,
+  Index list_images(const PaddedColumns<T>& queries, Index row, T reach,
                     std::vector<std::vector<T>>& choices) const {
     Index count = 1;
     for (Index c = 0; c < queries.cols(); ++c) {

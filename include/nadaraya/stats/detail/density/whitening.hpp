@@ -4,7 +4,6 @@
 
 #include <Eigen/Cholesky>
 
-#include "nadaraya/stats/detail/sample/column_scale.hpp"
 #include "nadaraya/stats/detail/sample/sample.hpp"
 
 namespace nadaraya::detail {
@@ -29,14 +28,14 @@ class Whitening {
                 b, ")");
         all(a, b) = all(b, a) = h(a, b);
       }
-      centre_[a] = column_scale<T>(sample.at.x.all().col(a), 0, sample.weights()).median;
+      centre_[a] = sample.sorted_column(a).quantile(0.5);
     }
     const auto factors = [&](Index size) {
-      const Eigen::LLT<Eigen::MatrixX<T>> cholesky(all.topLeftCorner(size, size));
-      factor_ = cholesky.matrixL();
-      return cholesky.info() == Eigen::Success &&
-             (factor_.diagonal().array().square() > 1e-13 * all.diagonal().head(size).array())
-                 .all();
+      const Eigen::LLT<Eigen::MatrixX<T>> cholesky(
+          Eigen::MatrixX<T>(all.topLeftCorner(size, size)));
+      factor_ = matrix_of(size, size, cholesky.matrixLLT());
+      const auto is_lost = [&](Index a) { return !(squared(factor_(a, a)) > 1e-13 * all(a, a)); };
+      return cholesky.info() == Eigen::Success && rows_where(size, is_lost).empty();
     };
     if (factors(h.size())) return;
     Index column = 0;
@@ -49,27 +48,24 @@ class Whitening {
 
   /// log det L
   [[nodiscard]] T log_volume() const {
-    T sum = 0;
-    for (Index a = 0; a < factor_.rows(); ++a) sum += std::log(factor_(a, a));
-    return sum;
+    return sum_over(factor_.rows(), [&](Index a) { return std::log(factor_(a, a)); });
   }
 
-  [[nodiscard]] Columns<T> forward(Columns<T> rows) const {
+  /// From x to z.
+  [[nodiscard]] PaddedColumns<T> forward(PaddedColumns<T> x) const {
     for (Index a = 0; a < factor_.rows(); ++a) {
-      rows.col(a).array() -= centre_[a];
-      for (Index b = 0; b < a; ++b) rows.col(a) -= factor_(a, b) * rows.col(b);
-      rows.col(a) /= factor_(a, a);
+      for (Index i = 0; i < x.rows(); ++i)
+        x(i, a) = (x(i, a) - centre_[a] - row_times(a, a, x, i)) / factor_(a, a);
     }
-    return rows;
+    return x;
   }
 
-  [[nodiscard]] Columns<T> back(Columns<T> rows) const {
+  /// From z to x.
+  [[nodiscard]] PaddedColumns<T> back(PaddedColumns<T> z) const {
     for (Index a = factor_.rows() - 1; a >= 0; --a) {
-      rows.col(a) *= factor_(a, a);
-      for (Index b = 0; b < a; ++b) rows.col(a) += factor_(a, b) * rows.col(b);
-      rows.col(a).array() += centre_[a];
+      for (Index i = 0; i < z.rows(); ++i) z(i, a) = row_times(a, a + 1, z, i) + centre_[a];
     }
-    return rows;
+    return z;
   }
 
   /// How far a column of x can change over a distance of one bandwidth.
@@ -82,7 +78,12 @@ class Whitening {
   }
 
  private:
-  Matrix<T> factor_;
+  /// sum_b L_ab z_ib over the first `count` columns.
+  [[nodiscard]] T row_times(Index a, Index count, const PaddedColumns<T>& z, Index i) const {
+    return sum_over(count, [&](Index b) { return factor_(a, b) * z(i, b); });
+  }
+
+  Matrix<T> factor_;  // L, in the lower triangle
   Eigen::VectorX<T> centre_;
 };
 

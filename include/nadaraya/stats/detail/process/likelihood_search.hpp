@@ -19,25 +19,22 @@ Eigen::VectorX<T> prepare_fit(const char* call, ProcessSample<T>& sample,
   require(!options.iterative, call, "the likelihood needs a Cholesky factor, not an iterative fit");
   require(sample.y.maxCoeff() > sample.y.minCoeff(), call,
           "y is constant, so the likelihood has no maximum");
-  const T spread = (sample.y.array() - sample.y.mean()).matrix().stableNorm() /
-                   std::sqrt(static_cast<T>(sample.y.size()));
+  const T spread = spread_of(sample.y);
   require(1e-140 < spread && spread < 1e140, call, "y varies by ", spread,
           ", so its variance is out of the range of a double: rescale it");
-  if (options.prior_mean == 0 && std::abs(sample.y.mean()) > 30 * spread) {
-    options.prior_mean = sample.y.mean();
-    sample.y.array() -= options.prior_mean;
-  }
+  const T mean = sample.y.sum() / static_cast<T>(sample.y.size());
+  if (options.prior_mean == 0 && std::abs(mean) > 30 * spread) options.prior_mean = mean;
   // Copies of rows would make the likelihood grow without end as the noise falls to 0.
-  const auto merged =
-      may_merge
-          ? without_copies(Sample<T>(call, padded_copy(sample.x), padded_copy(observed), nullptr))
-          : std::nullopt;
+  const auto merged = may_merge
+                          ? without_copies(sorted_by_value<T>(
+                                {call, padded_copy(sample.x), padded_copy(observed), nullptr}))
+                          : std::nullopt;
   if (merged) {
-    sample.x = merged->at.x.all();
-    observed = merged->y.all();
-    sample.y = observed.array() - options.prior_mean;
-    sample.known_noise.setZero(observed.size());
+    sample.x = merged->at.x.matrix();
+    observed = vector_of(merged->size(), [&](Index i) { return merged->y(i, 0); });
+    sample.known_noise = Eigen::VectorX<T>::Zero(observed.size());
   }
+  sample.y = vector_of(observed.size(), [&](Index i) { return observed[i] - options.prior_mean; });
   // A step holds the last factor, and either the next or an inverse.
   require_memory(call, 2 * TiledCholesky<T>::bytes_for(observed.size()), "the likelihood",
                  "fit some of the rows, and give what it finds to an iterative process on all");
@@ -52,8 +49,8 @@ class LikelihoodSearch {
       : call_(call),
         likelihood_(std::move(terms), sample.x, sample.y, sample.known_noise, executor),
         rows_(static_cast<T>(sample.y.size())),
-        mean_square_(sample.y.squaredNorm() / rows_),
-        variance_((sample.y.array() - sample.y.mean()).square().mean()),
+        mean_square_(sample.y.dot(sample.y) / rows_),
+        variance_(squared(spread_of(sample.y))),
         may_rescale_(sample.known_noise.maxCoeff() == 0) {}
 
   /// Tries the caller's values.
@@ -72,7 +69,7 @@ class LikelihoodSearch {
     return add(signal, 1e-3 * variance_, kernel) || is_best;
   }
 
-  /// A later start then has to beat the result.
+  /// Climbs from the best start so far, if there is one. A later start has to beat the result.
   void climb_if_started() {
     if (best_.size() == 0) return;
     climb();
@@ -102,7 +99,7 @@ class LikelihoodSearch {
     // Without known noise, the best common factor of the two variances has a formula.
     if (may_rescale_) {
       const T scale = likelihood_.best_scale();
-      point.head(2).array() += std::log(scale);
+      for (const Index i : {0, 1}) point[i] += std::log(scale);
       *found += rows_ / 2 * (1 - scale + std::log(scale));
     }
     if (best_.size() > 0 && !(*found < least_)) return false;

@@ -11,6 +11,14 @@
 
 namespace nadaraya::detail {
 
+/// The standard deviation, with n in the denominator.
+template <class T>
+T spread_of(const Eigen::VectorX<T>& y) {
+  const auto n = static_cast<T>(y.size());
+  return norm_over(y.size(), [&y, mean = y.sum() / n](Index i) { return y[i] - mean; }) /
+         std::sqrt(n);
+}
+
 /// A point is the logs of the signal and the noise variance, and then the coordinates of the
 /// kernel's parameters.
 template <class T>
@@ -24,7 +32,7 @@ class MarginalLikelihood {
         y_(y),
         known_noise_(known_noise),
         executor_(executor),
-        least_noise_(1e-10 * (y.array() - y.mean()).square().mean()) {}
+        least_noise_(1e-10 * squared(spread_of(y))) {}
 
   [[nodiscard]] static Eigen::VectorX<T> point(T signal, T noise,
                                                const std::vector<KernelParameter>& kernel) {
@@ -61,8 +69,8 @@ class MarginalLikelihood {
     ++evaluations_;
     const auto columns_of = [&](Span own) {
       Matrix<T> block = covariance_at(at, {0, own.end}, own);
-      block.bottomRows(own.size()).diagonal().array() +=
-          noise_at(at) + known_noise_.segment(own.begin, own.size()).array();
+      for (Index i = own.begin; i < own.end; ++i)
+        block(i, i - own.begin) += noise_at(at) + known_noise_[i];
       return block;
     };
     TiledCholesky<T> factor(y_.size(), columns_of, executor_);
@@ -78,18 +86,21 @@ class MarginalLikelihood {
   [[nodiscard]] Eigen::VectorX<T> gradient() const {
     Matrix<T> parts = Matrix<T>::Zero(factor_.tiles(), at_.size());
     Eigen::VectorX<T> diagonal(y_.size());
-    factor_.invert(executor_, [&](Index panel, const auto& inverse) {
+    factor_.invert(executor_, [&](Index panel, const Matrix<T>& inverse) {
       const Span own = factor_.columns(panel);
-      Matrix<T> m = inverse - solution_.tail(inverse.rows()) *
-                                  solution_.segment(own.begin, own.size()).transpose();
-      m.topRows(own.size()) /= 2;
-      diagonal.segment(own.begin, own.size()) = m.diagonal();
+      const Matrix<T> m = matrix_of(y_.size() - own.begin, own.size(), [&](Index i, Index j) {
+        return (inverse(i, j) - solution_[own.begin + i] * solution_[own.begin + j]) *
+               (i < own.size() ? 0.5 : 1);
+      });
+      for (Index i = 0; i < own.size(); ++i) diagonal[own.begin + i] = m(i, i);
       for (Index first = 2; const auto& term : terms_) {
         write_slopes(*term, first, m, own, parts.data() + panel * parts.cols());
         first += std::ssize(term->parameters);
       }
     });
-    Eigen::VectorX<T> slopes = signal_at(at_) * parts.colwise().sum();
+    Eigen::VectorX<T> slopes = vector_of(at_.size(), [&](Index c) {
+      return signal_at(at_) * sum_over(parts.rows(), [&](Index panel) { return parts(panel, c); });
+    });
     // The sum of M times all of C is (n - y . a) / 2, and the signal has what the noise leaves.
     slopes[0] = (static_cast<T>(y_.size()) - y_.dot(solution_)) / 2 -
                 noise_at(at_) * diagonal.sum() - diagonal.dot(known_noise_);
@@ -116,9 +127,13 @@ class MarginalLikelihood {
         other[i] += step;
         return term.weights_at(other.data() + first, rows(below), rows(own));
       };
-      slopes[i] = parameter.slot && exact.size() > 0
-                      ? exact[parameter.slot.value_or(0)] * parameter.slope_at(at_[i])
-                      : m.cwiseProduct(moved(1e-4) - moved(-1e-4)).sum() / 2e-4;
+      if (parameter.slot && exact.size() > 0) {
+        slopes[i] = exact[parameter.slot.value_or(0)] * parameter.slope_at(at_[i]);
+      } else {
+        const Matrix<T> up = moved(1e-4);
+        const Matrix<T> down = moved(-1e-4);
+        slopes[i] = sum_over(m.size(), [&](Index n) { return m(n) * (up(n) - down(n)); }) / 2e-4;
+      }
       ++i;
     }
   }

@@ -27,7 +27,8 @@ struct ProcessSample {
     require(is_finite(options.noise_variance) && options.noise_variance >= 0, call,
             "the noise variance must be finite and not negative, but is ", options.noise_variance);
     require_finite(call, "the prior mean", options.prior_mean);
-    y = finite_copy(call, "y", given_y).array() - options.prior_mean;
+    const Matrix<T> observed = finite_copy(call, "y", given_y);
+    y = vector_of(x.rows(), [&](Index i) { return observed(i, 0) - options.prior_mean; });
     if (noise == nullptr) return;
     require(noise->size() == x.rows(), call, "there must be a noise variance for each of the ",
             x.rows(), " rows, but there are ", noise->size());
@@ -54,7 +55,8 @@ class ProcessModel {
       : covariance_(std::move(covariance)), options_(options), x_(std::move(sample.x)) {
     covariance_->check(call, x_.cols());
     if (options.iterative && tolerance != nullptr) tolerance_ = *tolerance;
-    const Eigen::VectorX<T> noise = sample.known_noise.array() + options.noise_variance;
+    const Eigen::VectorX<T> noise = vector_of(
+        x_.rows(), [&](Index i) { return sample.known_noise[i] + options.noise_variance; });
     solution_ = options.iterative ? iterate(sample.y, noise, *options.iterative, executor)
                                   : factorize(sample.y, noise, executor);
   }
@@ -66,7 +68,9 @@ class ProcessModel {
   [[nodiscard]] Eigen::VectorX<T> mean(const Matrix<T>& at, const AnyExecutor& executor) const {
     check_fit(false);
     require_columns(call, "the queries", at, x_.cols());
-    return times(at, solution_.coefficients, executor).array() + options_.prior_mean;
+    Eigen::VectorX<T> out = times(at, solution_.coefficients, executor);
+    for (T& own : out) own += options_.prior_mean;
+    return out;
   }
 
   [[nodiscard]] Eigen::VectorX<T> standard_deviation(const Matrix<T>& at,
@@ -75,10 +79,12 @@ class ProcessModel {
     require_columns(call, "the queries", at, x_.cols());
     Eigen::VectorX<T> variances = prior_variances(at);
     for_each_whitened(at, executor, [&](Span own, const Panel<T>& w) {
-      variances.segment(own.begin, own.size()) -=
-          w.numbers.leftCols(own.size()).colwise().squaredNorm();
+      for (Index c = 0; c < own.size(); ++c)
+        variances[own.begin + c] -=
+            sum_over(x_.rows(), [&](Index i) { return squared(w.numbers(i, c)); });
     });
-    return variances.unaryExpr([](T v) { return v < 0 ? 0 : std::sqrt(v); });
+    return vector_of(at.rows(),
+                     [&](Index i) { return variances[i] < 0 ? 0 : std::sqrt(variances[i]); });
   }
 
   [[nodiscard]] Matrix<T> covariance(const Matrix<T>& at, const AnyExecutor& executor) const {
@@ -98,8 +104,10 @@ class ProcessModel {
       for (const auto& right : panels) {
         const Panel<T> product(0, 1);
         add_panel_product(left.second, right.second, {0, factor_.tiles()}, product.tile(0));
-        out.block(left.first.begin, right.first.begin, left.first.size(), right.first.size()) -=
-            product.numbers.topLeftCorner(left.first.size(), right.first.size());
+        for (Index a = 0; a < left.first.size(); ++a) {
+          for (Index b = 0; b < right.first.size(); ++b)
+            out(left.first.begin + a, right.first.begin + b) -= product.numbers(a, b);
+        }
       }
     });
     return out;
@@ -113,8 +121,11 @@ class ProcessModel {
     const Matrix<T> posterior = covariance(at, executor);
     if (at.rows() == 0) return Matrix<T>(0, count);
     // Near queries make the covariance singular, so its root has as few columns as it needs.
-    const auto column_of = [&](Index i) -> Eigen::VectorX<T> { return posterior.row(i); };
-    const auto root = pivoted_cholesky<T>(posterior.diagonal(), column_of, at.rows()).factor;
+    const auto column_of = [&](Index i) {
+      return vector_of(at.rows(), [&](Index j) { return posterior(i, j); });
+    };
+    const auto diagonal = vector_of(at.rows(), [&](Index i) { return posterior(i, i); });
+    const auto root = pivoted_cholesky<T>(diagonal, column_of, at.rows()).factor;
     Matrix<T> out = root * NormalSource<T>(seed).matrix(count, root.cols()).transpose();
     out.colwise() += mean(at, executor);
     return out;
@@ -145,14 +156,21 @@ class ProcessModel {
 
   [[nodiscard]] Eigen::VectorX<T> times(const Matrix<T>& at, const Eigen::VectorX<T>& vector,
                                         const AnyExecutor& executor) const {
-    return options_.signal_variance * covariance_->times(at, x_, vector, tolerance_, executor);
+    const Matrix<T> sums = covariance_->times(at, x_, vector, tolerance_, executor);
+    return vector_of(at.rows(), [&](Index i) { return options_.signal_variance * sums(i, 0); });
+  }
+
+  static Matrix<T> rows_of(const Matrix<T>& all, Span some) {
+    return matrix_of(some.size(), all.cols(),
+                     [&](Index i, Index c) { return all(some.begin + i, c); });
   }
 
   [[nodiscard]] Eigen::VectorX<T> prior_variances(const Matrix<T>& at) const {
     Eigen::VectorX<T> variances(at.rows());
     for (Index first = 0; first < at.rows(); first += 16) {
-      const Matrix<T> few = at.middleRows(first, std::min<Index>(16, at.rows() - first));
-      variances.segment(first, few.rows()) = prior(few, few, {}).diagonal();
+      const Matrix<T> few = rows_of(at, {first, std::min(first + 16, at.rows())});
+      const Matrix<T> pairs = prior(few, few, {});
+      for (Index i = 0; i < few.rows(); ++i) variances[first + i] = pairs(i, i);
     }
     return variances;
   }
@@ -162,7 +180,7 @@ class ProcessModel {
   void for_each_whitened(const Matrix<T>& at, const AnyExecutor& executor, const Take& take) const {
     factor_.for_each_panel({0, divide_up(at.rows(), panel_columns)}, executor, [&](Index j) {
       const Span own = Tiling::piece({0, at.rows()}, panel_columns, j);
-      take(own, factor_.whiten(prior(x_, at.middleRows(own.begin, own.size()), {})));
+      take(own, factor_.whiten(prior(x_, rows_of(at, own), {})));
     });
   }
 
@@ -172,11 +190,11 @@ class ProcessModel {
                    "set the option iterative, which finds the mean in linear memory");
     std::atomic<bool> is_symmetric = true;
     const auto columns_of = [&](Span own) {
-      const Matrix<T> above = x_.topRows(own.end);
-      const Matrix<T> block = above.bottomRows(own.size());
+      const Matrix<T> above = rows_of(x_, {0, own.end});
+      const Matrix<T> block = rows_of(x_, own);
       Matrix<T> part = prior(above, block, {});
       if (!part.isApprox(prior(block, above, {}).transpose(), 1e-9)) is_symmetric = false;
-      part.bottomRows(own.size()).diagonal() += noise.segment(own.begin, own.size());
+      for (Index i = own.begin; i < own.end; ++i) part(i, i - own.begin) += noise[i];
       return part;
     };
     factor_ = {y.size(), columns_of, executor};
@@ -194,11 +212,13 @@ class ProcessModel {
     require(limits.max_iterations >= 0 && limits.preconditioner_rank >= 0, call,
             "the iterations and the rank must not be negative, but are ", limits.max_iterations,
             " and ", limits.preconditioner_rank);
-    const auto column_of = [&](Index i) -> Eigen::VectorX<T> {
-      return prior(x_.row(i), x_, executor).transpose();
+    const auto column_of = [&](Index i) {
+      const Matrix<T> row = prior(rows_of(x_, {i, i + 1}), x_, executor);
+      return vector_of(row.size(), [&](Index j) { return row(0, j); });
     };
-    const auto multiply = [&](const Eigen::VectorX<T>& v) -> Eigen::VectorX<T> {
-      return times(x_, v, executor) + noise.cwiseProduct(v);
+    const auto multiply = [&](const Eigen::VectorX<T>& v) {
+      const Eigen::VectorX<T> image = times(x_, v, executor);
+      return vector_of(v.size(), [&](Index i) { return image[i] + noise[i] * v[i]; });
     };
     const LowRankInverse<T> preconditioner(prior_variances(x_), column_of, noise.mean(),
                                            limits.preconditioner_rank);

@@ -2,7 +2,7 @@
 // is that of the noise in row j. Leave-one-out residuals stand in for s_j, so the noise may vary.
 //
 // About 1 / sum_j l_j^2 rows take part in that sum. Where they are few, their residuals can be
-// small by chance, and the noise of the whole sample has a say.
+// small by chance, and the noise of the whole sample is mixed in.
 #pragma once
 
 #include "nadaraya/stats/detail/regression/critical_values.hpp"
@@ -12,46 +12,47 @@
 
 namespace nadaraya::detail {
 
-/// The rows that a fit has given weight, with that weight and these responses.
-template <class T>
-Sample<T> trusted_rows(Sample<T> sample, const Eigen::VectorX<T>& robustness, const Matrix<T>& y) {
-  sample.y = PaddedColumns<T>(y);
-  sample.given_weights = sample.weights().cwiseProduct(robustness);
-  sample.keep(rows_where(sample.size(), [&](Index i) { return robustness[i] > 0; }));
-  return sample;
-}
-
 /// The squares of residuals, in a unit for each response that keeps them in range.
 template <class T>
 struct Noise {
-  Matrix<T> squares;
+  PaddedColumns<T> squares;
   Eigen::VectorX<T> units;
 
   Noise(const Matrix<T>& residuals, const Eigen::VectorX<T>& robustness)
-      : squares(residuals), units(residuals.cols()) {
-    for (Index r = 0; r < residuals.cols(); ++r) {
-      const Eigen::VectorX<T> sizes =
-          (robustness.array() > 0).select(residuals.col(r).cwiseAbs(), 0);
-      units[r] = unit_of(sizes);
-      squares.col(r) = (sizes / units[r]).cwiseAbs2();
-    }
+      : squares(residuals.rows(), residuals.cols()), units(residuals.cols()) {
     // The robustness weights w depend on the noise. As for any M-estimate, the variance then has
     // the mean slope of the influence w(r) r in its denominator, in place of the mean of w.
-    squares *=
-        std::pow(robustness.sum() / (5 * robustness.sum() - 4 * robustness.cwiseSqrt().sum()), 2);
+    const Index n = robustness.size();
+    const T slopes =
+        sum_over(n, [&](Index i) { return 5 * robustness[i] - 4 * std::sqrt(robustness[i]); });
+    const T factor = squared(robustness.sum() / slopes);
+    for (Index r = 0; r < residuals.cols(); ++r) {
+      const Eigen::VectorX<T> sizes =
+          vector_of(n, [&](Index i) { return robustness[i] > 0 ? std::abs(residuals(i, r)) : 0; });
+      units[r] = unit_of(sizes);
+      for (Index i = 0; i < n; ++i) squares(i, r) = squared(sizes[i] / units[r]) * factor;
+    }
+  }
+
+  /// A residual also holds the error of the fit that it is measured from, so its variance is
+  /// 1 + sum_j l_j^2 times that of the noise. This divides by that, given those sums.
+  void deflate(const Eigen::VectorX<T>& shares) {
+    for (Index r = 0; r < squares.cols(); ++r) {
+      for (Index i = 0; i < shares.size(); ++i) squares(i, r) /= 1 + shares[i];
+    }
+  }
+
+  /// The weighted mean square of each response. A square counts as at most 10,000 times their
+  /// median, so that a fill value does not widen the band everywhere.
+  [[nodiscard]] Eigen::VectorX<T> pooled(const Eigen::VectorX<T>& weights) const {
+    return vector_of(squares.cols(), [&](Index r) {
+      const T median = SortedValues<T>(squares.column(r), weights).median();
+      const T limit = median > 1e-20 ? 1e4 * median : std::numeric_limits<T>::max();
+      const auto term = [&](Index i) { return weights[i] * std::min(squares(i, r), limit); };
+      return sum_over(weights.size(), term) / weights.sum();
+    });
   }
 };
-
-/// The weighted mean of each column. A fill value does not widen the band everywhere, since a
-/// square counts as at most 10,000 times their median.
-template <class T>
-Eigen::RowVectorX<T> pooled_noise(const Matrix<T>& squares, const Eigen::VectorX<T>& weights) {
-  return Eigen::RowVectorX<T>::NullaryExpr(squares.cols(), [&](Index r) {
-    const T median = weighted_median<T>(squares.col(r), weights);
-    const T limit = median > 1e-20 ? 1e4 * median : std::numeric_limits<T>::max();
-    return weights.dot(squares.col(r).cwiseMin(limit)) / weights.sum();
-  });
-}
 
 /// The options of `confidence_band`.
 struct BandRequest {
@@ -81,15 +82,20 @@ template <class T>
 struct BandParts {
   Matrix<T> fit;  // each is queries x responses
   Matrix<T> standard_error;
-  Matrix<T> half_width;
+  Matrix<T> lower;
+  Matrix<T> upper;
 
   BandParts(const LocalModel<T>& given, const Locations<T>& queries, double level, Band kind,
             const AnyExecutor& executor) {
     Locations<T> at = queries;
-    std::optional<LocalModel<T>> changed = given.without_copies();
+    Sample<T> trusted = sorted_by_value(given.sample());
+    std::optional<LocalModel<T>> changed;  // without copies, or with a narrower kernel
     const auto model = [&]() -> const LocalModel<T>& { return changed ? *changed : given; };
-    Sample<T> trusted =
-        trusted_rows<T>(model().sample(), model().robustness(), model().sample().y.all());
+    if (auto merged = without_copies(trusted)) {
+      trusted = *merged;
+      changed.emplace(given.on(given.smoother().on(std::move(*merged))));
+    }
+    trusted = given.trusted(std::move(trusted));
     trusted.normalize_y();
     const SerialNoise<T> serial(trusted);
     int degree = given.basis().degree();
@@ -101,7 +107,7 @@ struct BandParts {
           best_narrowing(smoother.on(serial.is_correlated() ? serial.whitened() : trusted),
                          given.basis().degree(), least, executor);
       if (auto other = factor < 1 ? narrowed(smoother, factor, least) : std::nullopt) {
-        if (is_narrowed_by_points(smoother)) at.x = PaddedColumns<T>(at.x.all() / factor);
+        if (is_narrowed_by_points(smoother)) at.x.divide(factor);
         changed.emplace(model().on(std::move(*other)));
       }
     }
@@ -111,9 +117,17 @@ struct BandParts {
     const auto own = rows_where(at.size(), [&](Index i) {
       return kind == Band::pointwise ? changed.has_value() : !is_finite(standard_error(i, 0));
     });
-    if (own.empty()) return;
-    const Matrix<T> means = given.fit(queries.pick(own), given.basis(), executor).means;
-    for (Index n = 0; const Index i : own) fit.row(i) = means.row(n++);
+    if (!own.empty()) {
+      const Matrix<T> means = given.fit(queries.pick(own), given.basis(), executor).means;
+      for (Index n = 0; const Index i : own) std::copy_n(&means(n++, 0), fit.cols(), &fit(i, 0));
+    }
+    const auto edge = [&](T side) {
+      return matrix_of(fit.rows(), fit.cols(), [&](Index i, Index r) {
+        return fit(i, r) + side * spans_[i] * standard_error(i, r);
+      });
+    };
+    lower = edge(-1);
+    upper = edge(1);
   }
 
  private:
@@ -133,12 +147,13 @@ struct BandParts {
   static Basis marking_basis(const Smoother<T>& smoother, int degree) {
     Basis basis = smoother.basis(degree);
     const Bandwidth* const h = smoother.neighbors() > 0 ? nullptr : smoother.bandwidth();
-    const Matrix<T> x = smoother.coordinates().all();
+    const PaddedColumns<T>& x = smoother.coordinates();
     const T scott = std::pow(static_cast<T>(x.rows()), -1 / static_cast<T>(x.cols() + 4));
     for (Index c = 0; c < x.cols(); ++c) {
-      basis.lengths.push_back(h != nullptr
-                                  ? for_item(*h, c)
-                                  : scott * column_scale(x, c, smoother.sample().weights()).spread);
+      basis.lengths.push_back(
+          h != nullptr
+              ? for_item(*h, c)
+              : scott * column_scale<T>({x.column(c), smoother.sample().weights()}).spread);
     }
     basis.has_light_tails = h != nullptr && smoother.kernel()->has_light_tails;
     return basis;
@@ -147,6 +162,7 @@ struct BandParts {
   void measure(const LocalModel<T>& model, const Basis& basis, const SerialNoise<T>& serial,
                const Locations<T>& at, double level, Band kind, const AnyExecutor& executor) {
     const Smoother<T>& smoother = model.smoother();
+    const Sample<T>& sample = model.sample();
     const bool is_corrected = kind != Band::pointwise;
     const Residuals<T> residuals(smoother, basis, executor);
     LocalFits<T> fits = model.fit(at, basis, executor);
@@ -154,65 +170,63 @@ struct BandParts {
     const auto is_remote = [&](Index i) { return is_corrected && fits.are_remote.begin()[i] != 0; };
     // Their variances are not needed, and would cancel too far to be summed fast.
     for (const Index i : rows_where(at.size(), is_remote))
-      fits.lines.row(i).tail(basis.size()).setZero();
+      std::fill_n(&fits.lines(i, 1), basis.size(), T{0});
 
-    // A residual also holds the error of the fit that it is measured from.
-    const auto deflated = [&](const Matrix<T>& squares) -> Matrix<T> {
-      const Eigen::VectorX<T> shares =
-          smoother.squared_shares({model.sample().at, basis, executor, 0}, residuals.fits);
-      return (1 + shares.array()).inverse().matrix().asDiagonal() * squares;
-    };
     const Eigen::VectorX<T> robustness = model.robustness();
     Noise<T> noise(residuals.values, robustness);
-    if (is_corrected) noise.squares = deflated(noise.squares);
-    Matrix<T> variances =
-        smoother.variances({at, basis, executor}, fits, PaddedColumns<T>(noise.squares));
-    // A fit with no weights at all is one row's y.
-    const Eigen::ArrayX<T> shares =
-        smoother.squared_shares({at, basis, executor}, fits).unaryExpr([](T share) {
-          return share == 0 ? 1 : share;
-        });
-    const auto pooled = [&](const Matrix<T>& squares) -> Matrix<T> {
-      return shares.matrix() * pooled_noise<T>(squares, robustness.cwiseAbs2().cwiseProduct(
-                                                            model.sample().weights()));
+    const auto deflate = [&] {
+      noise.deflate(smoother.squared_shares({sample.at, basis, executor, 0}, residuals.fits));
     };
+    if (is_corrected) deflate();
+    const Matrix<T> variances = smoother.variances({at, basis, executor}, fits, noise.squares);
+    Eigen::VectorX<T> shares = smoother.squared_shares({at, basis, executor}, fits);
+    for (T& share : shares) share = share == 0 ? 1 : share;  // a fit with no weights is one row's y
 
-    Eigen::ArrayX<T> spans(at.size());
-    if (is_corrected) {
-      // Satterthwaite's degrees of freedom of the local sum, beside 4 for the whole sample's noise.
-      const Eigen::ArrayX<T> local = 0.85 / shares;
-      const Eigen::VectorX<T> trust = local / (local + 4);
-      variances = trust.asDiagonal() * variances +
-                  (4 / (local + 4)).matrix().asDiagonal() * pooled(noise.squares);
-      const double z =
-          kind == Band::simultaneous && at.size() > 1
-              ? simultaneous_value(level, neighbor_angles(smoother, at, basis, executor))
-              : critical_value(level, normal_miss);
-      // Correlated noise leaves rho uncertain, and fewer rows that count.
-      const T rho = serial.rho().maxCoeff();
-      const auto rows = static_cast<T>(model.sample().size() - basis.size());
-      const T most =
-          std::max<T>(1, rho > 0 ? std::max<T>(4, rows * (1 - rho) / (2 + 2 * rho)) : rows);
-      StudentValues<T> student(z);
-      for (Index i = 0; i < spans.size(); ++i) spans[i] = student(std::min(local[i] + 4, most));
-    } else {
-      // A floor that sets in below 7 rows, and is whole from 1.5 rows down.
-      const Eigen::VectorX<T> part = (2 * shares - 0.3).max(0).min(1).square();
-      if ((part.array() > 0).any())
-        variances = variances.cwiseMax(part.asDiagonal() * pooled(deflated(noise.squares)));
-      spans.setConstant(critical_value(level, normal_miss));
+    // The pointwise variance has a floor from the pooled noise. This part of it sets in below 7
+    // rows, and is whole from 1.5 rows down.
+    const auto floor_part = [&](Index i) {
+      return squared(std::clamp<T>(2 * shares[i] - 0.3, 0, 1));
+    };
+    Eigen::VectorX<T> pooled = Eigen::VectorX<T>::Zero(fit.cols());
+    if (is_corrected || max_over(at.size(), floor_part) > 0) {
+      if (!is_corrected) deflate();
+      pooled = noise.pooled(vector_of(
+          sample.size(), [&](Index i) { return squared(robustness[i]) * sample.weight(i); }));
     }
+    Eigen::VectorX<T> factors = Eigen::VectorX<T>::Ones(fit.cols());
     if (serial.is_correlated()) {
-      const Matrix<T> scaled = residuals.values * noise.units.cwiseInverse().asDiagonal();
-      variances *=
-          serial.variance_factors(trusted_rows(model.sample(), robustness, scaled)).asDiagonal();
+      Sample<T> scaled = sample;
+      scaled.y = {sample.size(), fit.cols(),
+                  [&](Index i, Index r) { return residuals.values(i, r) / noise.units[r]; }};
+      factors = serial.variance_factors(model.trusted(std::move(scaled)));
     }
-    standard_error = Matrix<T>::NullaryExpr(fit.rows(), fit.cols(), [&](Index i, Index r) {
+
+    // Satterthwaite's degrees of freedom of the local sum. The pooled noise adds 4.
+    const auto freedom = [&](Index i) { return 0.85 / shares[i] + 4; };
+    standard_error = matrix_of(fit.rows(), fit.cols(), [&](Index i, Index r) {
       if (is_nan(fit(i, r))) return fit(i, r);
-      return is_remote(i) ? plus_infinity<T>() : std::sqrt(variances(i, r)) * noise.units[r];
+      if (is_remote(i)) return plus_infinity<T>();
+      const T local = variances(i, r);
+      const T overall = shares[i] * pooled[r];
+      const T variance = is_corrected ? (1 - 4 / freedom(i)) * local + 4 / freedom(i) * overall
+                                      : std::max(local, floor_part(i) * overall);
+      return std::sqrt(variance * factors[r]) * noise.units[r];
     });
-    half_width = spans.matrix().asDiagonal() * standard_error;
+
+    const double z = kind == Band::simultaneous && at.size() > 1
+                         ? simultaneous_value(level, neighbor_angles(smoother, at, basis, executor))
+                         : critical_value(level, normal_miss);
+    // Correlated noise leaves rho uncertain, and fewer rows that count.
+    const T rho = serial.rho().maxCoeff();
+    const auto rows = static_cast<T>(sample.size() - basis.size());
+    const T most =
+        std::max<T>(1, rho > 0 ? std::max<T>(4, rows * (1 - rho) / (2 + 2 * rho)) : rows);
+    StudentValues<T> student(z);
+    spans_ = vector_of(
+        at.size(), [&](Index i) { return is_corrected ? student(std::min(freedom(i), most)) : z; });
   }
+
+  Eigen::VectorX<T> spans_;  // the standard errors from the centre to an edge, for each query
 };
 
 }  // namespace nadaraya::detail

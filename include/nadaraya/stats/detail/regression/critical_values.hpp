@@ -16,7 +16,7 @@ double critical_value(double level, const Probability& probability) {
   return root_between(excess, 0, 16, 1e-15);
 }
 
-/// Of |Z| > z, for a standard normal Z.
+/// The chance of |Z| > z, for a standard normal Z.
 inline double normal_miss(double z) { return std::erfc(z / std::numbers::sqrt2); }
 
 /// The quantiles of Student's t that have the same tail as z. With n degrees of freedom, the chance
@@ -64,27 +64,23 @@ class StudentValues {
 template <class T>
 Eigen::VectorX<T> neighbor_angles(const Smoother<T>& smoother, const Locations<T>& at,
                                   const Basis& basis, const AnyExecutor& executor) {
-  std::vector<Index> path(static_cast<std::size_t>(at.size()));
-  if (at.width() > 1) {
-    path = at.spatial_order(smoother.bandwidth());
-  } else {
-    std::iota(path.begin(), path.end(), 0);
-    std::sort(path.begin(), path.end(),
-              [x = at.x.column(0)](Index i, Index j) { return x[i] < x[j]; });
-  }
-  const Locations<T> ordered = at.pick(path);
-  const Index steps = at.size() - 1;
-  Eigen::ArrayX<T> squares = Eigen::ArrayX<T>::Zero(at.size());
-  Eigen::ArrayX<T> products = Eigen::ArrayX<T>::Zero(steps);
+  const Locations<T> ordered = at.pick(at.width() > 1 ? at.spatial_order(smoother.bandwidth())
+                                                      : order_by<T>({at.x.column(0)}, at.size()));
+  Eigen::VectorX<T> squares = Eigen::VectorX<T>::Zero(at.size());
+  Eigen::VectorX<T> products = squares;  // with the query before
   NormalSource<T> source(0);
   for (int batch = 0; batch < 4; ++batch) {
-    const PaddedColumns<T> noise(source.matrix(smoother.sample().size(), 8));
-    const Matrix<T> fits = smoother.fit({ordered, basis, executor}, noise).means;
-    squares += fits.rowwise().squaredNorm().array();
-    products += fits.topRows(steps).cwiseProduct(fits.bottomRows(steps)).rowwise().sum().array();
+    const Matrix<T> noise = source.matrix(smoother.sample().size(), 8);
+    const Matrix<T> fits = smoother.fit({ordered, basis, executor}, PaddedColumns<T>(noise)).means;
+    for (Index i = 0; i < at.size(); ++i) {
+      squares[i] += sum_over(8, [&](Index r) { return squared(fits(i, r)); });
+      if (i > 0) products[i] += sum_over(8, [&](Index r) { return fits(i, r) * fits(i - 1, r); });
+    }
   }
-  return (products.abs() / (squares.head(steps) * squares.tail(steps)).sqrt())
-      .unaryExpr([](T cosine) { return is_nan(cosine) ? 0 : std::acos(std::min<T>(cosine, 1)); });
+  return vector_of(at.size() - 1, [&](Index i) {
+    const T cosine = std::abs(products[i + 1]) / std::sqrt(squares[i] * squares[i + 1]);
+    return is_nan(cosine) ? 0 : std::acos(std::min<T>(cosine, 1));
+  });
 }
 
 /// For all of some normal variables at once. Along a path through them, |Z| is either beyond z at
@@ -94,7 +90,9 @@ template <class T>
 double simultaneous_value(double level, const Eigen::VectorX<T>& angles) {
   return critical_value(level, [&](double z) {
     const double miss = normal_miss(z);
-    return miss + (angles * (std::exp(-z * z / 2) / std::numbers::pi)).cwiseMin(miss).sum();
+    const double rate = std::exp(-z * z / 2) / std::numbers::pi;
+    return miss +
+           sum_over(angles.size(), [&](Index i) { return std::min(angles[i] * rate, miss); });
   });
 }
 

@@ -30,27 +30,33 @@ class LocalModel {
     return Eigen::VectorX<T>::Ones(sample().size());
   }
 
+  /// Those of these rows that the fit has not rejected, with their weights times the robustness.
+  /// They must be among the sample's.
+  [[nodiscard]] Sample<T> trusted(Sample<T> rows) const {
+    if (robustness_.size() == 0) return rows;
+    const Eigen::VectorX<T> trust = values_at(rows.at, robustness_);
+    rows.given_weights = vector_of(rows.size(), [&](Index i) { return rows.weight(i) * trust[i]; });
+    rows.keep(rows_where(rows.size(), [&](Index i) { return trust[i] > 0; }));
+    return rows;
+  }
+
   /// The same degree and robustness on another smoother, whose rows are among these.
   [[nodiscard]] LocalModel on(Smoother<T> smoother) const {
     LocalModel other(std::move(smoother), Degree{basis_.degree()});
     if (robustness_.size() == 0) return other;
-    const auto moved = [&](const Eigen::VectorX<T>& own) -> Eigen::VectorX<T> {
-      const Eigen::VectorX<T> by_origin = sample().at.template restored<T>(own);
-      return Eigen::VectorX<T>::NullaryExpr(
-          other.sample().size(), [&](Index i) { return by_origin[other.sample().at.origin(i)]; });
-    };
     other.fill_ = fill_;
-    other.robustness_ = moved(robustness_);
-    other.are_gross_ = moved(are_gross_);
+    other.robustness_ = values_at(other.sample().at, robustness_);
+    other.are_gross_ = values_at(other.sample().at, are_gross_);
     other.apply_robustness();
     return other;
   }
 
-  /// For what needs independent rows. Nothing, if the sample has no copies.
-  [[nodiscard]] std::optional<LocalModel> without_copies() const {
-    std::optional<Sample<T>> merged = detail::without_copies(sample());
-    if (!merged) return {};
-    return on(smoother_.on(std::move(*merged)));
+  /// The leave-one-out error, in which the copies of a row are left out with it.
+  [[nodiscard]] double leave_one_out_error(const AnyExecutor& executor) const {
+    std::optional<Sample<T>> merged = without_copies(sorted_by_value(sample()));
+    if (!merged) return Residuals<T>(smoother_, basis_, executor).mean_square();
+    const LocalModel model = on(smoother_.on(std::move(*merged)));
+    return Residuals<T>(model.smoother_, model.basis_, executor).mean_square();
   }
 
   [[nodiscard]] LocalFits<T> fit(const Locations<T>& at, const Basis& basis,
@@ -69,27 +75,37 @@ class LocalModel {
     are_gross_ = gross_outliers(smoother_, basis_, executor);
     if (smoother_.neighbors() > 0 && sample().width() == 1 && basis_.degree() == 1)
       fill_ = fill_from_nearest<T>;
-    robustness_ = 1 - are_gross_.array();
+    robustness_ = vector_of(sample().size(), [&](Index i) { return 1 - are_gross_[i]; });
     apply_robustness();
     const Eigen::VectorX<T> weights = sample().weights();
-    const T spread = bulk_spread<T>(sample().y.all(), weights.cwiseProduct(robustness_));
+    const T spread = bulk_spread(sample().y.column(0), weights_without(sample(), are_gross_));
     for (Index i = 0; i < robust.iterations; ++i) {
-      const Eigen::VectorX<T> sizes = residual_sizes<T>(
-          sample().y.all() - fit(sample().at, basis_, executor).means, are_gross_);
+      const Eigen::VectorX<T> sizes =
+          residual_sizes(sample(), fit(sample().at, basis_, executor).means, are_gross_);
       if (!reweigh(sizes, weights, spread, robustness_)) break;
       apply_robustness();
     }
-    // After one pass, such a stretch may be the neighbours of an outlier.
+    // After a single pass, a rejected stretch may just be the neighbours of an outlier.
     if (robust.iterations == 1 || fill_ != nullptr) return;
     restore_stretches(smoother_, are_gross_, executor, robustness_);
     apply_robustness();
   }
 
  private:
-  /// Without the rule of `lowess`, a query among nothing but rejected rows falls back on them.
+  /// From a value for each row of the sample, those for some of its rows in another order.
+  [[nodiscard]] Eigen::VectorX<T> values_at(const Locations<T>& rows,
+                                            const Eigen::VectorX<T>& values) const {
+    const Eigen::VectorX<T> by_origin = sample().at.template restored<T>(values);
+    return vector_of(rows.size(), [&](Index i) { return by_origin[rows.origin(i)]; });
+  }
+
+  /// Unless `fill_` handles it, a query with only rejected rows in reach falls back on them. So
+  /// they keep a tiny weight, apart from the gross outliers.
   void apply_robustness() {
-    const Eigen::VectorX<T> least = (fill_ != nullptr ? 0 : 1e-45) * (1 - are_gross_.array());
-    smoother_.weigh_rows(sample().weights().cwiseProduct(robustness_.cwiseMax(least)));
+    const T least = fill_ != nullptr ? 0 : 1e-45;
+    smoother_.weigh_rows(vector_of(sample().size(), [&](Index i) {
+      return sample().weight(i) * std::max(robustness_[i], least * (1 - are_gross_[i]));
+    }));
   }
 
   Smoother<T> smoother_;

@@ -7,20 +7,32 @@
 
 namespace nadaraya::detail {
 
+/// The sample's weights, with 0 for the rows that are marked by a 1.
+template <class T>
+Eigen::VectorX<T> weights_without(const Sample<T>& sample, const Eigen::VectorX<T>& marked) {
+  return vector_of(sample.size(), [&](Index i) { return sample.weight(i) * (1 - marked[i]); });
+}
+
+/// For each row, the share of the marked rows in the weight of its neighbours.
+template <class T>
+Matrix<T> marked_shares(const Smoother<T>& smoother, const Eigen::VectorX<T>& marked,
+                        const AnyExecutor& executor) {
+  return smoother.fit({smoother.sample().at, Basis(), executor, 0}, PaddedColumns<T>(marked)).means;
+}
+
 /// 1 for the rows whose y is a hundred times as far from the median as that of all nearer rows,
 /// which hold most of the weight. If those are all equal, they must hold nine tenths.
 template <class T>
-Eigen::VectorX<T> beyond_a_gap(const Eigen::VectorX<T>& y, const Eigen::VectorX<T>& weights) {
-  const Eigen::VectorX<T> sizes = (y.array() - weighted_median(y, weights)).abs();
-  WeightedValues<T> sorted;
-  for (Index i = 0; i < y.size(); ++i) sorted.emplace_back(sizes[i], weights[i]);
-  T last = quantile(sorted, 0.55);
-  const bool is_flat = sorted_quantile(sorted, 0.9) == 0;
-  for (const auto& entry : sorted) {
+Eigen::VectorX<T> beyond_a_gap(const T* y, const Eigen::VectorX<T>& weights) {
+  const Eigen::VectorX<T> sizes = distances_from_median(y, weights);
+  const SortedValues<T> sorted(sizes.data(), weights);
+  T last = sorted.quantile(0.55);
+  const bool is_flat = sorted.quantile(0.9) == 0;
+  for (const auto& entry : sorted.pairs) {
     if (entry.first / 100 > last && (last > 0 || is_flat)) break;
     last = std::max(last, entry.first);
   }
-  return (sizes.array() > last).template cast<T>();
+  return vector_of(sizes.size(), [&](Index i) { return sizes[i] > last ? 1 : 0; });
 }
 
 /// 999, -9999 and so on.
@@ -34,57 +46,61 @@ template <class T>
 Eigen::VectorX<T> gross_outliers(Smoother<T>& smoother, const Basis& basis,
                                  const AnyExecutor& executor) {
   const Sample<T>& sample = smoother.sample();
-  const Eigen::VectorX<T> y = sample.y.all();
+  const Index n = sample.size();
+  const T* const y = sample.y.column(0);
   const Eigen::VectorX<T> weights = sample.weights();
-  const auto from_others = [&](const Basis& with, const PaddedColumns<T>& values) {
-    return smoother.fit({sample.at, with, executor, 0}, values).means;
-  };
   const Eigen::VectorX<T> beyond = beyond_a_gap(y, weights);
   Eigen::VectorX<T> suspects = beyond;
-  const T least_limit = 1e-7 * bulk_spread<T>(y, weights.array() * (1 - beyond.array()));
+  const T least_limit = 1e-7 * bulk_spread(y, weights_without(sample, beyond));
 
-  // Only the largest residuals go in each round, since the others may be their doing.
+  // Each round takes only the largest residuals, since their rows may have caused the others.
   Eigen::VectorX<T> sizes;
   T limit = 0;
   for (int round = 0; round < 16; ++round) {
-    smoother.weigh_rows(weights.array() * (1 - suspects.array()));
-    sizes = residual_sizes<T>(y - from_others(basis, sample.y), suspects);
-    limit = std::max(200 * weighted_median(sizes, weights), least_limit);
-    const T largest = (suspects.array() > 0).select(0, sizes).maxCoeff();
+    smoother.weigh_rows(weights_without(sample, suspects));
+    sizes = residual_sizes(sample, smoother.fit({sample.at, basis, executor, 0}, sample.y).means,
+                           suspects);
+    limit = std::max(200 * SortedValues<T>(sizes.data(), weights).median(), least_limit);
+    const T largest = max_over(n, [&](Index i) { return suspects[i] > 0 ? 0 : sizes[i]; });
     if (largest <= limit || limit == 0) break;
-    suspects = (sizes.array() > std::max(limit, largest / 4)).select(1, suspects);
+    for (Index i = 0; i < n; ++i)
+      suspects[i] = sizes[i] > std::max(limit, largest / 4) ? 1 : suspects[i];
   }
-  suspects = (sizes.array() > limit).select(suspects, 0);
+  for (Index i = 0; i < n; ++i) suspects[i] = sizes[i] > limit ? suspects[i] : 0;
   if (suspects.maxCoeff() == 0) return suspects;
 
-  // Where they are many they are the curve, as after a step, unless they are fill values.
+  // Suspects among many others are the curve, as after a step, unless they are fill values.
   smoother.weigh_rows(weights);
-  const Matrix<T> shares = from_others(Basis(), PaddedColumns<T>(suspects));
-  const T largest = (beyond.array() > 0).select(0, y.cwiseAbs()).maxCoeff();
-  const T usual = weighted_median<T>(y.cwiseAbs(), weights);
-  for (Index i = 0; i < y.size(); ++i) {
+  const Matrix<T> shares = marked_shares(smoother, suspects, executor);
+  sizes = vector_of(n, [=](Index i) { return std::abs(y[i]); });
+  const T largest = max_over(n, [&](Index i) { return beyond[i] > 0 ? 0 : sizes[i]; });
+  const T usual = SortedValues<T>(sizes.data(), weights).median();
+  for (Index i = 0; i < n; ++i) {
     const bool is_fill =
-        beyond[i] > 0 && (is_all_nines(y[i]) || (usual > 0 && std::abs(y[i]) > 1e6 * largest));
+        beyond[i] > 0 && (is_all_nines(y[i]) || (usual > 0 && sizes[i] > 1e6 * largest));
     if (!is_fill && shares(i, 0) > 0.4) suspects[i] = 0;
   }
   return suspects;
 }
 
-/// A peak that is a little too sharp for the kernel is rejected whole, from its top down. So a
-/// stretch in which next to no row is left, and the rejected rows at its ends, count again.
+/// The passes can reject the whole of a peak that is a little too sharp for the kernel. So this
+/// gives their weight back to the rejected rows whose neighbours are over 85% rejected, and to the
+/// rejected rows beside those.
 template <class T>
 void restore_stretches(Smoother<T>& smoother, const Eigen::VectorX<T>& are_gross,
                        const AnyExecutor& executor, Eigen::VectorX<T>& robustness) {
-  const Sample<T>& sample = smoother.sample();
-  const Eigen::ArrayX<T> rejected =
-      (robustness.array() < 0.1).template cast<T>() * (1 - are_gross.array());
+  const Index n = robustness.size();
+  const Eigen::VectorX<T> rejected =
+      vector_of(n, [&](Index i) { return robustness[i] < 0.1 ? 1 - are_gross[i] : 0; });
   if (rejected.sum() < 5) return;
-  smoother.weigh_rows(sample.weights());
-  const auto share_of = [&](const Eigen::ArrayX<T>& marked) -> Eigen::ArrayX<T> {
-    return smoother.fit({sample.at, Basis(), executor, 0}, PaddedColumns<T>(marked.matrix())).means;
-  };
-  const Eigen::ArrayX<T> inner = rejected * (share_of(rejected) > 0.85).template cast<T>();
-  if (inner.sum() >= 3) robustness = (rejected * share_of(inner) > 0.02).select(1, robustness);
+  smoother.weigh_rows(smoother.sample().weights());
+  Matrix<T> shares = marked_shares(smoother, rejected, executor);
+  const Eigen::VectorX<T> inner =
+      vector_of(n, [&](Index i) { return shares(i, 0) > 0.85 ? rejected[i] : 0; });
+  if (inner.sum() < 3) return;
+  shares = marked_shares(smoother, inner, executor);
+  for (Index i = 0; i < n; ++i)
+    robustness[i] = rejected[i] * shares(i, 0) > 0.02 ? 1 : robustness[i];
 }
 
 }  // namespace nadaraya::detail

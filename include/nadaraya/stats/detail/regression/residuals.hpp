@@ -26,27 +26,29 @@ struct Residuals {
             Index block = 0)
       : sample(smoother.sample()),
         fits(smoother.fit({sample.at, basis, executor, block}, sample.y)),
-        values(sample.y.all() - fits.means) {
+        values(matrix_of(sample.size(), sample.y.cols(),
+                         [&](Index i, Index r) { return sample.y(i, r) - fits.means(i, r); })) {
     require(sample.size() > 1, smoother.call(), "leaving one out needs two rows with weight");
-    if (!is_finite(values.sum())) replace_missing(block);
+    const auto missing =
+        rows_where(sample.size(), [&](Index i) { return !is_finite_row(values, i); });
+    if (missing.empty()) return;
+    const Matrix<T> terms = matrix_of(sample.size(), 1 + values.cols(), [&](Index i, Index c) {
+      return sample.weight(i) * (c == 0 ? 1 : sample.y(i, c - 1));
+    });
+    const Matrix<T> others = sums_of_others(sample.at, terms, block);
+    for (const Index i : missing) {
+      for (Index r = 0; r < values.cols(); ++r)
+        values(i, r) = sample.y(i, r) - others(i, 1 + r) / others(i, 0);
+    }
   }
 
   /// Weighted, and over all responses.
   [[nodiscard]] double mean_square() const {
-    const Eigen::VectorX<T> weights = sample.weights();
-    return weights.dot(values.cwiseAbs2().rowwise().mean()) / weights.sum();
-  }
-
- private:
-  void replace_missing(Index block) {
-    const Eigen::VectorX<T> weights = sample.weights();
-    Matrix<T> terms(sample.size(), 1 + values.cols());
-    terms << weights, weights.asDiagonal() * sample.y.all();
-    const Matrix<T> others = sums_of_others(sample.at, terms, block);
-    for (Index i = 0; i < sample.size(); ++i) {
-      if (!is_finite_row(values, i))
-        values.row(i) = sample.y.all().row(i) - others.row(i).tail(values.cols()) / others(i, 0);
-    }
+    const T sum = sum_over(sample.size(), [&](Index i) {
+      return sample.weight(i) *
+             sum_over(values.cols(), [&](Index r) { return squared(values(i, r)); });
+    });
+    return sum / static_cast<T>(values.cols()) / sample.total_weight();
   }
 };
 

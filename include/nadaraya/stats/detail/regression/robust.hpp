@@ -5,30 +5,26 @@
 
 namespace nadaraya::detail {
 
-/// Where the weight divides exactly in half, it is the mean of the two values there.
+/// The distances of the values from their weighted median.
 template <class T>
-T weighted_median(const Eigen::VectorX<T>& values, const Eigen::VectorX<T>& weights) {
-  WeightedValues<T> pairs;
-  for (Index i = 0; i < values.size(); ++i) pairs.emplace_back(values[i], weights[i]);
-  const T lower = quantile(pairs, 0.5);
-  return (lower + sorted_quantile(pairs, 0.5 * (1 + 2e-9))) / 2;
+Eigen::VectorX<T> distances_from_median(const T* values, const Eigen::VectorX<T>& weights) {
+  const T median = SortedValues<T>(values, weights).median();
+  return vector_of(weights.size(), [&](Index i) { return std::abs(values[i] - median); });
 }
 
 /// How far from their median nine tenths of the values lie.
 template <class T>
-T bulk_spread(const Eigen::VectorX<T>& values, const Eigen::VectorX<T>& weights) {
-  const T median = weighted_median(values, weights);
-  WeightedValues<T> gaps;
-  for (Index i = 0; i < values.size(); ++i)
-    gaps.emplace_back(std::abs(values[i] - median), weights[i]);
-  return quantile(gaps, 0.9);
+T bulk_spread(const T* values, const Eigen::VectorX<T>& weights) {
+  return SortedValues<T>(distances_from_median(values, weights).data(), weights).quantile(0.9);
 }
 
-/// A row with no fit has no residual, unless it is already a suspect, which it then stays.
+/// |y - fit|. Where there is no fit, it is huge for a suspect, which so stays one, and else 0.
 template <class T>
-Eigen::VectorX<T> residual_sizes(const Matrix<T>& residuals, const Eigen::VectorX<T>& suspects) {
-  return residuals.col(0).binaryExpr(suspects, [](T r, T suspect) {
-    return is_nan(r) ? suspect * 1e300 : std::min<T>(std::abs(r), 1e300);
+Eigen::VectorX<T> residual_sizes(const Sample<T>& sample, const Matrix<T>& fits,
+                                 const Eigen::VectorX<T>& suspects) {
+  return vector_of(sample.size(), [&](Index i) {
+    const T r = sample.y(i, 0) - fits(i, 0);
+    return is_nan(r) ? suspects[i] * 1e300 : std::min<T>(std::abs(r), 1e300);
   });
 }
 
@@ -38,12 +34,12 @@ Eigen::VectorX<T> residual_sizes(const Matrix<T>& residuals, const Eigen::Vector
 template <class T>
 bool reweigh(const Eigen::VectorX<T>& sizes, const Eigen::VectorX<T>& sample_weights, T spread,
              Eigen::VectorX<T>& robustness) {
-  const T limit = 6 * weighted_median(sizes, sample_weights);
+  const T limit = 6 * SortedValues<T>(sizes.data(), sample_weights).median();
   const T mean = sample_weights.dot(sizes) / sample_weights.sum();
   if (limit < 1e-7 * (spread > 0 ? std::min(mean, spread) : mean)) return false;
-  robustness = sizes.unaryExpr([=](T size) {
-    if (size <= 0.001 * limit) return T{1};
-    return size <= 0.999 * limit ? std::pow(1 - std::pow(size / limit, 2), 2) : T{0};
+  robustness = vector_of(sizes.size(), [&](Index i) {
+    if (sizes[i] <= 0.001 * limit) return T{1};
+    return sizes[i] <= 0.999 * limit ? squared(1 - squared(sizes[i] / limit)) : T{0};
   });
   return true;
 }
@@ -73,8 +69,8 @@ void fill_from_nearest(const Sample<T>& sample, const Eigen::VectorX<T>& are_gro
         (row != rows.begin() && x - std::get<0>(row[-1]) < std::get<0>(*row) - x))
       row = first_from(std::get<0>(row[-1]));
     fits.means(i, 0) = std::get<2>(*row);
-    fits.coefficients.row(i).setZero();
-    fits.lines.row(i).setZero();
+    std::fill_n(&fits.coefficients(i, 0), fits.coefficients.cols(), T{0});
+    std::fill_n(&fits.lines(i, 0), fits.lines.cols(), T{0});
   }
 }
 

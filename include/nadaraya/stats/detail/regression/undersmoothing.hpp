@@ -23,7 +23,7 @@ std::optional<Smoother<T>> narrowed(const Smoother<T>& smoother, double factor,
       static_cast<Index>(std::ceil(static_cast<double>(smoother.neighbors()) *
                                    std::pow(factor, static_cast<double>(sample.width()))));
   if (is_narrowed_by_points(smoother)) {
-    sample.at.x = PaddedColumns<T>(sample.at.x.all() / factor);
+    sample.at.x.divide(factor);
     if (!sample.at.x.is_all_finite()) return {};
   } else if (smoother.neighbors() == 0) {
     kernel = kernel->scaled(factor);
@@ -43,20 +43,20 @@ double best_narrowing(Callback<double, Eigen::VectorX<T>&> errors_at,
   // A few wild predictions, as at lone rows, must not decide.
   const T limit = 16 * shares.dot(given);
   if (!is_finite(limit) || limit < 1e-24) return 1;
-  given = given.cwiseMin(limit);
+  for (T& error : given) error = std::min(error, limit);
   double best = 1;
   Eigen::VectorX<T> least = given;
   const auto is_near_best = [&](double factor) {
     Eigen::VectorX<T> errors;
     if (factor < 1) errors_at(factor, errors);
     if (errors.size() == 0) return false;
-    errors = errors.cwiseMin(limit);
-    if (shares.dot(errors) < shares.dot(least)) std::tie(best, least) = std::pair(factor, errors);
-    return shares.dot(errors) < 1.15 * shares.dot(least);
-  };
-  const auto is_clear = [&] {
-    const T gain = shares.dot(given - least);
-    return gain > 0.7 * shares.cwiseProduct(((given - least).array() - gain).matrix()).norm();
+    for (T& error : errors) error = std::min(error, limit);
+    const T mean = shares.dot(errors);
+    if (mean < shares.dot(least)) {
+      best = factor;
+      least = std::move(errors);
+    }
+    return mean < 1.15 * shares.dot(least);
   };
   for (int octave = 1; octave <= octaves && is_near_best(std::ldexp(first, -octave));)
     octave += octave < 2 ? 1 : 2;
@@ -65,7 +65,11 @@ double best_narrowing(Callback<double, Eigen::VectorX<T>&> errors_at,
     if (centre < 1) is_near_best(centre * step);
     if (best == centre && (centre < 1 || step < 2)) is_near_best(centre / step);
   }
-  return is_clear() ? best : 1;
+  const T gain =
+      sum_over(shares.size(), [&](Index i) { return shares[i] * (given[i] - least[i]); });
+  const T variance = sum_over(
+      shares.size(), [&](Index i) { return squared(shares[i] * (given[i] - least[i] - gain)); });
+  return gain > 0.7 * std::sqrt(variance) ? best : 1;
 }
 
 /// For a smoother whose rows are independent, and whose y is normalised.
@@ -73,25 +77,31 @@ template <class T>
 double best_narrowing(const Smoother<T>& smoother, int degree, Index least_neighbors,
                       const AnyExecutor& executor) {
   const Sample<T>& sample = smoother.sample();
-  const Eigen::VectorX<T> shares =
-      sample.at.template restored<T>(sample.weights(), 0) / sample.total_weight();
-  Eigen::RowVectorX<T> variances;  // of each response, so that all count alike
+  Eigen::VectorX<T> shares = sample.at.template restored<T>(sample.weights(), 0);
+  for (const T total = sample.total_weight(); T & share : shares) share /= total;
+  Eigen::VectorX<T> variances;  // of each response, so that all count alike
   const auto errors_at = [&](double factor, Eigen::VectorX<T>& errors) {
     const auto other = factor < 1 ? narrowed(smoother, factor, least_neighbors) : std::nullopt;
     if (factor < 1 && !other) return;
     const Smoother<T>& trial = other ? *other : smoother;
-    const Matrix<T> squares = trial.sample().at.template restored<T>(
-        Matrix<T>(Residuals<T>(trial, trial.basis(degree), executor).values.cwiseAbs2()), 0);
-    if (factor == 1) variances = (shares.transpose() * squares).cwiseMax(1e-24);
-    errors =
-        (squares.array().rowwise() / variances.array()).rowwise().mean() * variances.minCoeff();
+    const Matrix<T> e = trial.sample().at.template restored<T>(
+        Residuals<T>(trial, trial.basis(degree), executor).values, 0);
+    const auto variance = [&](Index r) {
+      return std::max(sum_over(e.rows(), [&](Index i) { return shares[i] * squared(e(i, r)); }),
+                      1e-24);
+    };
+    if (factor == 1) variances = vector_of(e.cols(), variance);
+    const T unit = variances.minCoeff() / static_cast<T>(e.cols());
+    errors = vector_of(e.rows(), [&](Index i) {
+      return unit * sum_over(e.cols(), [&](Index r) { return squared(e(i, r)) / variances[r]; });
+    });
   };
   double first = 1;
   if (const Bandwidth* const h = smoother.bandwidth(); h && smoother.neighbors() == 0) {
     first = 1e-100;
     for (Index c = 0; c < sample.width(); ++c) {
-      const auto x = sample.at.x.all().col(c);
-      first = std::max(first, std::min(1.0, 2 * (x.maxCoeff() - x.minCoeff()) / for_item(*h, c)));
+      const auto [least, most] = sample.at.x.extremes(c);
+      first = std::max(first, std::min(1.0, 2 * (most - least) / for_item(*h, c)));
     }
   }
   const double octaves =

@@ -9,48 +9,35 @@
 
 namespace nadaraya::detail {
 
-/// The least positive difference of two values, or 0.
-template <class T>
-T least_step(Eigen::VectorX<T> values) {
-  std::sort(values.begin(), values.end());
-  T least = 0;
-  for (Index i = 1; i < values.size(); ++i) {
-    const T gap = values[i] - values[i - 1];
-    if (gap > 0 && (least == 0 || gap < least)) least = gap;
-  }
-  return least;
-}
-
 /// Copies that were saved with fewer digits differ by far less than neighbouring rows do. If a
 /// sample that is sorted by value has many such, this makes them equal.
 template <class T>
 void match_near_copies(Sample<T>& sample) {
   const Index n = sample.size();
   if (n < 6) return;
-  Columns<T> rows(n, sample.width() + sample.y.cols());
-  rows.leftCols(sample.width()) = sample.at.x.all();
-  rows.rightCols(sample.y.cols()) = sample.y.all();
-  Eigen::ArrayX<T> are_near = Eigen::ArrayX<T>::Ones(n - 1);
-  Eigen::ArrayX<T> differ = Eigen::ArrayX<T>::Zero(n - 1);
-  for (Index c = 0; c < rows.cols(); ++c) {
-    const Eigen::ArrayX<T> gaps = (rows.col(c).tail(n - 1) - rows.col(c).head(n - 1)).cwiseAbs();
-    Eigen::ArrayX<T> sorted = gaps;
-    const auto large = sorted.begin() + (n - 1) * 4 / 5;
-    std::nth_element(sorted.begin(), large, sorted.end());
-    are_near *= (gaps <= 0.003 * *large).template cast<T>();
-    differ = differ.max((gaps > 0).template cast<T>());
+  // Element i of these compares row i with the next.
+  std::vector<char> are_near(static_cast<std::size_t>(n - 1), 1);
+  std::vector<char> differ(are_near.size());
+  for (const T* const x : sample.columns(/*with_y=*/true)) {
+    const Eigen::VectorX<T> gaps =
+        vector_of(n - 1, [=](Index i) { return std::abs(x[i + 1] - x[i]); });
+    const T limit = 0.003 * nth_smallest(gaps, (n - 1) * 4 / 5);
+    for (Index i = 0; i < n - 1; ++i) {
+      if (gaps[i] > limit) are_near.begin()[i] = 0;
+      if (gaps[i] > 0) differ.begin()[i] = 1;
+    }
   }
-  // A long run of near rows is a tight cluster.
-  for (Index first = 0, end = 0; first < n - 1; first = ++end) {
-    while (end < n - 1 && are_near[end] > 0) ++end;
-    if (end - first > 4) are_near.segment(first, end - first).setZero();
+  std::vector<Index> originals;
+  Index changed = 0;
+  for (Index first = 0, last = 0; first < n; first = ++last) {
+    while (last < n - 1 && are_near.begin()[last] != 0) ++last;
+    const bool is_cluster = last - first > 4;  // too many near rows to be copies
+    for (Index i = first; i <= last; ++i) originals.push_back(is_cluster ? i : first);
+    if (!is_cluster) changed += std::count(differ.begin() + first, differ.begin() + last, 1);
   }
-  if (8 * (are_near * differ).sum() < static_cast<T>(n)) return;
-  for (Index i = 1; i < n; ++i) {
-    if (are_near[i - 1] > 0) rows.row(i) = rows.row(i - 1);
-  }
-  sample.at.x = PaddedColumns<T>(rows.leftCols(sample.width()));
-  sample.y = PaddedColumns<T>(rows.rightCols(sample.y.cols()));
+  if (8 * changed < n) return;
+  sample.at.x = sample.at.x.pick(originals);
+  sample.y = sample.y.pick(originals);
   sample.sort_by_value();
 }
 
@@ -63,7 +50,8 @@ bool has_copies(const Sample<T>& sample, const std::vector<Span>& repeats) {
   const auto differs = [&](Span spot) { return y[spot.begin] != y[spot.end - 1]; };
   const bool replicates_differ =
       50 * std::count_if(spots.begin(), spots.end(), differs) >= std::ssize(spots);
-  const T step = least_step<T>(sample.y.all().col(0));
+  const SortedValues<T> gaps = SortedValues<T>(y, sample.weights()).gaps();
+  const T step = gaps.pairs.empty() ? 0 : gaps.pairs[0].first;
   const auto holds = [&](Span spot, T value) {
     return std::binary_search(y + spot.begin, y + spot.end, value);
   };
@@ -82,22 +70,15 @@ bool has_copies(const Sample<T>& sample, const std::vector<Span>& repeats) {
   return copied > std::max<Index>(by_chance, 2) && 20 * copied >= std::ssize(repeats);
 }
 
-/// Each set of copies as one row with their total weight. Nothing, if the sample has none.
+/// A sample that is sorted by value, with each set of copies as one row that has their total
+/// weight. Nothing, if it has no copies.
 template <class T>
 std::optional<Sample<T>> without_copies(Sample<T> sample) {
-  sample.sort_by_value();
   match_near_copies(sample);
   const std::vector<Span> repeats = sample.equal_runs(/*with_y=*/true);
   if (std::ssize(repeats) == sample.size() || !has_copies(sample, repeats)) return {};
-  const Eigen::VectorX<T> weights = sample.weights();
-  Eigen::VectorX<T> totals(std::ssize(repeats));
-  std::vector<Index> firsts;
-  for (const Span run : repeats) {
-    totals[std::ssize(firsts)] = weights.segment(run.begin, run.size()).sum();
-    firsts.push_back(run.begin);
-  }
-  sample.keep(firsts);
-  sample.given_weights = totals / totals.maxCoeff();
+  sample.merge(repeats);
+  sample.normalize_weights();
   return sample;
 }
 

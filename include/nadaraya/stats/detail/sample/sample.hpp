@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "nadaraya/smooth.hpp"
+#include "nadaraya/stats/detail/sample/column_scale.hpp"
 #include "nadaraya/stats/options.hpp"
 
 namespace nadaraya::detail {
@@ -19,7 +20,7 @@ Eigen::VectorX<AnswerTo<Q>> answer(Eigen::VectorX<T> results) {
   return results.template cast<AnswerTo<Q>>();
 }
 
-/// Whatever Eigen's default order is.
+/// Stored by columns, also where Eigen's default is by rows.
 template <class T>
 using Columns = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::ColMajor>;
 
@@ -34,6 +35,14 @@ class PaddedColumns {
     for (Index c = 0; c < columns; ++c) std::fill_n(&numbers_(count, c), line<T>, T{0});
   }
 
+  /// From `term(row, column)`.
+  template <class Term>
+  PaddedColumns(Index count, Index columns, const Term& term) : PaddedColumns(count, columns) {
+    for (Index c = 0; c < columns; ++c) {
+      for (Index i = 0; i < count; ++i) numbers_(i, c) = term(i, c);
+    }
+  }
+
   template <class M>
   explicit PaddedColumns(const M& values) : PaddedColumns(values.rows(), values.cols()) {
     numbers_.topRows(values.rows()) = values;
@@ -46,6 +55,17 @@ class PaddedColumns {
   T& operator()(Index row, Index c) { return numbers_(row, c); }
   T operator()(Index row, Index c) const { return numbers_(row, c); }
   [[nodiscard]] auto all() const { return numbers_.topRows(rows()); }
+  [[nodiscard]] Matrix<T> matrix() const { return matrix_of(rows(), cols(), *this); }
+
+  /// The least and the largest number of a column, which must have a row.
+  [[nodiscard]] std::pair<T, T> extremes(Index c) const {
+    const auto own = Eigen::VectorX<T>::Map(column(c), rows());
+    return {own.minCoeff(), own.maxCoeff()};
+  }
+
+  void divide(T divisor) {
+    for (Index n = 0; n < numbers_.size(); ++n) numbers_.data()[n] /= divisor;
+  }
 
   [[nodiscard]] bool is_all_finite() const {
     const Index whole = numbers_.size() / line<T> * line<T>;  // the rest is padding
@@ -60,11 +80,8 @@ class PaddedColumns {
 
   /// The listed rows.
   [[nodiscard]] PaddedColumns pick(const std::vector<Index>& listed) const {
-    PaddedColumns some(std::ssize(listed), cols());
-    for (Index c = 0; c < cols(); ++c) {
-      for (Index i = 0; const Index row : listed) some(i++, c) = numbers_(row, c);
-    }
-    return some;
+    return {std::ssize(listed), cols(),
+            [&](Index i, Index c) { return numbers_(listed.begin()[i], c); }};
   }
 
  private:
@@ -115,7 +132,7 @@ struct Locations {
   [[nodiscard]] std::vector<Index> spatial_order(const Bandwidth* bandwidth) const {
     std::vector<OrderedPoint> points;
     for (Index i = 0; i < size(); ++i) points.push_back({{}, i});
-    const Matrix<T> rows = x.all();
+    const Matrix<T> rows = x.matrix();
     Matrix<T> sorted(size(), width());
     sort_in_space(rows.data(), width(), bandwidth, points, sorted.data());
     std::vector<Index> order(points.size());
@@ -124,28 +141,27 @@ struct Locations {
     return order;
   }
 
-  /// Puts a result for each of these rows back among the caller's, of which the others get the
-  /// fill.
+  /// Puts the results for these rows in the caller's order. Rows that were left out get `fill`.
   template <class Out, int Width, int Order>
   [[nodiscard]] auto restored(Eigen::Matrix<T, Eigen::Dynamic, Width, Order> results,
                               Out fill = not_a_number<Out>()) const
       -> Eigen::Matrix<Out, Eigen::Dynamic, Width, Order> {
-    if (origins.empty() && size() == given_rows) {
-      if constexpr (std::same_as<Out, T>) return results;
-      return results.template cast<Out>();
+    if constexpr (std::same_as<Out, T>) {
+      if (origins.empty() && size() == given_rows) return results;
     }
     Eigen::Matrix<Out, Eigen::Dynamic, Width, Order> out(given_rows, results.cols());
-    out.setConstant(fill);
-    for (Index i = 0; i < size(); ++i) out.row(origin(i)) = results.row(i).template cast<Out>();
+    if (size() < given_rows) std::fill_n(out.data(), out.size(), fill);
+    for (Index i = 0; i < size(); ++i) {
+      for (Index c = 0; c < out.cols(); ++c) out(origin(i), c) = static_cast<Out>(results(i, c));
+    }
     return out;
   }
 };
 
 /// A power of two near the median of some sizes, but such that the largest can be squared.
 template <class T>
-T unit_of(Eigen::VectorX<T> sizes) {
-  std::nth_element(sizes.begin(), sizes.begin() + sizes.size() / 2, sizes.end());
-  const T median = sizes[sizes.size() / 2];
+T unit_of(const Eigen::VectorX<T>& sizes) {
+  const T median = nth_smallest(sizes, sizes.size() / 2);
   const T typical = std::max(median, (median > 0 ? 1e-120 : 1) * sizes.maxCoeff());
   return is_finite(typical) && typical > 1e-300 ? std::ldexp(T{1}, std::ilogb(typical)) : 1;
 }
@@ -159,22 +175,40 @@ std::vector<Index> rows_where(Index count, const Predicate& holds) {
   return rows;
 }
 
-/// For each of the sample's rows, the sum of the terms of all but the block around it. The rows
-/// before and after are summed apart. Taking a row off the total would cancel if it holds nearly
-/// all the weight.
+/// The rows in the order of the first column, with ties in that of the next, and so on.
+template <class T>
+std::vector<Index> order_by(const std::vector<const T*>& columns, Index rows) {
+  const auto is_before = [&](Index i, Index j) {
+    for (const T* const column : columns) {
+      if (column[i] != column[j]) return column[i] < column[j];
+    }
+    return i < j;
+  };
+  std::vector<Index> order(static_cast<std::size_t>(rows));
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), is_before);
+  return order;
+}
+
+/// For each row, the sum of the terms of all rows that are more than `radius` away in the caller's
+/// order. Those before and after are summed apart, since the total less a row would cancel if that
+/// row holds nearly all the weight.
 template <class T>
 Matrix<T> sums_of_others(const Locations<T>& at, const Matrix<T>& terms, Index radius) {
   const Index rows = at.given_rows;
-  // Row i of these sums the rows before i, and those from i on.
-  Matrix<T> before = Matrix<T>::Zero(rows + 1, terms.cols());
-  Matrix<T> after = before;
-  for (Index i = 0; i < at.size(); ++i) after.row(at.origin(i)) = terms.row(i);
-  for (Index i = 0; i < rows; ++i) before.row(i + 1) = before.row(i) + after.row(i);
-  for (Index i = rows - 1; i >= 0; --i) after.row(i) += after.row(i + 1);
-  return Matrix<T>::NullaryExpr(at.size(), terms.cols(), [&](Index i, Index c) {
-    return before(std::max<Index>(0, at.origin(i) - radius), c) +
-           after(std::min(rows, at.origin(i) + radius + 1), c);
-  });
+  Matrix<T> out(at.size(), terms.cols());
+  for (Index c = 0; c < terms.cols(); ++c) {
+    // Element i of these sums the rows before i, and those from i on.
+    Eigen::VectorX<T> before = Eigen::VectorX<T>::Zero(rows + 1);
+    Eigen::VectorX<T> after = before;
+    for (Index i = 0; i < at.size(); ++i) after[at.origin(i)] = terms(i, c);
+    for (Index i = 0; i < rows; ++i) before[i + 1] = before[i] + after[i];
+    for (Index i = rows - 1; i >= 0; --i) after[i] += after[i + 1];
+    for (Index i = 0; i < at.size(); ++i)
+      out(i, c) = before[std::max<Index>(0, at.origin(i) - radius)] +
+                  after[std::min(rows, at.origin(i) + radius + 1)];
+  }
+  return out;
 }
 
 /// Rows of no weight are left out, whatever they hold, and the largest weight is 1.
@@ -203,7 +237,7 @@ struct Sample {
     if (given == nullptr) return;
     if (given_weights.minCoeff() == 0) keep(rows_where(rows, has_weight));
     require(size() > 0, call, "all weights are zero");
-    given_weights /= given_weights.maxCoeff();
+    normalize_weights();
   }
 
   template <Dense X>
@@ -212,61 +246,79 @@ struct Sample {
 
   [[nodiscard]] Index size() const { return at.size(); }
   [[nodiscard]] Index width() const { return at.width(); }
+  [[nodiscard]] T weight(Index i) const { return given_weights.size() > 0 ? given_weights[i] : 1; }
   [[nodiscard]] Eigen::VectorX<T> weights() const {
-    if (given_weights.size() > 0) return given_weights;
-    return Eigen::VectorX<T>::Ones(size());
+    return vector_of(size(), [&](Index i) { return weight(i); });
   }
-
   [[nodiscard]] T total_weight() const {
     return given_weights.size() > 0 ? given_weights.sum() : static_cast<T>(size());
   }
+
+  /// Those of x, and if asked then those of y.
+  [[nodiscard]] std::vector<const T*> columns(bool with_y) const {
+    std::vector<const T*> all;
+    for (Index c = 0; c < width() + (with_y ? y.cols() : 0); ++c)
+      all.push_back(c < width() ? at.x.column(c) : y.column(c - width()));
+    return all;
+  }
+
+  [[nodiscard]] SortedValues<T> sorted_column(Index c) const { return {at.x.column(c), weights()}; }
 
   /// Keeps the listed rows, in that order.
   void keep(const std::vector<Index>& listed) {
     at = at.pick(listed);
     y = y.pick(listed);
     if (given_weights.size() > 0)
-      given_weights = PaddedColumns<T>(given_weights).pick(listed).all();
+      given_weights = vector_of(size(), [&](Index i) { return given_weights[listed.begin()[i]]; });
   }
 
   /// Orders the rows by their numbers, so that nothing depends on the order they came in.
   void sort_by_value() {
-    const Eigen::VectorX<T> w = weights();
-    std::vector<const T*> columns;
-    for (Index c = 0; c < width() + y.cols(); ++c)
-      columns.push_back(c < width() ? at.x.column(c) : y.column(c - width()));
-    columns.push_back(w.data());
-    std::vector<Index> order(static_cast<std::size_t>(size()));
-    std::iota(order.begin(), order.end(), 0);
-    std::sort(order.begin(), order.end(), [&](Index i, Index j) {
-      for (const T* const column : columns) {
-        if (column[i] != column[j]) return column[i] < column[j];
-      }
-      return i < j;
-    });
-    keep(order);
+    std::vector<const T*> keys = columns(/*with_y=*/true);
+    if (given_weights.size() > 0) keys.push_back(given_weights.data());
+    keep(order_by(keys, size()));
   }
 
   /// After `sort_by_value`: the runs of rows with the same x, and if asked the same y too.
   [[nodiscard]] std::vector<Span> equal_runs(bool with_y) const {
-    const auto repeats = [](const PaddedColumns<T>& columns, Index i) {
-      for (Index c = 0; c < columns.cols(); ++c) {
-        if (columns.column(c)[i] != columns.column(c)[i - 1]) return false;
-      }
-      return true;
-    };
+    const std::vector<const T*> keys = columns(with_y);
     std::vector<Span> runs;
     for (Index i = 0; i < size(); ++i) {
-      if (i == 0 || !repeats(at.x, i) || (with_y && !repeats(y, i))) runs.push_back({i, i});
+      const auto differs = [=](const T* column) { return column[i] != column[i - 1]; };
+      if (i == 0 || std::any_of(keys.begin(), keys.end(), differs)) runs.push_back({i, i});
       ++runs.back().end;
     }
     return runs;
   }
 
+  /// Makes each run one row, with its total weight and its weighted mean of y. The mean is measured
+  /// from the first row, so that it is exact for copies.
+  void merge(const std::vector<Span>& runs) {
+    if (std::ssize(runs) == size()) return;
+    Eigen::VectorX<T> totals(std::ssize(runs));
+    std::vector<Index> firsts;
+    for (const Span run : runs) {
+      const T total = totals[std::ssize(firsts)] =
+          sum_over(run, [&](Index i) { return weight(i); });
+      for (Index r = 0; r < y.cols(); ++r)
+        y(run.begin, r) +=
+            sum_over(run, [&](Index i) { return weight(i) / total * (y(i, r) - y(run.begin, r)); });
+      firsts.push_back(run.begin);
+    }
+    keep(firsts);
+    given_weights = std::move(totals);
+  }
+
+  void normalize_weights() {
+    for (const T largest = given_weights.maxCoeff(); T & w : given_weights) w /= largest;
+  }
+
   /// Divides y by a power of two, which it returns, so that its squares are in range.
   T normalize_y() {
-    const T unit = y.cols() > 0 ? unit_of<T>(y.all().cwiseAbs().rowwise().maxCoeff()) : 1;
-    y = PaddedColumns<T>(y.all() / unit);
+    const T unit = unit_of(vector_of(size(), [&](Index i) {
+      return max_over(y.cols(), [&](Index r) { return std::abs(y(i, r)); });
+    }));
+    y.divide(unit);
     return unit;
   }
 
@@ -282,5 +334,11 @@ struct Sample {
     }
   }
 };
+
+template <class T>
+Sample<T> sorted_by_value(Sample<T> sample) {
+  sample.sort_by_value();
+  return sample;
+}
 
 }  // namespace nadaraya::detail

@@ -1,36 +1,44 @@
 // Noise that is correlated along x, as in most series: e_t = rho e_(t-1) + u_t, with independent u.
 // A fit that takes it for independent follows it, and has a band that is too narrow.
 //
-// A curve makes neighbouring rows alike too. Two things tell it from such noise. A line through a
-// short stretch takes a smooth curve away, and leaves the noise. And a cycle, a step or a peak
-// leaves a pattern in u.
+// A curve makes neighbouring rows alike too, and two tests tell it from such noise. Subtracting a
+// line from each short stretch removes a smooth curve, but not the noise. And a cycle, a step or a
+// peak makes u predictable.
 #pragma once
 
-#include "nadaraya/stats/detail/sample/column_scale.hpp"
 #include "nadaraya/stats/detail/sample/copies.hpp"
 
 namespace nadaraya::detail {
 
-/// The numbers within so many robust standard deviations of 0, in those units. All are 0 if most
-/// of them are.
+/// The values in robust standard deviations about 0, clamped to the limit. All are 0 if most of
+/// them are.
 template <class T>
 Eigen::VectorX<T> clipped(const Eigen::VectorX<T>& values, T limit) {
-  Eigen::VectorX<T> sizes = values.cwiseAbs();
-  std::nth_element(sizes.begin(), sizes.begin() + sizes.size() / 2, sizes.end());
-  const T deviation = sizes[sizes.size() / 2] / normal_quartile;
-  if (!(deviation > 0)) return Eigen::VectorX<T>::Zero(values.size());
-  return (values / deviation).cwiseMax(-limit).cwiseMin(limit);
+  const Index n = values.size();
+  const T deviation =
+      nth_smallest(vector_of(n, [&](Index i) { return std::abs(values[i]); }), n / 2) /
+      normal_quartile;
+  return vector_of(n, [&](Index i) {
+    return deviation > 0 ? std::clamp(values[i] / deviation, -limit, limit) : 0;
+  });
 }
 
-/// How much better the earlier numbers predict the next than 0 does: the log of the ratio of the
-/// two variances, by the recursion of Levinson and Durbin. Some likeness to the last number does
-/// not count, since noise is often a little smoother than the model.
+/// sum_i u_i u_(i - lag), with both in the span.
+template <class T>
+T lagged_products(const Eigen::VectorX<T>& u, Span span, Index lag) {
+  return sum_over({span.begin + lag, span.end}, [&](Index i) { return u[i] * u[i - lag]; });
+}
+
+/// log(variance of u / variance of its error when predicted from the `lags` numbers before it), by
+/// the recursion of Levinson and Durbin. A correlation of up to 0.35 at lag 1 does not count, since
+/// real noise is often a little smoother than the model.
 template <class T>
 T predictability(const Eigen::VectorX<T>& u, Index lags) {
-  Eigen::VectorX<T> products(lags + 1);
-  for (Index k = 0; k <= lags; ++k) products[k] = u.head(u.size() - k).dot(u.tail(u.size() - k));
+  const Eigen::VectorX<T> products = vector_of(lags + 1, [&](Index k) {
+    return lagged_products(u, {0, u.size()}, k);
+  });
   std::vector<T> factors;
-  T left = u.squaredNorm();
+  T left = products[0];
   T excused = 0;
   for (Index k = 1; k <= lags && left > 0; ++k) {
     T partial = products[k];
@@ -42,19 +50,19 @@ T predictability(const Eigen::VectorX<T>& u, Index lags) {
     left *= 1 - partial * partial;
     if (k == 1) excused = std::pow(std::clamp<T>(partial, 0, 0.35), 2);
   }
-  return left > 0 ? std::log(u.squaredNorm() / left) - excused : 700;
+  return left > 0 ? std::log(products[0] / left) - excused : 700;
 }
 
 /// A sample of one column as a series: the weighted mean at each x, in rising order.
 template <class T>
 class SerialNoise {
  public:
-  explicit SerialNoise(Sample<T> sample) : rho_(Eigen::VectorX<T>::Zero(sample.y.cols())) {
+  /// The sample must be sorted by value.
+  explicit SerialNoise(const Sample<T>& sample) : rho_(Eigen::VectorX<T>::Zero(sample.y.cols())) {
     if (sample.width() != 1) return;
-    sample.sort_by_value();
     series_ = means_of(sample);
     if (series_.size() < 80 || (series_.size() < few_rows && !is_even())) return;
-    for (Index r = 0; r < rho_.size(); ++r) rho_[r] = find_rho(series_.y.all().col(r));
+    for (Index r = 0; r < rho_.size(); ++r) rho_[r] = find_rho(series_.y.column(r));
   }
 
   /// For each response. It is 0 unless the evidence is clear.
@@ -71,9 +79,10 @@ class SerialNoise {
     residuals.sort_by_value();
     const Sample<T> white = whiten(means_of(residuals));
     const auto squares = [](const Sample<T>& of, Index r) {
-      return of.weights().cwiseProduct(of.y.all().col(r)).squaredNorm() / of.total_weight();
+      return sum_over(of.size(), [&](Index i) { return squared(of.weight(i) * of.y(i, r)); }) /
+             of.total_weight();
     };
-    return Eigen::VectorX<T>::NullaryExpr(rho_.size(), [&](Index r) {
+    return vector_of(rho_.size(), [&](Index r) {
       const T plain = squares(residuals, r);
       return rho_[r] > 0 && plain > 0 ? std::max<T>(1, squares(white, r) / plain) : 1;
     });
@@ -82,89 +91,77 @@ class SerialNoise {
  private:
   static constexpr Index few_rows = 300;
 
-  static auto stretch(auto& values, Index s, Index stretches) {
-    const Index first = s * values.size() / stretches;
-    return values.segment(first, (s + 1) * values.size() / stretches - first);
+  /// Part s of the series, when that is cut into so many equal ones.
+  [[nodiscard]] Span stretch(Index s, Index stretches) const {
+    return {s * series_.size() / stretches, (s + 1) * series_.size() / stretches};
   }
 
   static Sample<T> means_of(Sample<T> sorted) {
-    const std::vector<Span> spots = sorted.equal_runs(/*with_y=*/false);
-    if (std::ssize(spots) == sorted.size()) return sorted;
-    const Eigen::VectorX<T> weights = sorted.weights();
-    Eigen::VectorX<T> totals = Eigen::VectorX<T>::Zero(std::ssize(spots));
-    Columns<T> means = Columns<T>::Zero(totals.size(), sorted.y.cols());
-    std::vector<Index> firsts;
-    for (const Span spot : spots) {
-      const Index t = std::ssize(firsts);
-      totals[t] = weights.segment(spot.begin, spot.size()).sum();
-      for (Index i = spot.begin; i < spot.end; ++i)
-        means.row(t) += weights[i] / totals[t] * sorted.y.all().row(i);
-      firsts.push_back(spot.begin);
-    }
-    sorted.keep(firsts);
-    sorted.y = PaddedColumns<T>(means);
-    sorted.given_weights = totals;
+    sorted.merge(sorted.equal_runs(/*with_y=*/false));
     return sorted;
   }
 
   /// A row after a long gap has no predecessor, and is left out.
   [[nodiscard]] Sample<T> whiten(Sample<T> series) const {
-    Columns<T> y = series.y.all();
+    PaddedColumns<T>& y = series.y;
     for (Index r = 0; r < y.cols(); ++r) {
       for (Index t = y.rows() - 1; t > 0; --t)
         y(t, r) += (y(t, r) - y(t - 1, r)) * (rho_[r] / (1 - rho_[r]));
     }
-    series.y = PaddedColumns<T>(y);
     const Eigen::VectorX<T> gaps = steps(series);
     series.keep(rows_where(series.size(), [&](Index t) { return t > 0 && gaps[t - 1] < 10; }));
     return series;
   }
 
-  /// At uneven steps a cycle leaves less of a pattern, so it takes more rows to rule one out.
+  /// Whether most steps are within 15% of their median. At uneven steps a cycle leaves less of a
+  /// pattern, so it takes more rows to rule one out.
   [[nodiscard]] bool is_even() const {
-    return 2 * ((steps(series_).array() / normal_quartile - 1).abs() < 0.15).count() >
-           series_.size();
+    Index even = 0;
+    for (const T step : steps(series_)) even += std::abs(step / normal_quartile - 1) < 0.15 ? 1 : 0;
+    return 2 * even > series_.size();
   }
 
-  /// In few rows, a curve that is busy in one place passes the other tests.
-  static bool is_steady(const Eigen::VectorX<T>& u) {
-    const auto quarters = Eigen::Vector4<T>::NullaryExpr([&](Index s) {
-                            return stretch(u, s, 4).squaredNorm();
-                          }).eval();
+  /// Whether the variances of the four quarters are within a factor of 3. In few rows, a curve that
+  /// is busy in one place passes the other tests.
+  [[nodiscard]] bool is_steady(const Eigen::VectorX<T>& u) const {
+    const auto quarters =
+        vector_of(4, [&](Index s) { return lagged_products(u, stretch(s, 4), 0); });
     return quarters.maxCoeff() < 3 * quarters.minCoeff();
   }
 
   /// The steps of x, in a unit that makes their median `normal_quartile`, and at most 10.
   static Eigen::VectorX<T> steps(const Sample<T>& series) {
-    const auto x = series.at.x.all().col(0);
-    return clipped<T>(x.tail(x.size() - 1) - x.head(x.size() - 1), 10);
+    const T* const x = series.at.x.column(0);
+    return clipped<T>(vector_of(series.size() - 1, [=](Index t) { return x[t + 1] - x[t]; }), 10);
   }
 
-  /// What is left of y by a line through each of so many equal stretches.
-  [[nodiscard]] Eigen::VectorX<T> detrended(Eigen::VectorX<T> y, Index stretches) const {
-    const Eigen::VectorX<T> all_x = series_.at.x.all();
+  /// The residuals of y from a least-squares line in each stretch.
+  [[nodiscard]] Eigen::VectorX<T> detrended(const T* y, Index stretches) const {
+    const T* const x = series_.at.x.column(0);
+    Eigen::VectorX<T> e(series_.size());
     for (Index s = 0; s < stretches; ++s) {
-      auto own = stretch(y, s, stretches);
-      Eigen::VectorX<T> x = stretch(all_x, s, stretches);
-      x = (x.array() - x[0]) / (x[x.size() - 1] - x[0]);
-      x.array() -= x.mean();
-      own.array() -= own.mean();
-      own -= x * (x.dot(own) / x.squaredNorm());
+      const Span own = stretch(s, stretches);
+      // At first e holds x, scaled to [0, 1].
+      for (Index t = own.begin; t < own.end; ++t)
+        e[t] = (x[t] - x[own.begin]) / (x[own.end - 1] - x[own.begin]);
+      const T mean_x = sum_over(own, [&](Index t) { return e[t]; }) / static_cast<T>(own.size());
+      const T mean_y = sum_over(own, [&](Index t) { return y[t]; }) / static_cast<T>(own.size());
+      const T slope = sum_over(own, [&](Index t) { return (e[t] - mean_x) * (y[t] - mean_y); }) /
+                      sum_over(own, [&](Index t) { return squared(e[t] - mean_x); });
+      for (Index t = own.begin; t < own.end; ++t) e[t] = y[t] - mean_y - slope * (e[t] - mean_x);
     }
-    return y;
+    return e;
   }
 
-  /// Whether short stretches, which each count alike, are as correlated as such noise makes them.
-  /// A curve is not: it gives its correlation only to long stretches, or only to some.
-  [[nodiscard]] bool shows_everywhere(const Eigen::VectorX<T>& y, T rho) const {
-    const Index stretches = y.size() / 12;
+  /// Whether the mean correlation within stretches of 12 rows is as high as this rho implies. A
+  /// curve fails that, since it correlates only long stretches, or only a few.
+  [[nodiscard]] bool shows_everywhere(const T* y, T rho) const {
+    const Index stretches = series_.size() / 12;
     const Eigen::VectorX<T> e = detrended(y, stretches);
-    T sum = 0;
-    for (Index s = 0; s < stretches; ++s) {
-      const auto own = stretch(e, s, stretches);
-      const T squares = own.squaredNorm();
-      if (squares > 0) sum += own.head(own.size() - 1).dot(own.tail(own.size() - 1)) / squares;
-    }
+    const T sum = sum_over(stretches, [&](Index s) {
+      const T squares = lagged_products(e, stretch(s, stretches), 0);
+      return squares > 0 ? lagged_products(e, stretch(s, stretches), 1) / squares : 0;
+    });
     // In 12 detrended rows of such noise, the correlation has about this mean, and varies by 0.25.
     const T expected = -0.165 + rho * (0.67 - 0.24 * rho);
     const auto count = static_cast<T>(stretches);
@@ -172,25 +169,26 @@ class SerialNoise {
   }
 
   /// From the shortest stretches that hold twelve times the noise's memory of 1 / (1 - rho) rows.
-  [[nodiscard]] T find_rho(const Eigen::VectorX<T>& y) const {
-    const auto n = static_cast<T>(y.size());
-    for (Index stretches = y.size() / 20; stretches > 0; stretches = stretches * 2 / 3) {
+  [[nodiscard]] T find_rho(const T* y) const {
+    const Index rows = series_.size();
+    const auto n = static_cast<T>(rows);
+    for (Index stretches = rows / 20; stretches > 0; stretches = stretches * 2 / 3) {
       const Eigen::VectorX<T> e = clipped<T>(detrended(y, stretches), 4);
-      Eigen::VectorX<T> before = Eigen::VectorX<T>::Zero(e.size());  // within the same stretch
-      for (Index s = 0; s < stretches; ++s) {
-        auto own = stretch(before, s, stretches);
-        own.tail(own.size() - 1) = stretch(e, s, stretches).head(own.size() - 1);
-      }
-      if (!(before.squaredNorm() > 0)) return 0;
+      // e_(t-1), or 0 at the start of a stretch.
+      Eigen::VectorX<T> before = vector_of(rows, [&](Index t) { return t > 0 ? e[t - 1] : 0; });
+      for (Index s = 0; s < stretches; ++s) before[stretch(s, stretches).begin] = 0;
+      const T squares = before.dot(before);
+      if (!(squares > 0)) return 0;
       // The lines take some of the noise with them, which lowers the correlation by this much.
       const T length = n / static_cast<T>(stretches);
-      const T found = e.dot(before) / before.squaredNorm();
+      const T found = e.dot(before) / squares;
       const T rho = found + (2 + 4 * found) / length;
       if (rho < 0.15 || rho * std::sqrt(n) < 4.5) return 0;
-      if (length < 44 || length * (1 - rho) < (y.size() >= few_rows && stretches == 1 ? 6 : 12))
+      if (length < 44 || length * (1 - rho) < (rows >= few_rows && stretches == 1 ? 6 : 12))
         continue;
-      const Eigen::VectorX<T> u = clipped<T>((before.array() != 0).select(e - rho * before, 0), 3);
-      if (y.size() < few_rows && !is_steady(u)) return 0;
+      const auto innovation = [&](Index t) { return before[t] != 0 ? e[t] - rho * before[t] : 0; };
+      const Eigen::VectorX<T> u = clipped<T>(vector_of(rows, innovation), 3);
+      if (rows < few_rows && !is_steady(u)) return 0;
       const T lags = std::floor(std::clamp<T>(length / 3, 10, std::clamp<T>(n / 10, 14, 24)));
       // Chance gives a chi-squared over n, and the lines add a little. The constants admit noise
       // that is not quite of this kind.
@@ -206,8 +204,8 @@ class SerialNoise {
   Eigen::VectorX<T> rho_;
 };
 
-/// For the choice of a bandwidth: merges copies, and takes out the correlation of the noise.
-/// Returns the unit that y is then in.
+/// Prepares a sample that is sorted by value for the choice of a bandwidth: merges copies, and
+/// takes out the correlation of the noise. Returns the unit that y is then in.
 template <class T>
 T make_independent(Sample<T>& sample, bool may_whiten = true) {
   const T unit = sample.normalize_y();

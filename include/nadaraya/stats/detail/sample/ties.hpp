@@ -6,7 +6,6 @@
 //   a heap on one value, such as 0, which counts little more than the values beside it.
 #pragma once
 
-#include "nadaraya/stats/detail/sample/column_scale.hpp"
 #include "nadaraya/stats/detail/sample/copies.hpp"
 
 namespace nadaraya::detail {
@@ -18,21 +17,17 @@ inline constexpr double least_bandwidth_in_steps = 0.6;
 template <class T>
 class Levels {
  public:
-  Levels(const Sample<T>& sample, Index column) {
-    WeightedValues<T> rows;
-    const Eigen::VectorX<T> weights = sample.weights();
-    for (Index i = 0; i < sample.size(); ++i)
-      rows.emplace_back(sample.at.x.column(column)[i], weights[i]);
-    std::sort(rows.begin(), rows.end());
-    for (const auto& [value, weight] : rows) {
+  explicit Levels(const SortedValues<T>& column) {
+    for (const auto& [value, weight] : column.pairs) {
       if (levels_.empty() || levels_.back().value != value) levels_.push_back({value});
       levels_.back().weight += weight;
       ++levels_.back().rows;
     }
   }
 
-  /// Rounding ties about as large a share of the values as it puts exactly one step apart. On an
-  /// uneven grid, as of the logs of counts, it shows in counts that follow the density.
+  /// Whether the ties come from copies and not from rounding. Rounding repeats about as many values
+  /// as it puts exactly one step apart. On an uneven grid, such as the logs of counts, it makes the
+  /// median value far more frequent than the rarest.
   [[nodiscard]] bool are_copied() const {
     std::vector<T> gaps;
     std::vector<Index> counts{levels_[0].rows};
@@ -52,9 +47,9 @@ class Levels {
            counts[counts.size() / 2] <= 5 * counts[0];
   }
 
-  /// The distance to the next value that three tenths of the rows have at least, where a row with
-  /// no tie counts as 0. Rare values between two frequent ones are passed over, since only some
-  /// rows may be rounded.
+  /// The step of the rounding: the 70% quantile, over the rows, of the distance to the next value.
+  /// A row with no tie counts as 0. Rare values between two frequent ones are passed over, since
+  /// only some rows may be rounded.
   [[nodiscard]] T step() const {
     const Index count = std::ssize(levels_);
     const Level* const all = levels_.data();
@@ -73,7 +68,7 @@ class Levels {
       }
       return least;
     };
-    WeightedValues<T> gaps;
+    std::vector<std::pair<T, T>> gaps;
     for (Index i = 0; i < count; ++i) {
       T found = 0;
       if (all[i].rows > 1) {
@@ -82,7 +77,7 @@ class Levels {
       }
       gaps.emplace_back(found, all[i].weight);
     }
-    return quantile(gaps, 0.7);
+    return SortedValues<T>(std::move(gaps)).quantile(0.7);
   }
 
  private:
@@ -95,38 +90,36 @@ class Levels {
   std::vector<Level> levels_;
 };
 
-/// Takes copies and heaps out of a sample, sorts it, and returns the step of each column.
+/// Takes copies and heaps out of a sample that is sorted by value. Returns the step of each column.
 template <class T>
 Eigen::VectorX<T> untie(Sample<T>& sample) {
-  sample.sort_by_value();
-  const auto steps = [&]() -> Eigen::VectorX<T> {
-    return Eigen::VectorX<T>::NullaryExpr(sample.width(),
-                                          [&](Index c) { return Levels<T>(sample, c).step(); });
-  };
   match_near_copies(sample);
-  Eigen::VectorX<T> found = steps();
   const std::vector<Span> runs = sample.equal_runs(/*with_y=*/false);
-  if (std::ssize(runs) < sample.size() && runs.size() > 1) {
-    bool are_copied = false;
-    for (Index c = 0; c < sample.width(); ++c)
-      are_copied = are_copied || Levels<T>(sample, c).are_copied();
-    Eigen::VectorX<T> weights = sample.weights();
-    std::vector<Index> kept;
-    for (auto run = runs.begin(); run != runs.end(); ++run) {
-      const Index beside = std::max(run != runs.begin() ? run[-1].size() : 0,
-                                    run + 1 != runs.end() ? run[1].size() : 0);
-      const bool is_heap = run->size() > 3 * beside + 10;
-      const Index count = are_copied ? 1 : is_heap ? 3 * beside : run->size();
-      auto own = weights.segment(run->begin, run->size());
-      if (count < run->size()) own.setConstant(own.mean());
-      for (Index i = 0; i < count; ++i) kept.push_back(run->begin + i);
-    }
-    if (sample.given_weights.size() > 0) sample.given_weights = weights;
-    sample.keep(kept);
-    if (are_copied) found.setZero();
-    found = found.cwiseMax(steps());
+  const bool has_ties = std::ssize(runs) < sample.size() && runs.size() > 1;
+  bool are_copied = false;
+  Eigen::VectorX<T> steps(sample.width());
+  for (Index c = 0; c < sample.width(); ++c) {
+    const Levels<T> levels(sample.sorted_column(c));
+    steps[c] = levels.step();
+    are_copied = are_copied || (has_ties && levels.are_copied());
   }
-  return found;
+  if (!has_ties) return steps;
+  std::vector<Index> kept;
+  for (auto run = runs.begin(); run != runs.end(); ++run) {
+    const Index beside = std::max(run != runs.begin() ? run[-1].size() : 0,
+                                  run + 1 != runs.end() ? run[1].size() : 0);
+    const bool is_heap = run->size() > 3 * beside + 10;
+    const Index count = are_copied ? 1 : is_heap ? 3 * beside : run->size();
+    if (count < run->size() && sample.given_weights.size() > 0) {
+      const T total = sum_over(*run, [&](Index i) { return sample.weight(i); });
+      std::fill_n(&sample.given_weights[run->begin], count, total / static_cast<T>(run->size()));
+    }
+    for (Index i = 0; i < count; ++i) kept.push_back(run->begin + i);
+  }
+  sample.keep(kept);
+  return vector_of(sample.width(), [&](Index c) {
+    return std::max(are_copied ? 0 : steps[c], Levels<T>(sample.sorted_column(c)).step());
+  });
 }
 
 /// Leaves out the rows beyond a gap of five times the range of the middle four fifths, such as fill
@@ -135,17 +128,15 @@ template <class T>
 void drop_far_rows(Sample<T>& sample) {
   for (Index c = 0; c < sample.width(); ++c) {
     const T* const x = sample.at.x.column(c);
-    const Eigen::VectorX<T> weights = sample.weights();
-    WeightedValues<T> values;
-    for (Index i = 0; i < sample.size(); ++i) values.emplace_back(x[i], weights[i]);
-    T low = quantile(values, 0.1);
-    T high = sorted_quantile(values, 0.9);
+    const SortedValues<T> values = sample.sorted_column(c);
+    T low = values.quantile(0.1);
+    T high = values.quantile(0.9);
     const T gap = 5 * (high - low);
     if (gap == 0) continue;
-    for (const auto& entry : values) {
+    for (const auto& entry : values.pairs) {
       if (entry.first > high && entry.first - high <= gap) high = entry.first;
     }
-    for (auto entry = values.rbegin(); entry != values.rend(); ++entry) {
+    for (auto entry = values.pairs.rbegin(); entry != values.pairs.rend(); ++entry) {
       if (entry->first < low && low - entry->first <= gap) low = entry->first;
     }
     sample.keep(rows_where(sample.size(), [&](Index i) { return low <= x[i] && x[i] <= high; }));

@@ -23,9 +23,10 @@ void for_each_part(K& kernel, const Visit& visit) {
   }
 }
 
-/// For each column, or 0. Beside a part that is not periodic, rows a period apart are different
-/// places, and a line follows their trend. A column then wraps only if it holds angles: it spans
-/// one period at most, and the other parts are too wide to see it.
+/// The period at which the gaps of each column wrap, or 0. If the kernel also has a part that is
+/// not periodic, rows a period apart are different places, and a line should follow their trend. A
+/// column then wraps only if it spans one period at most, and the other parts are ten periods wide
+/// or more.
 template <class K, class T>
 std::vector<double> periods_of(const K& kernel, const PaddedColumns<T>& x) {
   std::vector<double> periods;
@@ -40,7 +41,7 @@ std::vector<double> periods_of(const K& kernel, const PaddedColumns<T>& x) {
         narrowest = std::min(own, narrowest.value_or(own));
       }
     });
-    const T range = x.all().col(c).maxCoeff() - x.all().col(c).minCoeff();
+    const T range = x.extremes(c).second - x.extremes(c).first;
     periods.push_back(!narrowest || (range <= period && *narrowest >= 10 * period) ? period : 0);
   }
   return periods;
@@ -62,8 +63,9 @@ Matrix<T> mapped_rows(const K& kernel, const Matrix<T>& rows) {
       if (!are_mapped) return;
       if (Matrix<T> again = mapped_rows(part.inner(), own); again.cols() > 0)
         own = std::move(again);
-      all.conservativeResize(Eigen::NoChange, all.cols() + own.cols());
-      all.rightCols(own.cols()) = own;
+      all = matrix_of(all.rows(), all.cols() + own.cols(), [&](Index i, Index c) {
+        return c < all.cols() ? all(i, c) : own(i, c - all.cols());
+      });
     } else {
       are_mapped = false;
     }

@@ -23,40 +23,40 @@ class Crowds {
 
   [[nodiscard]] bool empty() const { return crowds_.empty(); }
 
-  /// The first row of each crowd stands for it. With the shares s of its rows in its weight, it
-  /// gets sum s^power y: the mean for a power of 1, and for 2 the variance of that mean.
+  /// Merges each crowd into its first row, whose y becomes sum_i s_i^power y_i, where s_i is a
+  /// row's share of the crowd's weight. A power of 1 gives the mean of y. If y holds variances, a
+  /// power of 2 gives the variance of that mean.
   [[nodiscard]] Sample<T> merged(Sample<T> sample, int power) const {
     Eigen::VectorX<T> weights = sample.weights();
-    Columns<T> y = sample.y.all();
     for (const std::vector<Index>& rows : crowds_) {
       T total = 0;
       for (const Index i : rows) total += weights[i];
-      Eigen::RowVectorX<T> sum = Eigen::RowVectorX<T>::Zero(y.cols());
-      for (const Index i : rows) {
-        if (weights[i] > 0) sum += std::pow(weights[i] / total, power) * y.row(i);
-        weights[i] = -1;
+      for (Index r = 0; r < sample.y.cols(); ++r) {
+        T sum = 0;
+        for (const Index i : rows)
+          sum += weights[i] > 0 ? std::pow(weights[i] / total, power) * sample.y(i, r) : 0;
+        sample.y(rows[0], r) = sum;
       }
-      y.row(rows[0]) = sum;
+      for (const Index i : rows) weights[i] = -1;
       weights[rows[0]] = total;
     }
-    sample.y = PaddedColumns<T>(y);
     sample.given_weights = weights;
     sample.keep(rows_where(sample.size(), [&](Index i) { return weights[i] >= 0; }));
     return sample;
   }
 
-  /// A row of a crowd that leaves itself out sees just the rest of it. `take(row, sums)` gets their
-  /// sum of w, and then for each response that of w^power y. No difference is taken, since one row
-  /// may outweigh the others.
+  /// In a leave-one-out pass, the neighbours of a row in a crowd are the rest of that crowd.
+  /// `take(row, sums)` gets their sum of w, and then for each response that of w^power y.
   template <class Take>
   void sum_others(const Eigen::VectorX<T>& weights, const PaddedColumns<T>& y, int power,
                   const Take& take) const {
     for (const std::vector<Index>& rows : crowds_) {
       const Index count = std::ssize(rows);
-      Matrix<T> terms(count, 1 + y.cols());
-      for (Index n = 0; const Index i : rows)
-        terms.row(n++) << weights[i], std::pow(weights[i], power) * y.all().row(i);
-      const Matrix<T> others = sums_of_others<T>({PaddedColumns<T>(terms), count}, terms, 0);
+      const Matrix<T> terms = matrix_of(count, 1 + y.cols(), [&](Index n, Index c) {
+        const Index i = rows.begin()[n];
+        return c == 0 ? weights[i] : std::pow(weights[i], power) * y(i, c - 1);
+      });
+      const Matrix<T> others = sums_of_others<T>({{count, 0}, count}, terms, 0);
       for (Index n = 0; const Index i : rows) take(i, &others(n++, 0));
     }
   }

@@ -25,8 +25,7 @@ class MomentTerms {
     }
   }
 
-  /// What the error of the moment of function a with itself is a share of, beside that moment and
-  /// over the total weight.
+  /// The error of the mean of f_a^2 is at most the batch's error times (that mean + this).
   [[nodiscard]] T error_unit(const SumsBatch<T>& batch, Index a) const {
     return batch.are_relative ? 0 : units_[a] * units_[a];
   }
@@ -53,17 +52,15 @@ struct FastMoments {
   T tolerance;
   const AnyExecutor& executor;
 
-  /// Each query's moments go to `finish`. If they `are_solved` there, what it leaves of them shows
-  /// how well they determine the fit.
+  /// Each query's moments go to `finish`. With `are_solved`, that replaces them by their Cholesky
+  /// factor, and a query whose solve magnifies the error too much is summed again, more exactly.
   bool moments(const Variables<T>& v, bool are_solved, TakeMoments<T> finish) {
-    const Columns<T> weighted =
-        v.weights == nullptr || v.responses() == 0
-            ? Columns<T>()
-            : Columns<T>(Eigen::VectorX<T>::Map(v.weights, v.keys.size()).asDiagonal() * v.y.all());
+    const PaddedColumns<T> weighted(v.keys.size(), v.weights != nullptr ? v.responses() : 0,
+                                    [&](Index j, Index r) { return v.weights[j] * v.y(j, r); });
     PointColumns<T> keys = columns_of(v.keys);
     keys.charges[0] = v.weights;
     for (Index r = 0; r < v.responses(); ++r)
-      keys.charges.push_back(v.weights != nullptr ? &weighted(0, r) : v.y.column(r));
+      keys.charges.push_back((v.weights != nullptr ? weighted : v.y).column(r));
     const Index size = v.basis.size();
     const Index columns = size + v.responses();
     return run(v, keys, [&](const SumsBatch<T>& batch, const MomentTerms<T>& terms) {
@@ -127,9 +124,9 @@ struct FastMoments {
     profile.is_squared = true;
     out.resize(lines.rows(), v.responses());
     for (Index r = 0; r < v.responses(); ++r) {
-      Eigen::VectorX<T> weights = v.y.all().col(r);
-      if (v.weights != nullptr)
-        weights.array() *= Eigen::ArrayX<T>::Map(v.weights, weights.size()).square();
+      const Eigen::VectorX<T> weights = vector_of(v.keys.size(), [&](Index j) {
+        return v.y(j, r) * (v.weights != nullptr ? squared(v.weights[j]) : 1);
+      });
       if (!is_finite(weights.sum())) return false;
       PointColumns<T> keys = columns_of(v.keys);
       keys.charges[0] = weights.data();

@@ -27,7 +27,7 @@ class NearestRows final : public Neighborhoods<T> {
  public:
   NearestRows(const Sample<T>& sample, const Bandwidth& bandwidth, Index count)
       : count_(count), crowds_(sample.at, count) {
-    this->units = in_scale_of(bandwidth, Matrix<T>(sample.at.x.all()), sample.weights());
+    this->units = in_scale_of(bandwidth, sample);
   }
 
   static std::shared_ptr<const Neighborhoods<T>> make(const Sample<T>& sample,
@@ -38,9 +38,9 @@ class NearestRows final : public Neighborhoods<T> {
   void run(const PassLoop<T>& loop, const AnyKernel<T>& kernel, const Sample<T>& sample,
            const Eigen::VectorX<T>& weights, Variables<T> v) const override {
     v.units = &this->units;
-    const CommonUnits<T> in_units(sample.at.x.all(), sample.weights(), this->units);
-    const Matrix<T> queries = in_units(v.queries.x.all());
-    const Matrix<T> points = in_units(sample.at.x.all());
+    const CommonUnits<T> in_units(sample, this->units);
+    const Matrix<T> queries = in_units(v.queries.x);
+    const Matrix<T> points = in_units(sample.at.x);
     const Index rank = std::min(count_ + (v.left_out ? 1 : 0), sample.size());
     Eigen::VectorX<T> radii = neighbor_distances(queries, points, rank, loop.executor);
     for (T& radius : radii) radius = std::max<T>(radius * (1 + 1e-12), 1e-100);
@@ -52,7 +52,7 @@ class NearestRows final : public Neighborhoods<T> {
     keys.given_weights = weights;
     keys = crowds_.merged(std::move(keys), loop.power);
     const PaddedColumns<T> both = with_logs(keys.given_weights);
-    const Matrix<T> merged = in_units(keys.at.x.all());
+    const Matrix<T> merged = in_units(keys.at.x);
     loop.run(
         *adapted, const_view_of(queries), view_keys(merged),
         {v.queries, keys.at, keys.y, v.basis, both.column(0), both.column(1), v.left_out, v.units});

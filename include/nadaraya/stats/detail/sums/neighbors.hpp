@@ -6,18 +6,17 @@
 #include "nadaraya/concepts/kernel.hpp"
 #include "nadaraya/core/executor.hpp"
 #include "nadaraya/detail/spatial/box_tree.hpp"
-#include "nadaraya/stats/detail/sample/column_scale.hpp"
+#include "nadaraya/stats/detail/sample/sample.hpp"
 
 namespace nadaraya::detail {
 
-/// Among neighbours only the ratios of the bandwidths count. These have the same, and about the
-/// spread of the points, so that powers of the gaps stay in range.
+/// The bandwidths times a power of two that brings them near the spread of the rows, so that powers
+/// of the gaps stay in range. Only their ratios decide which rows are neighbours.
 template <class T>
-Bandwidth in_scale_of(const Bandwidth& bandwidth, const Matrix<T>& points,
-                      const Eigen::VectorX<T>& weights) {
+Bandwidth in_scale_of(const Bandwidth& bandwidth, const Sample<T>& sample) {
   std::optional<int> widest;
-  for (Index c = 0; c < points.cols(); ++c) {
-    const T spread = column_scale(points, c, weights).spread;
+  for (Index c = 0; c < sample.width(); ++c) {
+    const T spread = column_scale(sample.sorted_column(c)).spread;
     if (spread == 0) continue;
     const int exponent =
         std::ilogb(std::min<T>(spread, 1e300)) - std::ilogb(for_item(bandwidth, c));
@@ -35,27 +34,28 @@ Bandwidth in_scale_of(const Bandwidth& bandwidth, const Matrix<T>& points,
 template <class T>
 class CommonUnits {
  public:
-  CommonUnits(const Matrix<T>& points, const Eigen::VectorX<T>& weights, const Bandwidth& bandwidth)
-      : origins_(points.cols()), units_(points.cols()) {
+  CommonUnits(const Sample<T>& sample, const Bandwidth& bandwidth)
+      : origins_(sample.width()), units_(sample.width()) {
     const T first = bandwidth[0];
-    for (Index c = 0; c < points.cols(); ++c) {
+    for (Index c = 0; c < sample.width(); ++c) {
       const T own = for_item(bandwidth, c);
-      origins_[c] = own == first ? 0 : column_scale(points, c, weights).median;
+      origins_[c] = own == first ? 0 : sample.sorted_column(c).quantile(0.5);
       units_[c] = std::ldexp(own == first ? 1 : own / first, std::ilogb(first));
     }
   }
 
-  Matrix<T> operator()(const Matrix<T>& rows) const {
-    return (rows.array().rowwise() - origins_).rowwise() / units_;
+  Matrix<T> operator()(const PaddedColumns<T>& x) const {
+    return matrix_of(x.rows(), x.cols(),
+                     [&](Index i, Index c) { return (x(i, c) - origins_[c]) / units_[c]; });
   }
 
  private:
-  Eigen::Array<T, 1, Eigen::Dynamic> origins_;
-  Eigen::Array<T, 1, Eigen::Dynamic> units_;
+  Eigen::VectorX<T> origins_;
+  Eigen::VectorX<T> units_;
 };
 
-/// It is the faster, the nearer the points are to a spatial order. `rank` is from 1 to their
-/// number.
+/// For each query, the distance to the point of this `rank`, where 1 is the nearest. It is fastest
+/// for points in spatial order.
 template <class T>
 Eigen::VectorX<T> neighbor_distances(const Matrix<T>& queries, const Matrix<T>& points, Index rank,
                                      const AnyExecutor& executor) {
@@ -91,8 +91,9 @@ Eigen::VectorX<T> neighbor_distances(const Matrix<T>& queries, const Matrix<T>& 
           nearest.clear();
           tree.search(box, bound, [&](Index first, double /*gap*/) {
             for (Index j = first; j < std::min(points.rows(), first + BoxTree::leaf_keys); ++j) {
-              const double squared = (points.row(j) - queries.row(i)).squaredNorm();
-              if (squared < bound) nearest.push_back(squared);
+              const double r2 = sum_over(
+                  points.cols(), [&](Index c) { return squared(points(j, c) - queries(i, c)); });
+              if (r2 < bound) nearest.push_back(r2);
             }
             if (std::ssize(nearest) >= 2 * rank) keep_nearest();
           });

@@ -43,7 +43,7 @@ class Smoother {
     if (has_neighbors) neighborhoods_ = settings.find_neighbors(sample_, *bandwidth(), neighbors());
     periods_ = kernel_->periods(sample_.at.x);
     if (!periods_.empty() && *std::max_element(periods_.begin(), periods_.end()) == 0)
-      mapped_ = PaddedColumns<T>(kernel_->mapped_rows(sample_.at.x.all()));
+      mapped_ = PaddedColumns<T>(kernel_->mapped_rows(sample_.at.x.matrix()));
     if (sample_.given_weights.size() > 0) weigh_rows(sample_.given_weights);
   }
 
@@ -76,14 +76,14 @@ class Smoother {
             periods_};
   }
 
-  /// With the same tolerance.
+  /// A smoother with the same options on another kernel and sample.
   [[nodiscard]] Smoother with(SharedKernel<T> kernel, Sample<T> sample, Index neighbors = 0) const {
     SmootherSettings<T> settings = settings_;
     if (neighborhoods_) settings.neighbors = std::clamp<Index>(neighbors, 1, sample.size());
     return {call_, std::move(kernel), std::move(sample), settings};
   }
 
-  /// As many neighbours as cover the same share of another sample.
+  /// The same kernel on another sample, of which the neighbours are the same share.
   [[nodiscard]] Smoother on(Sample<T> sample) const {
     const Index count = divide_up(neighbors() * sample.size(), sample_.size());
     return with(kernel_, std::move(sample), count);
@@ -94,7 +94,7 @@ class Smoother {
     return weights_.cols() > 0 ? weights_.column(0)[i] : 1;
   }
   [[nodiscard]] Eigen::VectorX<T> row_weights() const {
-    return Eigen::VectorX<T>::NullaryExpr(sample_.size(), [&](Index i) { return row_weight(i); });
+    return vector_of(sample_.size(), [&](Index i) { return row_weight(i); });
   }
   void weigh_rows(const Eigen::VectorX<T>& weights) { weights_ = with_logs(weights); }
 
@@ -174,19 +174,25 @@ class Smoother {
     Matrix<T> out;
     if (!sum_fast(pass, &Fast::variances, variables(pass, noise), fits.lines, out))
       return exactly(pass, fits.lines);
-    const auto rest = rows_where(out.rows(), [&](Index i) { return out.row(i).minCoeff() < 0; });
+    // Fast summation marks a result that it cannot find by a negative number.
+    const auto rest = rows_where(out.rows(), [&](Index i) {
+      return max_over(out.cols(), [&](Index r) { return -out(i, r); }) > 0;
+    });
     if (rest.empty()) return out;
     const Locations<T> at = pass.at.pick(rest);
+    const auto line = [&](Index i, Index c) { return fits.lines(rest.begin()[i], c); };
     const Matrix<T> found = exactly({at, pass.basis, pass.executor, pass.left_out},
-                                    PaddedColumns<T>(fits.lines).pick(rest).all());
-    for (Index i = 0; const Index row : rest) out.row(row) = found.row(i++);
+                                    matrix_of(at.size(), fits.lines.cols(), line));
+    for (Index i = 0; const Index row : rest) std::copy_n(&found(i++, 0), out.cols(), &out(row, 0));
     return out;
   }
 
   /// sum_j l_ij^2
   [[nodiscard]] Eigen::VectorX<T> squared_shares(const Pass<T>& pass,
                                                  const LocalFits<T>& fits) const {
-    return variances(pass, fits, PaddedColumns<T>(Eigen::VectorX<T>::Ones(sample_.size())));
+    const Matrix<T> found =
+        variances(pass, fits, {sample_.size(), 1, [](Index, Index) { return 1; }});
+    return vector_of(found.rows(), [&](Index i) { return found(i, 0); });
   }
 
   /// l_ii, from the fits at the sample's own rows.
@@ -232,14 +238,14 @@ class Smoother {
     if (!pass.left_out || !neighborhoods_) return;
     Matrix<T> m(pass.basis.size(), pass.basis.size() + y.cols());
     neighborhoods_->sum_others(row_weights(), y, 1, [&](Index query, const T* sums) {
-      m.setZero();
+      std::fill_n(m.data(), m.size(), T{0});
       m(0, 0) = sums[0];
       std::copy_n(sums + 1, y.cols(), m.data() + pass.basis.size());
       finish(query, 0, m.data());
     });
   }
 
-  /// The sums have the weights to the `power` times y.
+  /// Runs `body` on the exact tiles. Its sums are of w^power y.
   void with_tiles(const Pass<T>& pass, const PaddedColumns<T>& y, int power,
                   Callback<const Schedule<T>&, const Variables<T>&> body) const {
     const PassLoop<T> loop{call_, pass.executor, power, body};
@@ -250,7 +256,7 @@ class Smoother {
     const auto keys = view_keys(sample_.at.x.all());
     if (!fits_mapped_rows() || pass.basis.degree() == 0 || pass.at.size() == 0)
       return loop.run(*kernel_, queries, keys, v);
-    const Locations<T> mapped_queries{PaddedColumns<T>(kernel_->mapped_rows(pass.at.x.all())),
+    const Locations<T> mapped_queries{PaddedColumns<T>(kernel_->mapped_rows(pass.at.x.matrix())),
                                       pass.at.given_rows, pass.at.origins};
     const Locations<T> mapped_keys{mapped_, sample_.at.given_rows, sample_.at.origins};
     require(mapped_queries.width() == mapped_keys.width(), call_,

@@ -15,8 +15,7 @@ struct Variables {
   const Basis& basis;
   const T* weights;  // null if they are all 1
   const T* log_weights;
-  std::optional<Index>
-      left_out;  // the most by which a hidden key's origin differs from the query's
+  std::optional<Index> left_out;     // see `Pass`
   const Bandwidth* units = nullptr;  // of the rows that the kernel sees, if they are not those of x
 
   [[nodiscard]] Index responses() const { return y.cols(); }
@@ -70,11 +69,13 @@ class KeyWeights {
 /// The largest |y| of each response, and the log of the largest sample weight.
 template <class T>
 std::pair<std::vector<double>, double> largest_variables(const Variables<T>& v) {
-  using Column = Eigen::Map<const Eigen::VectorX<T>>;
   std::vector<double> y;
-  for (Index r = 0; r < v.responses(); ++r)
-    y.push_back(Column(v.y.column(r), v.keys.size()).cwiseAbs().maxCoeff());
-  const T heaviest = v.weights != nullptr ? Column(v.log_weights, v.keys.size()).maxCoeff() : 0;
+  for (Index r = 0; r < v.responses(); ++r) {
+    const auto [least, most] = v.y.extremes(r);
+    y.push_back(std::max(-least, most));
+  }
+  const T heaviest =
+      v.weights != nullptr ? Eigen::VectorX<T>::Map(v.log_weights, v.keys.size()).maxCoeff() : 0;
   return {y, is_finite(heaviest) ? heaviest : 0};
 }
 
@@ -85,12 +86,12 @@ class BasisRows {
   explicit BasisRows(const Variables<T>& v)
       : v_(v),
         columns_(round_up(v.basis.size() + v.responses(), 4)),
-        values_(Matrix<T>::Zero(columns_ + v.basis.size(), stride)),
-        dots_(v.basis.size(), columns_) {
-    values_.row(0).setOnes();
-  }
+        values_(matrix_of(columns_ + v.basis.size(), stride,
+                          [](Index a, Index) { return a == 0 ? 1 : 0; })),
+        dots_(v.basis.size(), columns_) {}
 
-  /// Row a is then function a.
+  /// Evaluates the basis about the query of one row. Returns rows of `stride`, one for each
+  /// function.
   const T* fill(const Tile<T>& tile, Index row) {
     for (Index a = 1; a < v_.basis.size(); ++a) {
       const Index c = v_.basis[a].column;
@@ -125,11 +126,13 @@ class BasisRows {
                               const P&, Index a, Index j) NADARAYA_INLINE_LAMBDA {
         return P::load(w + j) * P::load(f + a * stride + j);
       });
-      dots_.setZero();
+      std::fill_n(dots_.data(), dots_.size(), T{0});
       add_all_dots<T>(weighted, {values_.data(), stride, wanted, weighted.columns}, dots_.data(),
                       columns_);
-      auto own = Matrix<T>::Map(moments + row * moment_stride, size, wanted);
-      own = own * rescale[row] + dots_.leftCols(wanted);
+      T* own = moments + row * moment_stride;
+      for (Index a = 0; a < size; ++a, own += wanted) {
+        for (Index b = 0; b < wanted; ++b) own[b] = own[b] * rescale[row] + dots_(a, b);
+      }
     }
   }
 
