@@ -62,10 +62,11 @@ BandwidthMatrix scott_bandwidth_matrix(const X& x,
   const char* const call = "scott_bandwidth_matrix";
   const auto sample = detail::rule_sample(call, x, weights);
   detail::standard_deviations(call, sample);
-  const auto root = detail::deviations(call, sample);
-  const double factor = detail::scott_factor(call, sample);
+  std::vector<Eigen::VectorX<detail::DoubleFor<X>>> columns(static_cast<std::size_t>(x.cols()));
+  for (Index c = 0; c < x.cols(); ++c)
+    columns.begin()[c] = detail::scott_factor(call, sample) * detail::deviations(call, sample, c);
   return BandwidthMatrix(detail::matrix_of(x.cols(), x.cols(), [&](Index a, Index b) {
-    return factor * factor * root.col(a).dot(root.col(b));
+    return columns.begin()[a].dot(columns.begin()[b]);
   }));
 }
 
@@ -81,7 +82,7 @@ Eigen::VectorXd robust_bandwidth(const X& x, const std::optional<SampleWeights>&
   const double factor = 0.9 * std::pow(rows, -0.2);
   for (Index c = 0; c < spread.size(); ++c) {
     const auto column = sample.sorted_column(c);
-    const double range = detail::quartiles(column, sample.total_weight(), rows).range;
+    const double range = detail::interquartile_range(column, sample.total_weight(), rows);
     const double step = detail::Levels(column).step();
     const double least = step < spread[c] ? detail::least_bandwidth_in_steps * step : 0;
     if (range > 0) spread[c] = std::min(spread[c], range / 1.34);
@@ -123,7 +124,7 @@ Eigen::VectorXd plug_in_bandwidth(const X& x, const Y& y, Options&&... options) 
   const detail::AnyExecutor executor = detail::executor_among(options...);
   detail::Sample<T> sample(call, detail::padded_copy(x), detail::padded_copy(y),
                            detail::option_among<SampleWeights>(options...));
-  sample.sort_by_value();
+  sample = sample.sorted();
   detail::make_independent(sample);
   const detail::PlugIn<T> rule(call, std::move(sample), settings, executor);
   return Eigen::VectorX<T>::Constant(1, rule.solve());

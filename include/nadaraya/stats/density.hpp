@@ -21,7 +21,7 @@ class KernelDensity {
   /// not finite or lies outside the bounds.
   template <detail::Dense X, class... Options>
   KernelDensity(const X& x, K kernel, const Options&... options)
-      : model_(detail::DensityModel<T>::make(x, detail::erased(std::move(kernel)), options...)) {
+      : model_(x, detail::erased(std::move(kernel)), options...) {
     using Takes = detail::Takes<SampleWeights, Bounds, BandwidthMatrix, Tolerance>;
     static_assert(detail::is_valid_option<Takes::Mistaken<Options...>>,
                   "nadaraya: a density takes SampleWeights, Bounds, BandwidthMatrix and Tolerance, "

@@ -91,8 +91,8 @@ class KernelRegression {
     const auto restored = [&](const Matrix<T>& results) {
       return at.template restored<detail::AnswerTo<Q>>(results);
     };
-    return {restored(band.fit), restored(band.standard_error), restored(band.lower),
-            restored(band.upper)};
+    return {restored(band.fit), restored(band.standard_error), restored(band.edge(-1)),
+            restored(band.edge(1))};
   }
 
   /// The weighted mean squared error, over all responses, of predicting each row from the others. A

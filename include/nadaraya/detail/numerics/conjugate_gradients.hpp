@@ -18,9 +18,7 @@ class LowRankInverse {
     PivotedCholesky<T> cholesky = pivoted_cholesky(diagonal, column_of, most_rank);
     factor_ = std::move(cholesky.factor);
     // What the factor leaves of the diagonal counts as noise.
-    const Index n = diagonal.size();
-    const T rest = sum_over(n, [&](Index i) { return std::max<T>(cholesky.rest[i], 0); });
-    shift_ = std::max({noise + rest / static_cast<T>(n), 1e-8 * diagonal.maxCoeff(),
+    shift_ = std::max({noise + cholesky.rest.cwiseMax(0).mean(), 1e-8 * diagonal.maxCoeff(),
                        std::numeric_limits<double>::min()});
     Eigen::MatrixX<T> core = factor_.transpose() * factor_;
     for (Index k = 0; k < core.rows(); ++k) core(k, k) += shift_;
@@ -31,8 +29,7 @@ class LowRankInverse {
   Eigen::VectorX<T> operator()(const Eigen::VectorX<T>& r) const {
     Eigen::VectorX<T> along = factor_.transpose() * r;
     core_.solveInPlace(along);
-    const Eigen::VectorX<T> explained = factor_ * along;
-    return vector_of(r.size(), [&](Index i) { return (r[i] - explained[i]) / shift_; });
+    return (r - (factor_ * along).eval()) / shift_;
   }
 
  private:

@@ -54,4 +54,12 @@ double norm_over(Index count, const Term& term) {
   return unit * std::sqrt(sum_over(count, [&](Index i) { return squared(term(i) / unit); }));
 }
 
+/// The standard deviation of the terms, with their count in the denominator.
+template <class Term>
+double deviation_over(Index count, const Term& term) {
+  const auto n = static_cast<double>(count);
+  const double mean = sum_over(count, term) / n;
+  return norm_over(count, [&](Index i) { return term(i) - mean; }) / std::sqrt(n);
+}
+
 }  // namespace nadaraya::detail

@@ -24,14 +24,11 @@ PivotedCholesky<T> pivoted_cholesky(const Eigen::VectorX<T>& diagonal, const Col
   Eigen::VectorX<T> rest = diagonal;
   const double least = std::max(0.0, PivotedCholesky<T>::least_share * diagonal.maxCoeff());
   for (Index rank = 0, pivot = 0; rank < factor.cols() && rest.maxCoeff(&pivot) > least; ++rank) {
-    const Eigen::VectorX<T> row = vector_of(rank, [&](Index k) { return factor(pivot, k); });
-    const Eigen::VectorX<T> explained = factor.leftCols(rank) * row;
-    const Eigen::VectorX<T> column = column_of(pivot);
-    const T root = std::sqrt(rest[pivot]);
-    for (Index i = 0; i < rest.size(); ++i) {
-      factor(i, rank) = (column[i] - explained[i]) / root;
-      rest[i] -= squared(factor(i, rank));
-    }
+    const auto row = vector_of(rank, [&](Index k) { return factor(pivot, k); });
+    Eigen::VectorX<T> column = column_of(pivot);
+    column.noalias() -= factor.leftCols(rank) * row;
+    column /= std::sqrt(rest[pivot]);
+    for (Index i = 0; i < rest.size(); ++i) rest[i] -= squared(factor(i, rank) = column[i]);
     pivots.push_back(pivot);
   }
   factor.conservativeResize(Eigen::NoChange, std::ssize(pivots));

@@ -35,19 +35,14 @@ bool minimize(Problem& problem, Eigen::VectorX<T>& at, T value, T tolerance, Ind
   Eigen::VectorX<T> gradient = problem.gradient();
   Matrix<T> inverse;  // of the curvature; empty until a step has measured it
   const auto times_inverse = [&](const Eigen::VectorX<T>& v) {
-    return vector_of(
-        n, [&](Index a) { return sum_over(n, [&](Index b) { return inverse(a, b) * v[b]; }); });
+    return inverse.lazyProduct(v).eval();
   };
-  const auto largest = [=](const auto& v) {
-    return max_over(n, [&](Index a) { return std::abs(v[a]); });
-  };
-  const auto length = [](const auto& v) { return std::sqrt(v.dot(v)); };
   Index quiet_steps = 0;
   for (Index round = 0; round < most_steps; ++round) {
     if (!is_finite(gradient.sum())) return false;
-    if (largest(gradient) <= tolerance) return true;
+    if (gradient.cwiseAbs().maxCoeff() <= tolerance) return true;
     Eigen::VectorX<T> step = inverse.size() > 0 ? times_inverse(gradient) : gradient;
-    step *= inverse.size() > 0 ? -1 / std::max<T>(1, largest(step) / 2) : -1 / length(gradient);
+    step /= -(inverse.size() > 0 ? std::max<T>(1, step.cwiseAbs().maxCoeff() / 2) : step.norm());
     const T promised = -gradient.dot(step);
 
     const T before_step = value;
@@ -64,20 +59,15 @@ bool minimize(Problem& problem, Eigen::VectorX<T>& at, T value, T tolerance, Ind
     const Eigen::VectorX<T> before = std::exchange(gradient, problem.gradient());
     const Eigen::VectorX<T> change = gradient - before;
     const T curvature = step.dot(change);
-    if (curvature <= 1e-10 * length(step) * length(change)) {
+    if (curvature <= 1e-10 * step.norm() * change.norm()) {
       inverse *= 2;
       continue;
     }
-    if (inverse.size() == 0)
-      inverse = matrix_of(
-          n, n, [&](Index a, Index b) { return a == b ? step.dot(step) / curvature : 0; });
-    // H += ((1 + y . Hy / s . y) s s^T - Hy s^T - s (Hy)^T) / s . y, for the step s and the change
-    // y.
+    if (inverse.size() == 0) inverse = Matrix<T>::Identity(n, n) * (step.squaredNorm() / curvature);
     const Eigen::VectorX<T> guess = times_inverse(change);
     const T factor = 1 + change.dot(guess) / curvature;
-    inverse = matrix_of(n, n, [&](Index a, Index b) {
-      return inverse(a, b) +
-             (factor * step[a] * step[b] - guess[a] * step[b] - step[a] * guess[b]) / curvature;
+    inverse += matrix_of(n, n, [&](Index a, Index b) {
+      return (factor * step[a] * step[b] - guess[a] * step[b] - step[a] * guess[b]) / curvature;
     });
   }
   return false;

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "nadaraya/detail/numerics/loops.hpp"
+#include "nadaraya/core/types.hpp"
 
 namespace nadaraya::detail {
 
@@ -18,35 +18,28 @@ struct Vertex {
 template <class Function, class T>
 bool search_simplex(const Function& function, const Vertex<T>& start, double size, double tolerance,
                     Index most_steps) {
+  const auto vertex = [&](const Eigen::VectorX<T>& at) { return Vertex<T>{at, function(at)}; };
   const Index n = start.at.size();
-  const auto vertex = [&](const auto& coordinate) {
-    const Eigen::VectorX<T> at = vector_of(n, coordinate);
-    return Vertex<T>{at, function(at)};
-  };
   std::vector<Vertex<T>> simplex{start};
   for (Index i = 0; i < n; ++i)
-    simplex.push_back(vertex([&](Index c) { return start.at[c] + (c == i ? size : 0); }));
+    simplex.push_back(vertex(start.at + size * Eigen::VectorX<T>::Unit(n, i)));
 
   for (Index step = 0; step < most_steps; ++step) {
     std::sort(simplex.begin(), simplex.end(),
               [](const Vertex<T>& a, const Vertex<T>& b) { return a.value < b.value; });
     const Vertex<T>& best = simplex.front();
     Vertex<T>& worst = simplex.back();
-    Eigen::VectorX<T> centre =
-        vector_of(n, [&](Index c) { return -worst.at[c]; });  // of the others
+    Eigen::VectorX<T> centre = -worst.at;
     double spread = 0;
     for (const Vertex<T>& v : simplex) {
-      for (Index c = 0; c < n; ++c) centre[c] += v.at[c];
-      spread =
-          std::max(spread, max_over(n, [&](Index c) { return std::abs(v.at[c] - best.at[c]); }));
+      centre += v.at;
+      spread = std::max(spread, (v.at - best.at).cwiseAbs().maxCoeff());
     }
     if (spread <= tolerance || worst.value - best.value <= 1e-10 * std::abs(best.value))
       return true;
-    for (T& sum : centre) sum /= static_cast<double>(n);
+    centre /= static_cast<double>(n);
 
-    const auto along = [&](double t) {
-      return vertex([&](Index c) { return centre[c] + t * (centre[c] - worst.at[c]); });
-    };
+    const auto along = [&](double t) { return vertex(centre + t * (centre - worst.at)); };
     const Vertex<T> mirrored = along(1);
     if (mirrored.value < best.value) {
       const Vertex<T> further = along(2);
@@ -58,7 +51,7 @@ bool search_simplex(const Function& function, const Vertex<T>& start, double siz
       worst = nearer;
     } else {
       for (auto v = simplex.begin() + 1; v != simplex.end(); ++v)
-        *v = vertex([&](Index c) { return (v->at[c] + best.at[c]) / 2; });
+        *v = vertex((v->at + best.at) / 2);
     }
   }
   return false;

@@ -3,6 +3,7 @@
 // tile. Tasks write separate panels, so the bits do not depend on the threads.
 #pragma once
 
+#include <numbers>
 #include <vector>
 
 #include "nadaraya/core/executor.hpp"
@@ -13,8 +14,7 @@ namespace nadaraya::detail {
 
 inline constexpr Index panel_columns = 64;
 
-/// Some whole tiles of a panel. Each row is padded by a cache line, so that rows fall in different
-/// sets of the cache.
+/// Some whole tiles of a panel. A line of padding puts its rows in different sets of the cache.
 template <class T>
 struct Panel {
   static constexpr Index stride = panel_columns + line<T>;
@@ -31,13 +31,6 @@ struct Panel {
     return const_cast<T*>(numbers.data()) + (i - first_row) * stride;
   }
   [[nodiscard]] T* tile(Index i) const { return row(i * panel_columns); }
-
-  /// Sets the top left corner to minus these values.
-  void set_minus(const Matrix<T>& values) {
-    for (Index i = 0; i < values.rows(); ++i) {
-      for (Index c = 0; c < values.cols(); ++c) numbers(i, c) = -values(i, c);
-    }
-  }
 };
 
 /// out += a^T b, over some tiles of their rows.
@@ -85,16 +78,18 @@ class TiledCholesky {
     return tiles * (tiles + 1) / 2 * panel_columns * Panel<T>::stride * sizeof(T);
   }
 
-  /// `columns_of(span)` gives these columns of K, down to the last of them on the diagonal.
+  /// K is A + diag(noise), and `columns_of(span)` gives those columns of A down to the diagonal.
   template <class ColumnsOf>
-  TiledCholesky(Index size, const ColumnsOf& columns_of, const AnyExecutor& executor)
-      : size_(size), panels_(static_cast<std::size_t>(divide_up(size, panel_columns))) {
+  TiledCholesky(const ColumnsOf& columns_of, const Eigen::VectorX<T>& noise,
+                const AnyExecutor& executor)
+      : size_(noise.size()), panels_(static_cast<std::size_t>(divide_up(size_, panel_columns))) {
     // Products only add, so a tile holds minus what is left of K. The padding is an identity.
     for_each_panel({0, tiles()}, executor, [&](Index j) {
       const Span own = columns(j);
       Panel<T>& panel = panels_.begin()[j] = {0, j + 1};
-      panel.set_minus(columns_of(own));
-      for (Index c = own.size(); c < panel_columns; ++c) panel.row(own.begin + c)[c] = -1;
+      panel.numbers.topLeftCorner(own.end, own.size()) = -columns_of(own);
+      for (Index c = 0; c < panel_columns; ++c)
+        panel.row(own.begin + c)[c] -= c < own.size() ? noise[own.begin + c] : 1;
     });
     for (Index k = 0; k < tiles() && factor_tile(k); ++k) {
       for_each_panel({k + 1, tiles()}, executor, [&](Index j) { solve_tile(k, panel(j)); });
@@ -107,9 +102,11 @@ class TiledCholesky {
     return {j * panel_columns, std::min(size_, (j + 1) * panel_columns)};
   }
 
-  /// log det K
-  [[nodiscard]] T log_determinant() const {
-    return sum_over(size_, [&](Index i) { return 2 * std::log(pivot(i)); });
+  /// The log density at y of a normal vector with the covariance K, given K^-1 y.
+  [[nodiscard]] T log_density(const Eigen::VectorX<T>& y, const Eigen::VectorX<T>& solution) const {
+    const T root = std::sqrt(2 * std::numbers::pi);
+    return -y.dot(solution) / 2 -
+           sum_over(size_, [&](Index i) { return std::log(root * pivot(i)); });
   }
 
   /// K^-1 b
@@ -140,7 +137,7 @@ class TiledCholesky {
   /// U^-T b, for up to a panel of columns.
   [[nodiscard]] Panel<T> whiten(const Matrix<T>& b) const {
     Panel<T> x(0, tiles());
-    x.set_minus(b);
+    x.numbers.topLeftCorner(size_, b.cols()) = -b;
     for (Index k = 0; k < tiles(); ++k) solve_tile(k, x);
     return x;
   }

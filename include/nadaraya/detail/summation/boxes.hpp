@@ -122,7 +122,7 @@ class Points {
   /// The row that each point had at first.
   [[nodiscard]] const T* origins() const { return columns_.back(); }
 
-  /// One that can only be split.
+  /// The box of all points. It has no cell, and is only there to be split.
   [[nodiscard]] Box<T> root(const Corners& corners) const {
     Box<T> box;
     box.points = {0, size_};

@@ -24,7 +24,7 @@ struct Nodes {
 
   Nodes() = default;
 
-  /// A narrow box needs few.
+  /// As many as a Taylor series on this interval needs for the tolerance, up to the limit.
   Nodes(T low, T high, T unit, T tolerance, Index limit)
       : centre(low + (high - low) / 2), radius(std::max(centre - low, high - centre)) {
     if (radius == 0) return;

@@ -6,7 +6,7 @@
 
 namespace nadaraya::detail {
 
-/// It may set the flags of more queries, to get their sums again with a smaller error.
+/// Gets the sums of a batch. It may set `again` for more queries, to get a smaller error for those.
 template <class T>
 using TakeSums = Callback<const SumsBatch<T>&>;
 
@@ -113,8 +113,9 @@ class BoxWorker {
         });
   }
 
-  /// A series has the query's own key in it, which comes off. Tied keys are not yet in the sums,
-  /// and all but its own are added. All of these lie at a gap of 0, so no power changes.
+  /// Leaves out each query's own key. If that is in a series, it is subtracted. If it is among tied
+  /// keys, which are not yet summed, the others are added. All lie at a gap of 0, so only the
+  /// powers 0 change.
   void leave_out(const Target<T>& leaf, Span some) {
     const Profile<T>& profile = plan_.profile;
     const T shift = profile.gives_logs ? profile.log_peak : 0;  // no other is larger

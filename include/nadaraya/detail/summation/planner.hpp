@@ -35,7 +35,7 @@ class LogSum {
 /// What one round aims at.
 struct Aim {
   double log_tolerance;
-  bool trusts_guess;  // at a typical query's total; else it takes the least possible
+  bool trusts_guess;  // whether errors are shares of a typical total, and not of the least possible
   bool leaves_one_out;
 };
 
@@ -124,7 +124,7 @@ class Planner {
     }
     target.log_floor = std::max(target.log_floor, floor.value());
     const T allowed = aim_.log_tolerance + std::max(target.log_floor, guess.value());
-    // Skipping is cheap to do better, so it gets a small share.
+    // Skipping gets a small share of the error, since a stricter limit there costs little.
     const T negligible = allowed - std::log(static_cast<T>(64 * count));
     LogSum<T> error;
     error.add(target.log_error);
@@ -142,7 +142,7 @@ class Planner {
     target.log_allowance = allowed - std::log(static_cast<T>(2 * left));
   }
 
-  /// Builds those that could save more than they cost.
+  /// Builds the transfers that could save more than they cost.
   void build_transfers() {
     std::map<std::array<T, most_axes>, Index> known;
     Array<double> savings;
@@ -178,7 +178,7 @@ class Planner {
         });
   }
 
-  /// The least that is good enough, or 0.
+  /// The least order of a series whose error is within the pair's allowance, or 0 if there is none.
   [[nodiscard]] Index order_for(const Target<T>& target, const BoxPair& pair) const {
     if (pair.transfer < 0 || !level_.transfers[pair.transfer].is_built()) return 0;
     const T allowed = target.log_allowance - keys_of(pair).log_weight;
@@ -199,7 +199,7 @@ class Planner {
       const Source<T>& source = level_.sources[pair.source];
       const Index order = order_for(target, pair);
       const double direct = direct_cost(target, pair);
-      // All who ask a box of keys share the cost of its moments.
+      // The cost of the moments of a box of keys is shared among all queries that may see it.
       const double cost =
           plan_.apply_cost(order) +
           plan_.point_cost(order, terms.charges) * static_cast<double>(source.box.points.size()) *

@@ -119,7 +119,7 @@ class Treecode {
         const Index i = waiting.top().second;
         waiting.pop();
         const TreeBox<T>& entry = code_.tree_[i];
-        // The boxes that come near this share are few.
+        // Few boxes come near the limit, so each may take a sixteenth of the error.
         if (is_negligible(entry.box, std::max<T>(skipped / 16, 1e-18)) || interpolate(i)) continue;
         open(entry);
         if (!entry.parts.empty()) continue;
@@ -148,8 +148,9 @@ class Treecode {
       return sum;
     }
 
-    /// It leaves each query's largest log weight in the box, and the weight over e^shift that all
-    /// its keys could have for that share of a moment.
+    /// Whether the box adds less than this share to each query's even moments. It sets `log_most_`
+    /// to the largest log weight in the box, and `allowed_` to the largest weight, over e^shift,
+    /// that passes.
     bool is_negligible(const Box<T>& box, T share) {
       if (!is_something(box.log_weight)) return true;
       for (Index i = 0; i < some_.size(); ++i)
@@ -204,12 +205,12 @@ class Treecode {
       T* const shifts = direct_.shifts();
       for (Index i = 0; i < some_.size(); ++i) {
         rescale_[i] = over_shift(shifts[i] - tops_[i], 0);
-        // Nodes that all miss a peak between them say nothing of the error.
+        // If all nodes miss a peak, their coefficients say nothing, and the error may be that peak.
         const T most = over_shift(log_most_[i], tops_[i]);
         const T error = highest_[i] >= most / 4 ? tails_[i] : most;
         if (error > std::max(code_.tolerance_ * lowest_[i], allowed_[i] * rescale_[i]))
           return false;
-        // Taking a heavy key off again would cancel.
+        // Subtracting the query's own key would cancel if it is heavy.
         if (owns(box, i) && 8 * *queries_.charges(0, some_.begin + i) > box_weight) return false;
       }
       std::call_once(code_.has_charges_.begin()[number],

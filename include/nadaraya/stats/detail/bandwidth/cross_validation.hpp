@@ -28,7 +28,7 @@ class CrossValidation {
     require(sample_.size() > 1, call, "leaving one out needs two rows with weight");
     // Where lines are nearly singular the error has cliffs, and rounding decides which way a search
     // goes. In one fixed order of the rows, it goes the same way whatever order they came in.
-    sample_.sort_by_value();
+    sample_ = sample_.sorted();
   }
 
   /// By the mean squared residual. The degree is null if the caller gave none.
@@ -51,15 +51,12 @@ class CrossValidation {
     const auto find_error = [&](const Smoother<T>& smoother, double& error) {
       const Sample<T>& sample = smoother.sample();
       const Eigen::VectorX<T> totals = smoother.log_totals(sample.at, executor_, radius());
-      const Matrix<T> weights =
-          matrix_of(sample.size(), 1, [&](Index i, Index) { return sample.weight(i); });
-      const Matrix<T> others = sums_of_others(sample.at, weights, radius());
-      const T sum = sum_over(sample.size(), [&](Index i) {
-        return sample.weight(i) *
-               (is_minus_infinity(totals[i]) ? 1e100 : std::log(others(i, 0)) - totals[i]);
+      const auto others =
+          sums_of_others(sample.at, radius(), [&](Index i) { return sample.weight(i); });
+      error = sample.mean([&](Index i) {
+        return is_minus_infinity(totals[i]) ? 1e100 : std::log(others[i]) - totals[i];
       });
-      error = sum / sample.total_weight() + log_volume +
-              log_unit_volume(smoother.bandwidth(), sample.width());
+      error += log_volume + log_unit_volume(smoother.bandwidth(), sample.width());
     };
     // The least bandwidth that hides the rounding of a column is known for a Gaussian. The kernel
     // is matched to one by the distance at which its weight has halved.

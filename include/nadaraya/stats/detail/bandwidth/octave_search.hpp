@@ -28,18 +28,17 @@ struct Octaves {
     const T scott = std::pow(n, -1 / static_cast<T>(sample.width() + 4));
     for (Index c = 0; c < sample.width(); ++c) {
       const SortedValues<T> column = sample.sorted_column(c);
-      const ColumnScale<T> scale = column_scale(column);
-      if (scale.spread == 0) continue;
-      const auto z = [&](Index i) {
-        return std::clamp((sample.at.x(i, c) - scale.median) / scale.spread, -1e100, 1e100);
+      const T spread = column.spread();
+      if (spread == 0) continue;
+      const auto z = [&, median = column.quantile(0.5)](Index i) {
+        return std::clamp((column.value(i) - median) / spread, -1e100, 1e100);
       };
-      const T mean = sum_over(sample.size(), z) / n;
-      const T deviation = std::sqrt(
-          sum_over(sample.size(), [&](Index i) { return squared(z(i) - mean); }) / (n - 1));
-      const T spacing = column.gaps().quantile(0.1);
-      guess[c] = std::exp2(octave_of(scott * scale.spread * std::min<T>(deviation, 2)));
-      lowest[c] = octave_of(std::max(least[c], spacing / 16)) - std::log2(guess[c]);
-      highest[c] = octave_of(2 * scale.range) - std::log2(guess[c]);
+      const T deviation = deviation_over(column.size(), z) * std::sqrt(n / (n - 1));
+      guess[c] = std::exp2(octave_of(scott * spread * std::min<T>(deviation, 2)));
+      const T range = column.pairs.back().first - column.value(0);
+      lowest[c] =
+          octave_of(std::max(least[c], column.gap_quantile(0.1) / 16)) - std::log2(guess[c]);
+      highest[c] = octave_of(2 * range) - std::log2(guess[c]);
     }
   }
 

@@ -99,28 +99,27 @@ class PlugIn {
       return std::min(blocks - 1, std::floor((before[i] + before[i + 1]) / 2 / each));
     };
     Guess guess;
-    const Eigen::VectorX<T> shares =
-        vector_of(sample_.size(), [&](Index i) { return sample_.weight(i) / total; });
     for (Span block; block.end < sample_.size();) {
       block.begin = block.end;
       while (block.end < sample_.size() && block_of(block.end) == block_of(block.begin))
         ++block.end;
-      add_quartic(block, shares, guess);
+      add_quartic(block, total, guess);
     }
     guess.noise = guess.squares * rows_ / (rows_ - 5 * blocks);
     return guess;
   }
 
-  void add_quartic(Span block, const Eigen::VectorX<T>& shares, Guess& guess) const {
+  void add_quartic(Span block, T total_weight, Guess& guess) const {
     const T* const x = sample_.at.x.column(0);
     const T* const y = sample_.y.column(0);
     const T centre = (x[block.begin] + x[block.end - 1]) / 2;
     const T unit = std::max<T>(x[block.end - 1] - centre, 1e-30);
+    const auto share = [&](Index i) { return sample_.weight(i) / total_weight; };
     T moments[5 * 6] = {};
     for (Index i = block.begin; i < block.end; ++i) {
       const T u = (x[i] - centre) / unit;
       const T terms[] = {1, u, u * u, u * u * u, u * u * u * u, y[i]};
-      for (Index n = 0; n < 5 * 6; ++n) moments[n] += shares[i] * terms[n / 6] * terms[n % 6];
+      for (Index n = 0; n < 5 * 6; ++n) moments[n] += share(i) * terms[n / 6] * terms[n % 6];
     }
     const Basis quartic(1, 4, nullptr);
     LocalFits<T> fit(1, quartic, 1);
@@ -129,9 +128,9 @@ class PlugIn {
     for (Index i = block.begin; i < block.end; ++i) {
       const T u = (x[i] - centre) / unit;
       const T residual = y[i] - fit.means(0, 0) - u * (c[0] + u * (c[1] + u * (c[2] + u * c[3])));
-      guess.squares += shares[i] * residual * residual;
+      guess.squares += share(i) * residual * residual;
       guess.second_times_fourth +=
-          shares[i] * (2 * c[1] + u * (6 * c[2] + 12 * u * c[3])) * 24 * c[3] / std::pow(unit, 6);
+          share(i) * (2 * c[1] + u * (6 * c[2] + 12 * u * c[3])) * 24 * c[3] / std::pow(unit, 6);
     }
   }
 
@@ -141,11 +140,10 @@ class PlugIn {
     const Sample<T>& sample = smoother.sample();
     const Basis cubic = smoother.basis(3);
     const LocalFits<T> fits = smoother.fit({sample.at, cubic, executor_}, sample.y);
-    const T sum = sum_over(sample.size(), [&](Index i) {
+    return sample.mean([&](Index i) {
       const T second = 2 * squared(cubic.scale(0)) * fits.coefficients(i, 1);
-      return std::abs(sample.at.x(i, 0) - 0.5) <= 0.45 ? sample.weight(i) * squared(second) : 0;
+      return std::abs(sample.at.x(i, 0) - 0.5) <= 0.45 ? squared(second) : 0;
     });
-    return sum / sample.total_weight();
   }
 
   /// A residual of the fit sum_j l_ij y_j has 1 - 2 l_ii + sum_j l_ij^2 times the noise's variance.
@@ -156,13 +154,10 @@ class PlugIn {
     const LocalFits<T> fits = smoother.fit({sample.at, line, executor_}, sample.y);
     const Eigen::VectorX<T> shares = smoother.squared_shares({sample.at, line, executor_}, fits);
     const Eigen::VectorX<T> leverages = smoother.leverages(fits);
-    T freedom = 0;
-    T squares = 0;
-    for (Index i = 0; i < sample.size(); ++i) {
-      freedom += sample.weight(i) * (1 - 2 * leverages[i] + shares[i]);
-      squares += sample.weight(i) * squared(sample.y(i, 0) - fits.means(i, 0));
-    }
-    return freedom < 1e-6 * sample.total_weight() ? 0 : squares / freedom;
+    const T freedom = sample.mean([&](Index i) { return 1 - 2 * leverages[i] + shares[i]; });
+    if (freedom < 1e-6) return 0;
+    return sample.mean([&](Index i) { return squared(sample.y(i, 0) - fits.means(i, 0)); }) /
+           freedom;
   }
 
   const char* call_;

@@ -17,15 +17,17 @@ class SheatherJones {
                 const SmootherSettings<T>& settings, const AnyExecutor& executor)
       : call_(call), settings_(settings), executor_(executor), sample_(std::move(sample)) {
     sample_.at.x = {sample_.size(), 1, [&](Index i, Index) { return sample_.at.x(i, column); }};
-    sample_.sort_by_value();
+    sample_ = sample_.sorted();
     step_ = untie(sample_)[0];
     rows_ = effective_rows(call, sample_.weights());
-    const Quartiles<T> spread = quartiles(sample_.sorted_column(0), sample_.total_weight(), rows_);
-    require(spread.range > 0, call, "the middle half of column ", column,
+    const SortedValues<T> values = sample_.sorted_column(0);
+    const T range = interquartile_range(values, sample_.total_weight(), rows_);
+    const T median = values.quantile(0.5);
+    require(range > 0, call, "the middle half of column ", column,
             " is one value, so the rule has no scale to start from: try robust_bandwidth");
-    scale_ = std::min<T>(standard_deviations(call, sample_)[0], spread.range / 1.349);
+    scale_ = std::min<T>(standard_deviations(call, sample_)[0], range / 1.349);
     for (Index i = 0; i < sample_.size(); ++i)
-      sample_.at.x(i, 0) = std::clamp((sample_.at.x(i, 0) - spread.median) / scale_, -1e60, 1e60);
+      sample_.at.x(i, 0) = std::clamp((sample_.at.x(i, 0) - median) / scale_, -1e60, 1e60);
     // The terms of a derivative cancel.
     settings_.tighten(1e-4);
   }

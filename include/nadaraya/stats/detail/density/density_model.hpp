@@ -10,32 +10,17 @@ namespace nadaraya::detail {
 template <class T>
 class DensityModel {
  public:
-  /// Only a density that names `Bounds` or a `BandwidthMatrix` compiles what they need.
   template <Dense X, class... Options>
-  static DensityModel make(const X& x, SharedKernel<T> kernel, const Options&... options) {
-    Sample<T> sample(call, x, option_among<SampleWeights>(options...));
-    kernel->check(call, sample.width());
-    Parts parts{{call, *kernel, sample.width()}, Reflection<T>(sample.width())};
-    if constexpr (is_among<BandwidthMatrix, Options...>) {
-      if (const auto* const matrix = option_among<BandwidthMatrix>(options...))
-        parts.whitening = {call, *matrix, sample};
-    }
-    if constexpr (is_among<Bounds, Options...>) {
-      if (const auto* const bounds = option_among<Bounds>(options...)) {
-        parts.reflection = {call, *bounds, sample, *kernel, parts.whitening, parts.mass};
-        parts.reflect = &DensityModel::reflect;
-      }
-    }
-    return {std::move(kernel), std::move(sample), SmootherSettings<T>(options...),
-            std::move(parts)};
-  }
+  DensityModel(const X& x, const SharedKernel<T>& kernel, const Options&... options)
+      : DensityModel(kernel, Sample<T>(call, x, option_among<SampleWeights>(options...)),
+                     options...) {}
 
   template <Dense Q>
   [[nodiscard]] Eigen::VectorX<T> log_density(const Q& queries, const AnyExecutor& executor) const {
     require_columns(call, "the queries", queries, sample().width());
-    if (parts_.reflect != nullptr) return (this->*parts_.reflect)(padded_copy(queries), executor);
+    if (reflect_ != nullptr) return (this->*reflect_)(padded_copy(queries), executor);
     Eigen::VectorX<T> out = log_totals(padded_copy(queries), executor);
-    for (const T divisor = log_divisor(); T & total : out) total -= divisor;
+    out.array() -= log_divisor();
     return out;
   }
 
@@ -46,10 +31,10 @@ class DensityModel {
     require(sample().width() == 1, call,
             "a distribution function needs one column, but the sample has ", sample().width());
     require_columns(call, "the queries", queries.all(), 1);
-    const Mirrors& range = parts_.reflection[0];
+    const Mirrors& range = reflection_[0];
     const Index count = queries.rows();
     const Smoother<T> halves = smoother_.with(
-        erased(MassKernel<RadialMass<T>>{unit_at(bandwidth(), 0, 0), &parts_.mass}), sample());
+        erased(MassKernel<RadialMass<T>>{unit_at(bandwidth(), 0, 0), &mass_}), sample());
     Eigen::VectorX<T> out = Eigen::VectorX<T>::Zero(count);
     for (Index cell = range.cells.begin; cell < range.cells.end; ++cell) {
       const auto image = [&](Index i, Index) {
@@ -62,7 +47,7 @@ class DensityModel {
     for (Index i = 0; i < count; ++i) {
       const T q = queries(i, 0);
       if (range.length() > 0)
-        out[i] += parts_.reflection.rest() * (q - range.lower.value_or(0)) / range.length();
+        out[i] += reflection_.rest() * (q - range.lower.value_or(0)) / range.length();
       out[i] = is_nan(q)                          ? q
                : range.lower && q <= *range.lower ? 0
                : range.upper && q >= *range.upper ? 1
@@ -85,38 +70,51 @@ class DensityModel {
     for (Index i = 0; i < count; ++i) {
       const T weight = source.uniform() * ends[ends.size() - 1];
       const Index row = std::lower_bound(ends.begin(), ends.end(), weight) - ends.begin();
-      const T radius = parts_.mass.radius_of(1 - source.uniform());
+      const T radius = mass_.radius_of(1 - source.uniform());
       const Matrix<T> direction = source.matrix(1, width);
       const T length = norm_over(width, [&](Index c) { return direction(0, c); });
       for (Index c = 0; c < width; ++c)
         points(i, c) = rows(row, c) + radius * (length > 0 ? direction(0, c) / length : 0) *
                                           unit_at(bandwidth(), 0, c);
     }
-    points = parts_.whitening.back(std::move(points));
+    points = whitening_.back(std::move(points));
     return matrix_of(count, width,
-                     [&](Index i, Index c) { return parts_.reflection[c].folded(points(i, c)); });
+                     [&](Index i, Index c) { return reflection_[c].folded(points(i, c)); });
   }
 
  private:
   static constexpr const char* call = "KernelDensity";
 
-  struct Parts {
-    RadialMass<T> mass;
-    Reflection<T> reflection;
-    Whitening<T> whitening = {};
-    Eigen::VectorX<T> (DensityModel::*reflect)(const PaddedColumns<T>&,
-                                               const AnyExecutor&) const = nullptr;
-  };
-
-  DensityModel(SharedKernel<T> kernel, Sample<T> given, const SmootherSettings<T>& settings,
-               Parts parts)
-      : smoother_(call, std::move(kernel), whitened(std::move(given), parts.whitening), settings),
-        parts_(std::move(parts)),
+  template <class... Options>
+  DensityModel(const SharedKernel<T>& kernel, Sample<T> given, const Options&... options)
+      : mass_(call, checked(*kernel, given.width()), given.width()),
+        reflection_(given.width()),
+        smoother_(call, kernel, prepared(std::move(given), *kernel, options...),
+                  SmootherSettings<T>(options...)),
         log_weight_(std::log(sample().total_weight())) {}
 
-  static Sample<T> whitened(Sample<T> sample, const Whitening<T>& whitening) {
-    if (!whitening.is_set()) return sample;
-    sample.at.x = whitening.forward(std::move(sample.at.x));
+  static const AnyKernel<T>& checked(const AnyKernel<T>& kernel, Index width) {
+    kernel.check(call, width);
+    return kernel;
+  }
+
+  /// Reads `Bounds` and a `BandwidthMatrix`, and returns the whitened sample. Only a density that
+  /// names them compiles what they need.
+  template <class... Options>
+  Sample<T> prepared(Sample<T> sample, [[maybe_unused]] const AnyKernel<T>& kernel,
+                     [[maybe_unused]] const Options&... options) {
+    if constexpr (is_among<BandwidthMatrix, Options...>) {
+      if (const auto* const matrix = option_among<BandwidthMatrix>(options...))
+        whitening_ = {call, *matrix, sample};
+    }
+    if constexpr (is_among<Bounds, Options...>) {
+      if (const auto* const bounds = option_among<Bounds>(options...)) {
+        reflection_ = {call, *bounds, sample, kernel, whitening_, mass_};
+        reflect_ = &DensityModel::reflect;
+      }
+    }
+    if (!whitening_.is_set()) return sample;
+    sample.at.x = whitening_.forward(std::move(sample.at.x));
     require(sample.at.x.is_all_finite(), call, "the bandwidth matrix is too small for these rows");
     return sample;
   }
@@ -125,32 +123,31 @@ class DensityModel {
   [[nodiscard]] const Bandwidth* bandwidth() const { return smoother_.bandwidth(); }
 
   [[nodiscard]] T log_divisor() const {
-    return parts_.mass.log_volume() + log_weight_ + log_unit_volume(bandwidth(), sample().width()) +
-           parts_.whitening.log_volume();
+    return mass_.log_volume() + log_weight_ + log_unit_volume(bandwidth(), sample().width()) +
+           whitening_.log_volume();
   }
 
   [[nodiscard]] Eigen::VectorX<T> log_totals(PaddedColumns<T> queries,
                                              const AnyExecutor& executor) const {
     const Index count = queries.rows();
-    const Locations<T> at = smoother_.locate({parts_.whitening.forward(std::move(queries)), count});
+    const Locations<T> at = smoother_.locate({whitening_.forward(std::move(queries)), count});
     return at.template restored<T>(smoother_.log_totals(at, executor));
   }
 
   /// The log of the bounded density.
   [[nodiscard]] Eigen::VectorX<T> reflect(const PaddedColumns<T>& queries,
                                           const AnyExecutor& executor) const {
-    const Reflection<T>& reflection = parts_.reflection;
     const auto log_means = [&](PaddedColumns<T> points) {
       Eigen::VectorX<T> logs = log_totals(std::move(points), executor);
-      for (T& total : logs) total -= log_weight_;
+      logs.array() -= log_weight_;
       return logs;
     };
     Eigen::VectorX<T> out = log_means(queries);
-    reflection.add_images(queries, log_means, out);
-    for (const T shift = log_weight_ - log_divisor(); T & mean : out) mean += shift;
-    for (Index i = 0; reflection.rest() > 0 && i < out.size(); ++i) {
-      if (!is_nan(out[i]) && reflection[0].contains(queries(i, 0)))
-        out[i] = log_add(out[i], std::log(reflection.rest() / reflection[0].length()));
+    reflection_.add_images(queries, log_means, out);
+    out.array() -= log_divisor() - log_weight_;
+    for (Index i = 0; reflection_.rest() > 0 && i < out.size(); ++i) {
+      if (!is_nan(out[i]) && reflection_[0].contains(queries(i, 0)))
+        out[i] = log_add(out[i], std::log(reflection_.rest() / reflection_[0].length()));
     }
     return out;
   }
@@ -164,7 +161,7 @@ class DensityModel {
     require(most - least < 1e100 * h, call,
             "a distribution function needs the rows within 1e100 bandwidths of each other");
     const T margin = 4 * RadialMass<T>::largest_radius * h;
-    const PaddedColumns<T> white = parts_.whitening.forward(std::move(queries));
+    const PaddedColumns<T> white = whitening_.forward(std::move(queries));
     const auto within_reach = [&](Index i, Index) {
       const T q = white(i, 0);
       return is_finite(q) && least - margin <= q && q <= most + margin ? q : not_a_number<T>();
@@ -178,8 +175,11 @@ class DensityModel {
     });
   }
 
-  Smoother<T> smoother_;
-  Parts parts_;
+  RadialMass<T> mass_;
+  Whitening<T> whitening_;
+  Reflection<T> reflection_;
+  decltype(&DensityModel::reflect) reflect_ = nullptr;
+  Smoother<T> smoother_;  // after those, which `prepared` sets
   T log_weight_;
 };
 

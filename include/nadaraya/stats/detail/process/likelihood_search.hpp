@@ -19,22 +19,19 @@ Eigen::VectorX<T> prepare_fit(const char* call, ProcessSample<T>& sample,
   require(!options.iterative, call, "the likelihood needs a Cholesky factor, not an iterative fit");
   require(sample.y.maxCoeff() > sample.y.minCoeff(), call,
           "y is constant, so the likelihood has no maximum");
-  const T spread = spread_of(sample.y);
+  const T spread = deviation_over(sample.y.size(), sample.y);
   require(1e-140 < spread && spread < 1e140, call, "y varies by ", spread,
           ", so its variance is out of the range of a double: rescale it");
   const T mean = sample.y.sum() / static_cast<T>(sample.y.size());
   if (options.prior_mean == 0 && std::abs(mean) > 30 * spread) options.prior_mean = mean;
   // Copies of rows would make the likelihood grow without end as the noise falls to 0.
-  const auto merged = may_merge
-                          ? without_copies(sorted_by_value<T>(
-                                {call, padded_copy(sample.x), padded_copy(observed), nullptr}))
-                          : std::nullopt;
-  if (merged) {
+  const Sample<T> rows(call, padded_copy(sample.x), padded_copy(observed), nullptr);
+  if (const auto merged = may_merge ? without_copies(rows.sorted()) : std::nullopt) {
     sample.x = merged->at.x.matrix();
     observed = vector_of(merged->size(), [&](Index i) { return merged->y(i, 0); });
     sample.known_noise = Eigen::VectorX<T>::Zero(observed.size());
   }
-  sample.y = vector_of(observed.size(), [&](Index i) { return observed[i] - options.prior_mean; });
+  sample.y = observed.array() - options.prior_mean;
   // A step holds the last factor, and either the next or an inverse.
   require_memory(call, 2 * TiledCholesky<T>::bytes_for(observed.size()), "the likelihood",
                  "fit some of the rows, and give what it finds to an iterative process on all");
@@ -50,7 +47,7 @@ class LikelihoodSearch {
         likelihood_(std::move(terms), sample.x, sample.y, sample.known_noise, executor),
         rows_(static_cast<T>(sample.y.size())),
         mean_square_(sample.y.dot(sample.y) / rows_),
-        variance_(squared(spread_of(sample.y))),
+        variance_(squared(deviation_over(sample.y.size(), sample.y))),
         may_rescale_(sample.known_noise.maxCoeff() == 0) {}
 
   /// Tries the caller's values.

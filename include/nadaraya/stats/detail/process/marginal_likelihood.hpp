@@ -11,14 +11,6 @@
 
 namespace nadaraya::detail {
 
-/// The standard deviation, with n in the denominator.
-template <class T>
-T spread_of(const Eigen::VectorX<T>& y) {
-  const auto n = static_cast<T>(y.size());
-  return norm_over(y.size(), [&y, mean = y.sum() / n](Index i) { return y[i] - mean; }) /
-         std::sqrt(n);
-}
-
 /// A point is the logs of the signal and the noise variance, and then the coordinates of the
 /// kernel's parameters.
 template <class T>
@@ -32,7 +24,7 @@ class MarginalLikelihood {
         y_(y),
         known_noise_(known_noise),
         executor_(executor),
-        least_noise_(1e-10 * squared(spread_of(y))) {}
+        least_noise_(1e-10 * squared(deviation_over(y.size(), y))) {}
 
   [[nodiscard]] static Eigen::VectorX<T> point(T signal, T noise,
                                                const std::vector<KernelParameter>& kernel) {
@@ -67,19 +59,13 @@ class MarginalLikelihood {
   /// Nothing, unless C is positive definite.
   std::optional<T> value(const Eigen::VectorX<T>& at) {
     ++evaluations_;
-    const auto columns_of = [&](Span own) {
-      Matrix<T> block = covariance_at(at, {0, own.end}, own);
-      for (Index i = own.begin; i < own.end; ++i)
-        block(i, i - own.begin) += noise_at(at) + known_noise_[i];
-      return block;
-    };
-    TiledCholesky<T> factor(y_.size(), columns_of, executor_);
+    const auto columns_of = [&](Span own) { return covariance_at(at, {0, own.end}, own); };
+    TiledCholesky<T> factor(columns_of, known_noise_.array() + noise_at(at), executor_);
     if (!factor.is_positive_definite()) return {};
     at_ = at;
     factor_ = std::move(factor);
     solution_ = factor_.solve(y_);
-    const T constant = static_cast<T>(y_.size()) * std::log(2 * std::numbers::pi);
-    return (y_.dot(solution_) + factor_.log_determinant() + constant) / 2;
+    return -factor_.log_density(y_, solution_);
   }
 
   /// At the last point that had a value. M is symmetric, so its lower half counts twice.
@@ -88,7 +74,7 @@ class MarginalLikelihood {
     Eigen::VectorX<T> diagonal(y_.size());
     factor_.invert(executor_, [&](Index panel, const Matrix<T>& inverse) {
       const Span own = factor_.columns(panel);
-      const Matrix<T> m = matrix_of(y_.size() - own.begin, own.size(), [&](Index i, Index j) {
+      const auto m = matrix_of(y_.size() - own.begin, own.size(), [&](Index i, Index j) {
         return (inverse(i, j) - solution_[own.begin + i] * solution_[own.begin + j]) *
                (i < own.size() ? 0.5 : 1);
       });
@@ -127,13 +113,9 @@ class MarginalLikelihood {
         other[i] += step;
         return term.weights_at(other.data() + first, rows(below), rows(own));
       };
-      if (parameter.slot && exact.size() > 0) {
-        slopes[i] = exact[parameter.slot.value_or(0)] * parameter.slope_at(at_[i]);
-      } else {
-        const Matrix<T> up = moved(1e-4);
-        const Matrix<T> down = moved(-1e-4);
-        slopes[i] = sum_over(m.size(), [&](Index n) { return m(n) * (up(n) - down(n)); }) / 2e-4;
-      }
+      slopes[i] = parameter.slot && exact.size() > 0
+                      ? exact[parameter.slot.value_or(0)] * parameter.slope_at(at_[i])
+                      : m.cwiseProduct(moved(1e-4) - moved(-1e-4)).sum() / 2e-4;
       ++i;
     }
   }

@@ -19,7 +19,8 @@ struct ProcessSample {
   template <Dense X, Dense Y>
   ProcessSample(const char* call, const X& given_x, const Y& given_y,
                 const GaussianProcessOptions& options, const NoiseVariances* noise)
-      : x(finite_copy(call, "x", given_x)), known_noise(Eigen::VectorX<T>::Zero(x.rows())) {
+      : x(given_x.template cast<double>()), known_noise(Eigen::VectorX<T>::Zero(x.rows())) {
+    require_finite_rows(call, "x", x);
     require(x.rows() > 0 && given_y.rows() == x.rows() && given_y.cols() == 1, call,
             "x needs rows, and y one column of as many, but x has ", x.rows(), " and y is ",
             given_y.rows(), " x ", given_y.cols());
@@ -27,17 +28,11 @@ struct ProcessSample {
     require(is_finite(options.noise_variance) && options.noise_variance >= 0, call,
             "the noise variance must be finite and not negative, but is ", options.noise_variance);
     require_finite(call, "the prior mean", options.prior_mean);
-    const Matrix<T> observed = finite_copy(call, "y", given_y);
+    const Matrix<T> observed = given_y.template cast<double>();
+    require_finite_rows(call, "y", observed);
     y = vector_of(x.rows(), [&](Index i) { return observed(i, 0) - options.prior_mean; });
-    if (noise == nullptr) return;
-    require(noise->size() == x.rows(), call, "there must be a noise variance for each of the ",
-            x.rows(), " rows, but there are ", noise->size());
-    for (Index i = 0; i < x.rows(); ++i) {
-      const T variance = known_noise[i] = (*noise)[i];
-      require(is_finite(variance) && variance >= 0, call,
-              "a noise variance must be finite and not negative, but that of row ", i, " is ",
-              variance);
-    }
+    if (noise != nullptr)
+      known_noise = one_for_each_row<T>(call, "a noise variance", *noise, x.rows());
   }
 };
 
@@ -55,8 +50,7 @@ class ProcessModel {
       : covariance_(std::move(covariance)), options_(options), x_(std::move(sample.x)) {
     covariance_->check(call, x_.cols());
     if (options.iterative && tolerance != nullptr) tolerance_ = *tolerance;
-    const Eigen::VectorX<T> noise = vector_of(
-        x_.rows(), [&](Index i) { return sample.known_noise[i] + options.noise_variance; });
+    const Eigen::VectorX<T> noise = sample.known_noise.array() + options.noise_variance;
     solution_ = options.iterative ? iterate(sample.y, noise, *options.iterative, executor)
                                   : factorize(sample.y, noise, executor);
   }
@@ -68,9 +62,7 @@ class ProcessModel {
   [[nodiscard]] Eigen::VectorX<T> mean(const Matrix<T>& at, const AnyExecutor& executor) const {
     check_fit(false);
     require_columns(call, "the queries", at, x_.cols());
-    Eigen::VectorX<T> out = times(at, solution_.coefficients, executor);
-    for (T& own : out) own += options_.prior_mean;
-    return out;
+    return times(at, solution_.coefficients, executor).array() + options_.prior_mean;
   }
 
   [[nodiscard]] Eigen::VectorX<T> standard_deviation(const Matrix<T>& at,
@@ -83,8 +75,7 @@ class ProcessModel {
         variances[own.begin + c] -=
             sum_over(x_.rows(), [&](Index i) { return squared(w.numbers(i, c)); });
     });
-    return vector_of(at.rows(),
-                     [&](Index i) { return variances[i] < 0 ? 0 : std::sqrt(variances[i]); });
+    return variances.unaryExpr([](T v) { return v < 0 ? 0 : std::sqrt(v); });
   }
 
   [[nodiscard]] Matrix<T> covariance(const Matrix<T>& at, const AnyExecutor& executor) const {
@@ -104,10 +95,8 @@ class ProcessModel {
       for (const auto& right : panels) {
         const Panel<T> product(0, 1);
         add_panel_product(left.second, right.second, {0, factor_.tiles()}, product.tile(0));
-        for (Index a = 0; a < left.first.size(); ++a) {
-          for (Index b = 0; b < right.first.size(); ++b)
-            out(left.first.begin + a, right.first.begin + b) -= product.numbers(a, b);
-        }
+        out.block(left.first.begin, right.first.begin, left.first.size(), right.first.size()) -=
+            product.numbers.topLeftCorner(left.first.size(), right.first.size());
       }
     });
     return out;
@@ -121,9 +110,7 @@ class ProcessModel {
     const Matrix<T> posterior = covariance(at, executor);
     if (at.rows() == 0) return Matrix<T>(0, count);
     // Near queries make the covariance singular, so its root has as few columns as it needs.
-    const auto column_of = [&](Index i) {
-      return vector_of(at.rows(), [&](Index j) { return posterior(i, j); });
-    };
+    const auto column_of = [&](Index i) -> Eigen::VectorX<T> { return posterior.row(i); };
     const auto diagonal = vector_of(at.rows(), [&](Index i) { return posterior(i, i); });
     const auto root = pivoted_cholesky<T>(diagonal, column_of, at.rows()).factor;
     Matrix<T> out = root * NormalSource<T>(seed).matrix(count, root.cols()).transpose();
@@ -160,15 +147,10 @@ class ProcessModel {
     return vector_of(at.rows(), [&](Index i) { return options_.signal_variance * sums(i, 0); });
   }
 
-  static Matrix<T> rows_of(const Matrix<T>& all, Span some) {
-    return matrix_of(some.size(), all.cols(),
-                     [&](Index i, Index c) { return all(some.begin + i, c); });
-  }
-
   [[nodiscard]] Eigen::VectorX<T> prior_variances(const Matrix<T>& at) const {
     Eigen::VectorX<T> variances(at.rows());
     for (Index first = 0; first < at.rows(); first += 16) {
-      const Matrix<T> few = rows_of(at, {first, std::min(first + 16, at.rows())});
+      const Matrix<T> few = at.middleRows(first, std::min<Index>(16, at.rows() - first));
       const Matrix<T> pairs = prior(few, few, {});
       for (Index i = 0; i < few.rows(); ++i) variances[first + i] = pairs(i, i);
     }
@@ -180,7 +162,7 @@ class ProcessModel {
   void for_each_whitened(const Matrix<T>& at, const AnyExecutor& executor, const Take& take) const {
     factor_.for_each_panel({0, divide_up(at.rows(), panel_columns)}, executor, [&](Index j) {
       const Span own = Tiling::piece({0, at.rows()}, panel_columns, j);
-      take(own, factor_.whiten(prior(x_, rows_of(at, own), {})));
+      take(own, factor_.whiten(prior(x_, at.middleRows(own.begin, own.size()), {})));
     });
   }
 
@@ -190,19 +172,17 @@ class ProcessModel {
                    "set the option iterative, which finds the mean in linear memory");
     std::atomic<bool> is_symmetric = true;
     const auto columns_of = [&](Span own) {
-      const Matrix<T> above = rows_of(x_, {0, own.end});
-      const Matrix<T> block = rows_of(x_, own);
+      const Matrix<T> above = x_.topRows(own.end);
+      const Matrix<T> block = x_.middleRows(own.begin, own.size());
       Matrix<T> part = prior(above, block, {});
       if (!part.isApprox(prior(block, above, {}).transpose(), 1e-9)) is_symmetric = false;
-      for (Index i = own.begin; i < own.end; ++i) part(i, i - own.begin) += noise[i];
       return part;
     };
-    factor_ = {y.size(), columns_of, executor};
+    factor_ = {columns_of, noise, executor};
     if (!factor_.is_positive_definite() || !is_symmetric)
       return {{}, SolveStatus::not_positive_definite};
     const Eigen::VectorX<T> coefficients = factor_.solve(y);
-    const double constant = static_cast<double>(y.size()) * std::log(2 * std::numbers::pi);
-    log_likelihood_ = -(y.dot(coefficients) + factor_.log_determinant() + constant) / 2;
+    log_likelihood_ = factor_.log_density(y, coefficients);
     return {coefficients};
   }
 
@@ -213,7 +193,7 @@ class ProcessModel {
             "the iterations and the rank must not be negative, but are ", limits.max_iterations,
             " and ", limits.preconditioner_rank);
     const auto column_of = [&](Index i) {
-      const Matrix<T> row = prior(rows_of(x_, {i, i + 1}), x_, executor);
+      const Matrix<T> row = prior(x_.middleRows(i, 1), x_, executor);
       return vector_of(row.size(), [&](Index j) { return row(0, j); });
     };
     const auto multiply = [&](const Eigen::VectorX<T>& v) {

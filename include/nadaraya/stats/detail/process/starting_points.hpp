@@ -3,7 +3,7 @@
 #pragma once
 
 #include "nadaraya/stats/detail/process/kernel_parameters.hpp"
-#include "nadaraya/stats/detail/sample/column_scale.hpp"
+#include "nadaraya/stats/detail/sample/quantiles.hpp"
 
 namespace nadaraya::detail {
 
@@ -29,17 +29,13 @@ void try_scales(K& kernel, [[maybe_unused]] const Matrix<T>& x, const IsBest& is
     try_scales(kernel.kernel, kernel.map_keys(x), is_best);
   } else if constexpr (HasBandwidth<K>) {
     Eigen::VectorX<T> widest = vector_of(x.cols(), [&](Index c) {
-      std::vector<std::pair<T, T>> column;
-      for (Index i = 0; i < x.rows(); ++i) column.emplace_back(x(i, c), 1);
-      return 2 * column_scale(SortedValues<T>(std::move(column))).spread;
+      return 2 * SortedValues<T>(x.rows(), [&](Index i) { return std::pair(x(i, c), 1); }).spread();
     });
     if (kernel.bandwidth.size() == 1) widest = Eigen::VectorX<T>::Constant(1, widest.maxCoeff());
     for (T& own : widest) own = own > 0 ? own : 1;
     const T steps = std::log(static_cast<T>(x.rows())) / std::log(3) / static_cast<T>(x.cols());
-    try_each(kernel.bandwidth, std::max(2, static_cast<int>(std::ceil(steps))), [&](int step) {
-      return Bandwidth(
-          vector_of(widest.size(), [&](Index c) { return widest[c] / std::pow(3, step); }));
-    });
+    try_each(kernel.bandwidth, std::max(2, static_cast<int>(std::ceil(steps))),
+             [&](int step) { return Bandwidth((widest / std::pow(3, step)).eval()); });
   } else if constexpr (HasParameters<K>) {
     // Nothing is known of their units, so each of the first few is tried from 1e-6 to 1e6 times.
     for (std::size_t i = 0; i < std::min<std::size_t>(4, kernel.function.parameters().size());

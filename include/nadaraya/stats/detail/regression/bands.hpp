@@ -27,7 +27,7 @@ struct Noise {
         sum_over(n, [&](Index i) { return 5 * robustness[i] - 4 * std::sqrt(robustness[i]); });
     const T factor = squared(robustness.sum() / slopes);
     for (Index r = 0; r < residuals.cols(); ++r) {
-      const Eigen::VectorX<T> sizes =
+      const auto sizes =
           vector_of(n, [&](Index i) { return robustness[i] > 0 ? std::abs(residuals(i, r)) : 0; });
       units[r] = unit_of(sizes);
       for (Index i = 0; i < n; ++i) squares(i, r) = squared(sizes[i] / units[r]) * factor;
@@ -80,15 +80,14 @@ struct BandRequest {
 
 template <class T>
 struct BandParts {
-  Matrix<T> fit;  // each is queries x responses
+  Matrix<T> fit;  // both are queries x responses
   Matrix<T> standard_error;
-  Matrix<T> lower;
-  Matrix<T> upper;
+  Eigen::VectorX<T> spans;  // the standard errors from the centre to an edge, for each query
 
   BandParts(const LocalModel<T>& given, const Locations<T>& queries, double level, Band kind,
             const AnyExecutor& executor) {
     Locations<T> at = queries;
-    Sample<T> trusted = sorted_by_value(given.sample());
+    Sample<T> trusted = given.sample().sorted();
     std::optional<LocalModel<T>> changed;  // without copies, or with a narrower kernel
     const auto model = [&]() -> const LocalModel<T>& { return changed ? *changed : given; };
     if (auto merged = without_copies(trusted)) {
@@ -117,17 +116,16 @@ struct BandParts {
     const auto own = rows_where(at.size(), [&](Index i) {
       return kind == Band::pointwise ? changed.has_value() : !is_finite(standard_error(i, 0));
     });
-    if (!own.empty()) {
-      const Matrix<T> means = given.fit(queries.pick(own), given.basis(), executor).means;
-      for (Index n = 0; const Index i : own) std::copy_n(&means(n++, 0), fit.cols(), &fit(i, 0));
-    }
-    const auto edge = [&](T side) {
-      return matrix_of(fit.rows(), fit.cols(), [&](Index i, Index r) {
-        return fit(i, r) + side * spans_[i] * standard_error(i, r);
-      });
-    };
-    lower = edge(-1);
-    upper = edge(1);
+    if (own.empty()) return;
+    const Matrix<T> means = given.fit(queries.pick(own), given.basis(), executor).means;
+    for (Index n = 0; const Index i : own) std::copy_n(&means(n++, 0), fit.cols(), &fit(i, 0));
+  }
+
+  /// The lower edge for a side of -1, and the upper for 1.
+  [[nodiscard]] Matrix<T> edge(T side) const {
+    return matrix_of(fit.rows(), fit.cols(), [&](Index i, Index r) {
+      return fit(i, r) + side * spans[i] * standard_error(i, r);
+    });
   }
 
  private:
@@ -148,12 +146,11 @@ struct BandParts {
     Basis basis = smoother.basis(degree);
     const Bandwidth* const h = smoother.neighbors() > 0 ? nullptr : smoother.bandwidth();
     const PaddedColumns<T>& x = smoother.coordinates();
+    const Eigen::VectorX<T> weights = smoother.sample().weights();
     const T scott = std::pow(static_cast<T>(x.rows()), -1 / static_cast<T>(x.cols() + 4));
     for (Index c = 0; c < x.cols(); ++c) {
       basis.lengths.push_back(
-          h != nullptr
-              ? for_item(*h, c)
-              : scott * column_scale<T>({x.column(c), smoother.sample().weights()}).spread);
+          h != nullptr ? for_item(*h, c) : scott * SortedValues<T>(x.column(c), weights).spread());
     }
     basis.has_light_tails = h != nullptr && smoother.kernel()->has_light_tails;
     return basis;
@@ -198,7 +195,7 @@ struct BandParts {
       Sample<T> scaled = sample;
       scaled.y = {sample.size(), fit.cols(),
                   [&](Index i, Index r) { return residuals.values(i, r) / noise.units[r]; }};
-      factors = serial.variance_factors(model.trusted(std::move(scaled)));
+      factors = serial.variance_factors(model.trusted(scaled.sorted()));
     }
 
     // Satterthwaite's degrees of freedom of the local sum. The pooled noise adds 4.
@@ -222,11 +219,9 @@ struct BandParts {
     const T most =
         std::max<T>(1, rho > 0 ? std::max<T>(4, rows * (1 - rho) / (2 + 2 * rho)) : rows);
     StudentValues<T> student(z);
-    spans_ = vector_of(
+    spans = vector_of(
         at.size(), [&](Index i) { return is_corrected ? student(std::min(freedom(i), most)) : z; });
   }
-
-  Eigen::VectorX<T> spans_;  // the standard errors from the centre to an edge, for each query
 };
 
 }  // namespace nadaraya::detail

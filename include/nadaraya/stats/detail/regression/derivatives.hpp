@@ -42,9 +42,8 @@ Matrix<T> mapped_derivatives(const AnyKernel<T>& kernel, const Sample<T>& sample
   const Index count = order == 1 ? d : d * d;
   Matrix<T> out = Matrix<T>::Zero(queries.rows(), fits.means.cols() * count);
   if (queries.rows() == 0) return out;
-  const Eigen::VectorX<T> spreads =
-      vector_of(d, [&](Index c) { return column_scale(sample.sorted_column(c)).spread; });
-  const Matrix<T> steps = matrix_of(queries.rows(), d, [&](Index i, Index c) {
+  const auto spreads = vector_of(d, [&](Index c) { return sample.sorted_column(c).spread(); });
+  const auto steps = matrix_of(queries.rows(), d, [&](Index i, Index c) {
     const T size = std::max<T>(spreads[c] > 0 ? spreads[c] : 1, std::abs(queries(i, c)) * 0x1p-24);
     return std::ldexp(T{1}, std::ilogb(size) - (order == 1 ? 19 : 13));
   });

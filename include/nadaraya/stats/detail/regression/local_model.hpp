@@ -36,8 +36,7 @@ class LocalModel {
     if (robustness_.size() == 0) return rows;
     const Eigen::VectorX<T> trust = values_at(rows.at, robustness_);
     rows.given_weights = vector_of(rows.size(), [&](Index i) { return rows.weight(i) * trust[i]; });
-    rows.keep(rows_where(rows.size(), [&](Index i) { return trust[i] > 0; }));
-    return rows;
+    return rows.pick(rows_where(rows.size(), [&](Index i) { return trust[i] > 0; }));
   }
 
   /// The same degree and robustness on another smoother, whose rows are among these.
@@ -53,7 +52,7 @@ class LocalModel {
 
   /// The leave-one-out error, in which the copies of a row are left out with it.
   [[nodiscard]] double leave_one_out_error(const AnyExecutor& executor) const {
-    std::optional<Sample<T>> merged = without_copies(sorted_by_value(sample()));
+    std::optional<Sample<T>> merged = without_copies(sample().sorted());
     if (!merged) return Residuals<T>(smoother_, basis_, executor).mean_square();
     const LocalModel model = on(smoother_.on(std::move(*merged)));
     return Residuals<T>(model.smoother_, model.basis_, executor).mean_square();
@@ -77,12 +76,11 @@ class LocalModel {
       fill_ = fill_from_nearest<T>;
     robustness_ = vector_of(sample().size(), [&](Index i) { return 1 - are_gross_[i]; });
     apply_robustness();
-    const Eigen::VectorX<T> weights = sample().weights();
     const T spread = bulk_spread(sample().y.column(0), weights_without(sample(), are_gross_));
     for (Index i = 0; i < robust.iterations; ++i) {
-      const Eigen::VectorX<T> sizes =
+      const auto sizes =
           residual_sizes(sample(), fit(sample().at, basis_, executor).means, are_gross_);
-      if (!reweigh(sizes, weights, spread, robustness_)) break;
+      if (!reweigh(sample(), sizes, spread, robustness_)) break;
       apply_robustness();
     }
     // After a single pass, a rejected stretch may just be the neighbours of an outlier.

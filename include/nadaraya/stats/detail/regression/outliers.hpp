@@ -90,13 +90,12 @@ template <class T>
 void restore_stretches(Smoother<T>& smoother, const Eigen::VectorX<T>& are_gross,
                        const AnyExecutor& executor, Eigen::VectorX<T>& robustness) {
   const Index n = robustness.size();
-  const Eigen::VectorX<T> rejected =
+  const auto rejected =
       vector_of(n, [&](Index i) { return robustness[i] < 0.1 ? 1 - are_gross[i] : 0; });
   if (rejected.sum() < 5) return;
   smoother.weigh_rows(smoother.sample().weights());
   Matrix<T> shares = marked_shares(smoother, rejected, executor);
-  const Eigen::VectorX<T> inner =
-      vector_of(n, [&](Index i) { return shares(i, 0) > 0.85 ? rejected[i] : 0; });
+  const auto inner = vector_of(n, [&](Index i) { return shares(i, 0) > 0.85 ? rejected[i] : 0; });
   if (inner.sum() < 3) return;
   shares = marked_shares(smoother, inner, executor);
   for (Index i = 0; i < n; ++i)

@@ -32,23 +32,20 @@ struct Residuals {
     const auto missing =
         rows_where(sample.size(), [&](Index i) { return !is_finite_row(values, i); });
     if (missing.empty()) return;
-    const Matrix<T> terms = matrix_of(sample.size(), 1 + values.cols(), [&](Index i, Index c) {
-      return sample.weight(i) * (c == 0 ? 1 : sample.y(i, c - 1));
-    });
-    const Matrix<T> others = sums_of_others(sample.at, terms, block);
-    for (const Index i : missing) {
-      for (Index r = 0; r < values.cols(); ++r)
-        values(i, r) = sample.y(i, r) - others(i, 1 + r) / others(i, 0);
+    const auto totals = sums_of_others(sample.at, block, [&](Index i) { return sample.weight(i); });
+    for (Index r = 0; r < values.cols(); ++r) {
+      const auto sums = sums_of_others(sample.at, block,
+                                       [&](Index i) { return sample.weight(i) * sample.y(i, r); });
+      for (const Index i : missing) values(i, r) = sample.y(i, r) - sums[i] / totals[i];
     }
   }
 
   /// Weighted, and over all responses.
   [[nodiscard]] double mean_square() const {
-    const T sum = sum_over(sample.size(), [&](Index i) {
-      return sample.weight(i) *
-             sum_over(values.cols(), [&](Index r) { return squared(values(i, r)); });
-    });
-    return sum / static_cast<T>(values.cols()) / sample.total_weight();
+    const auto of_response = [&](Index r) {
+      return sample.mean([&](Index i) { return squared(values(i, r)); });
+    };
+    return sum_over(values.cols(), of_response) / static_cast<T>(values.cols());
   }
 };
 

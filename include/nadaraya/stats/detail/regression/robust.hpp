@@ -32,10 +32,10 @@ Eigen::VectorX<T> residual_sizes(const Sample<T>& sample, const Matrix<T>& fits,
 /// is judged against their mean, and since one huge outlier dominates that, also against the
 /// `spread` of y.
 template <class T>
-bool reweigh(const Eigen::VectorX<T>& sizes, const Eigen::VectorX<T>& sample_weights, T spread,
+bool reweigh(const Sample<T>& sample, const Eigen::VectorX<T>& sizes, T spread,
              Eigen::VectorX<T>& robustness) {
-  const T limit = 6 * SortedValues<T>(sizes.data(), sample_weights).median();
-  const T mean = sample_weights.dot(sizes) / sample_weights.sum();
+  const T limit = 6 * SortedValues<T>(sizes.data(), sample.weights()).median();
+  const T mean = sample.mean(sizes);
   if (limit < 1e-7 * (spread > 0 ? std::min(mean, spread) : mean)) return false;
   robustness = vector_of(sizes.size(), [&](Index i) {
     if (sizes[i] <= 0.001 * limit) return T{1};
@@ -54,21 +54,19 @@ void fill_from_nearest(const Sample<T>& sample, const Eigen::VectorX<T>& are_gro
     return is_nan(fits.means(i, 0)) || std::abs(fits.lines(i, 1)) > 1e30;
   });
   if (rejected.empty()) return;
-  using Row = std::tuple<T, Index, T>;
-  std::vector<Row> rows;
-  for (const Index j : rows_where(sample.size(), [&](Index i) { return are_gross[i] == 0; }))
-    rows.emplace_back(sample.at.x.column(0)[j], sample.at.origin(j), sample.y.column(0)[j]);
-  std::sort(rows.begin(), rows.end());
-  const auto first_from = [&](T x) {
-    return std::lower_bound(rows.begin(), rows.end(), Row{x, -1, 0});
-  };
+  Sample<T> rows =
+      sample.pick(rows_where(sample.size(), [&](Index i) { return are_gross[i] == 0; }));
+  const auto origins =
+      vector_of(rows.size(), [&](Index i) { return static_cast<T>(rows.at.origin(i)); });
+  rows.keep(order_by<T>({rows.at.x.column(0), origins.data()}, rows.size()));
+  const T* const x = rows.at.x.column(0);
+  const auto first_from = [&](T q) { return std::lower_bound(x, x + rows.size(), q) - x; };
   for (const Index i : rejected) {
-    const T x = at.x.column(0)[i];
-    auto row = first_from(x);
-    if (row == rows.end() ||
-        (row != rows.begin() && x - std::get<0>(row[-1]) < std::get<0>(*row) - x))
-      row = first_from(std::get<0>(row[-1]));
-    fits.means(i, 0) = std::get<2>(*row);
+    const T q = at.x(i, 0);
+    Index row = first_from(q);
+    if (row == rows.size() || (row > 0 && q - x[row - 1] < x[row] - q))
+      row = first_from(x[row - 1]);
+    fits.means(i, 0) = rows.y(row, 0);
     std::fill_n(&fits.coefficients(i, 0), fits.coefficients.cols(), T{0});
     std::fill_n(&fits.lines(i, 0), fits.lines.cols(), T{0});
   }

@@ -52,10 +52,7 @@ double best_narrowing(Callback<double, Eigen::VectorX<T>&> errors_at,
     if (errors.size() == 0) return false;
     for (T& error : errors) error = std::min(error, limit);
     const T mean = shares.dot(errors);
-    if (mean < shares.dot(least)) {
-      best = factor;
-      least = std::move(errors);
-    }
+    if (mean < shares.dot(least)) std::tie(best, least) = std::pair(factor, errors);
     return mean < 1.15 * shares.dot(least);
   };
   for (int octave = 1; octave <= octaves && is_near_best(std::ldexp(first, -octave));)
@@ -65,11 +62,10 @@ double best_narrowing(Callback<double, Eigen::VectorX<T>&> errors_at,
     if (centre < 1) is_near_best(centre * step);
     if (best == centre && (centre < 1 || step < 2)) is_near_best(centre / step);
   }
-  const T gain =
-      sum_over(shares.size(), [&](Index i) { return shares[i] * (given[i] - least[i]); });
-  const T variance = sum_over(
-      shares.size(), [&](Index i) { return squared(shares[i] * (given[i] - least[i] - gain)); });
-  return gain > 0.7 * std::sqrt(variance) ? best : 1;
+  const Eigen::VectorX<T> gains = given - least;
+  const T gain = shares.dot(gains);
+  const T error = norm_over(gains.size(), [&](Index i) { return shares[i] * (gains[i] - gain); });
+  return gain > 0.7 * error ? best : 1;
 }
 
 /// For a smoother whose rows are independent, and whose y is normalised.
@@ -78,7 +74,7 @@ double best_narrowing(const Smoother<T>& smoother, int degree, Index least_neigh
                       const AnyExecutor& executor) {
   const Sample<T>& sample = smoother.sample();
   Eigen::VectorX<T> shares = sample.at.template restored<T>(sample.weights(), 0);
-  for (const T total = sample.total_weight(); T & share : shares) share /= total;
+  shares /= sample.total_weight();
   Eigen::VectorX<T> variances;  // of each response, so that all count alike
   const auto errors_at = [&](double factor, Eigen::VectorX<T>& errors) {
     const auto other = factor < 1 ? narrowed(smoother, factor, least_neighbors) : std::nullopt;

@@ -10,7 +10,7 @@
 namespace nadaraya::detail {
 
 /// Copies that were saved with fewer digits differ by far less than neighbouring rows do. If a
-/// sample that is sorted by value has many such, this makes them equal.
+/// `sorted` sample has many such, this makes them equal.
 template <class T>
 void match_near_copies(Sample<T>& sample) {
   const Index n = sample.size();
@@ -19,8 +19,7 @@ void match_near_copies(Sample<T>& sample) {
   std::vector<char> are_near(static_cast<std::size_t>(n - 1), 1);
   std::vector<char> differ(are_near.size());
   for (const T* const x : sample.columns(/*with_y=*/true)) {
-    const Eigen::VectorX<T> gaps =
-        vector_of(n - 1, [=](Index i) { return std::abs(x[i + 1] - x[i]); });
+    const auto gaps = vector_of(n - 1, [=](Index i) { return std::abs(x[i + 1] - x[i]); });
     const T limit = 0.003 * nth_smallest(gaps, (n - 1) * 4 / 5);
     for (Index i = 0; i < n - 1; ++i) {
       if (gaps[i] > limit) are_near.begin()[i] = 0;
@@ -38,10 +37,10 @@ void match_near_copies(Sample<T>& sample) {
   if (8 * changed < n) return;
   sample.at.x = sample.at.x.pick(originals);
   sample.y = sample.y.pick(originals);
-  sample.sort_by_value();
+  sample = sample.sorted();
 }
 
-/// Whether chance explains few of the repeats, in a sample that is sorted by value. A handful
+/// Whether chance explains few of the repeats, in a `sorted` sample. A handful
 /// changes no estimate, and does not count.
 template <class T>
 bool has_copies(const Sample<T>& sample, const std::vector<Span>& repeats) {
@@ -50,8 +49,7 @@ bool has_copies(const Sample<T>& sample, const std::vector<Span>& repeats) {
   const auto differs = [&](Span spot) { return y[spot.begin] != y[spot.end - 1]; };
   const bool replicates_differ =
       50 * std::count_if(spots.begin(), spots.end(), differs) >= std::ssize(spots);
-  const SortedValues<T> gaps = SortedValues<T>(y, sample.weights()).gaps();
-  const T step = gaps.pairs.empty() ? 0 : gaps.pairs[0].first;
+  const T step = SortedValues<T>(y, sample.weights()).gap_quantile(1e-30);  // the least gap
   const auto holds = [&](Span spot, T value) {
     return std::binary_search(y + spot.begin, y + spot.end, value);
   };
@@ -70,15 +68,15 @@ bool has_copies(const Sample<T>& sample, const std::vector<Span>& repeats) {
   return copied > std::max<Index>(by_chance, 2) && 20 * copied >= std::ssize(repeats);
 }
 
-/// A sample that is sorted by value, with each set of copies as one row that has their total
+/// A `sorted` sample, with each set of copies as one row that has their total
 /// weight. Nothing, if it has no copies.
 template <class T>
 std::optional<Sample<T>> without_copies(Sample<T> sample) {
   match_near_copies(sample);
   const std::vector<Span> repeats = sample.equal_runs(/*with_y=*/true);
   if (std::ssize(repeats) == sample.size() || !has_copies(sample, repeats)) return {};
-  sample.merge(repeats);
-  sample.normalize_weights();
+  sample = sample.merged(repeats);
+  sample.given_weights /= sample.given_weights.maxCoeff();
   return sample;
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "nadaraya/smooth.hpp"
-#include "nadaraya/stats/detail/sample/column_scale.hpp"
+#include "nadaraya/stats/detail/sample/quantiles.hpp"
 #include "nadaraya/stats/options.hpp"
 
 namespace nadaraya::detail {
@@ -19,10 +19,6 @@ Eigen::VectorX<AnswerTo<Q>> answer(Eigen::VectorX<T> results) {
   if constexpr (std::same_as<AnswerTo<Q>, T>) return results;
   return results.template cast<AnswerTo<Q>>();
 }
-
-/// Stored by columns, also where Eigen's default is by rows.
-template <class T>
-using Columns = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::ColMajor>;
 
 /// Columns that are followed by a line of zeros, so that whole packs can be read.
 template <class T>
@@ -63,9 +59,7 @@ class PaddedColumns {
     return {own.minCoeff(), own.maxCoeff()};
   }
 
-  void divide(T divisor) {
-    for (Index n = 0; n < numbers_.size(); ++n) numbers_.data()[n] /= divisor;
-  }
+  void divide(T divisor) { numbers_ /= divisor; }
 
   [[nodiscard]] bool is_all_finite() const {
     const Index whole = numbers_.size() / line<T> * line<T>;  // the rest is padding
@@ -85,7 +79,7 @@ class PaddedColumns {
   }
 
  private:
-  Columns<T> numbers_;
+  Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::ColMajor> numbers_;
 };
 
 template <Dense M>
@@ -93,11 +87,18 @@ PaddedColumns<DoubleFor<M>> padded_copy(const M& data) {
   return PaddedColumns<DoubleFor<M>>(data.template cast<double>());
 }
 
-template <Dense M>
-Matrix<DoubleFor<M>> finite_copy(const char* call, const char* name, const M& data) {
-  Matrix<DoubleFor<M>> copy = data.template cast<double>();
-  require_finite_rows(call, name, copy);
-  return copy;
+/// A copy of a list that must have a finite number, not negative, for each row of a sample.
+template <class T>
+Eigen::VectorX<T> one_for_each_row(const char* call, const char* name, const NumberList<T>& list,
+                                   Index rows) {
+  require(list.size() == rows, call, "there must be ", name, " for each of the ", rows,
+          " rows, but there are ", list.size());
+  return vector_of(rows, [&](Index i) {
+    const T own = list[i];
+    require(is_finite(own) && own >= 0, call, name,
+            " must be finite and not negative, but that of row ", i, " is ", own);
+    return own;
+  });
 }
 
 template <class Kernel>
@@ -136,8 +137,7 @@ struct Locations {
     Matrix<T> sorted(size(), width());
     sort_in_space(rows.data(), width(), bandwidth, points, sorted.data());
     std::vector<Index> order(points.size());
-    std::transform(points.begin(), points.end(), order.begin(),
-                   [](const OrderedPoint& point) { return point.index; });
+    for (std::size_t i = 0; i < order.size(); ++i) order[i] = points[i].index;
     return order;
   }
 
@@ -178,37 +178,33 @@ std::vector<Index> rows_where(Index count, const Predicate& holds) {
 /// The rows in the order of the first column, with ties in that of the next, and so on.
 template <class T>
 std::vector<Index> order_by(const std::vector<const T*>& columns, Index rows) {
-  const auto is_before = [&](Index i, Index j) {
+  std::vector<Index> order(static_cast<std::size_t>(rows));
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [&](Index i, Index j) {
     for (const T* const column : columns) {
       if (column[i] != column[j]) return column[i] < column[j];
     }
     return i < j;
-  };
-  std::vector<Index> order(static_cast<std::size_t>(rows));
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), is_before);
+  });
   return order;
 }
 
 /// For each row, the sum of the terms of all rows that are more than `radius` away in the caller's
 /// order. Those before and after are summed apart, since the total less a row would cancel if that
 /// row holds nearly all the weight.
-template <class T>
-Matrix<T> sums_of_others(const Locations<T>& at, const Matrix<T>& terms, Index radius) {
+template <class T, class Term>
+Eigen::VectorX<T> sums_of_others(const Locations<T>& at, Index radius, const Term& term) {
   const Index rows = at.given_rows;
-  Matrix<T> out(at.size(), terms.cols());
-  for (Index c = 0; c < terms.cols(); ++c) {
-    // Element i of these sums the rows before i, and those from i on.
-    Eigen::VectorX<T> before = Eigen::VectorX<T>::Zero(rows + 1);
-    Eigen::VectorX<T> after = before;
-    for (Index i = 0; i < at.size(); ++i) after[at.origin(i)] = terms(i, c);
-    for (Index i = 0; i < rows; ++i) before[i + 1] = before[i] + after[i];
-    for (Index i = rows - 1; i >= 0; --i) after[i] += after[i + 1];
-    for (Index i = 0; i < at.size(); ++i)
-      out(i, c) = before[std::max<Index>(0, at.origin(i) - radius)] +
-                  after[std::min(rows, at.origin(i) + radius + 1)];
-  }
-  return out;
+  // Element i of these sums the rows before i, and those from i on.
+  Eigen::VectorX<T> before = Eigen::VectorX<T>::Zero(rows + 1);
+  Eigen::VectorX<T> after = before;
+  for (Index i = 0; i < at.size(); ++i) after[at.origin(i)] = term(i);
+  for (Index i = 0; i < rows; ++i) before[i + 1] = before[i] + after[i];
+  for (Index i = rows - 1; i >= 0; --i) after[i] += after[i + 1];
+  return vector_of(at.size(), [&](Index i) {
+    return before[std::max<Index>(0, at.origin(i) - radius)] +
+           after[std::min(rows, at.origin(i) + radius + 1)];
+  });
 }
 
 /// Rows of no weight are left out, whatever they hold, and the largest weight is 1.
@@ -228,7 +224,7 @@ struct Sample {
             " x ", width());
     require(y.rows() == rows, call, "y needs a row for each of the ", rows, " rows of x, but has ",
             y.rows());
-    if (given != nullptr) read_weights(call, *given);
+    if (given != nullptr) given_weights = one_for_each_row<T>(call, "a weight", *given, rows);
     const auto has_weight = [&](Index i) { return given == nullptr || given_weights[i] > 0; };
     for (Index i = at.x.is_all_finite() && y.is_all_finite() ? rows : 0; i < rows; ++i) {
       require(!has_weight(i) || at.x.is_finite_at(i), call, "row ", i, " of x is not finite");
@@ -237,7 +233,7 @@ struct Sample {
     if (given == nullptr) return;
     if (given_weights.minCoeff() == 0) keep(rows_where(rows, has_weight));
     require(size() > 0, call, "all weights are zero");
-    normalize_weights();
+    given_weights /= given_weights.maxCoeff();
   }
 
   template <Dense X>
@@ -254,6 +250,12 @@ struct Sample {
     return given_weights.size() > 0 ? given_weights.sum() : static_cast<T>(size());
   }
 
+  /// The weighted mean of `term(row)`.
+  template <class Term>
+  [[nodiscard]] T mean(const Term& term) const {
+    return sum_over(size(), [&](Index i) { return weight(i) * term(i); }) / total_weight();
+  }
+
   /// Those of x, and if asked then those of y.
   [[nodiscard]] std::vector<const T*> columns(bool with_y) const {
     std::vector<const T*> all;
@@ -264,22 +266,26 @@ struct Sample {
 
   [[nodiscard]] SortedValues<T> sorted_column(Index c) const { return {at.x.column(c), weights()}; }
 
-  /// Keeps the listed rows, in that order.
-  void keep(const std::vector<Index>& listed) {
-    at = at.pick(listed);
-    y = y.pick(listed);
+  /// The listed rows, in that order.
+  [[nodiscard]] Sample pick(const std::vector<Index>& listed) const {
+    Sample some;
+    some.at = at.pick(listed);
+    some.y = y.pick(listed);
     if (given_weights.size() > 0)
-      given_weights = vector_of(size(), [&](Index i) { return given_weights[listed.begin()[i]]; });
+      some.given_weights =
+          vector_of(some.size(), [&](Index i) { return weight(listed.begin()[i]); });
+    return some;
   }
+  void keep(const std::vector<Index>& listed) { *this = pick(listed); }
 
-  /// Orders the rows by their numbers, so that nothing depends on the order they came in.
-  void sort_by_value() {
+  /// The rows in the order of their numbers, so that nothing depends on the order they came in.
+  [[nodiscard]] Sample sorted() const {
     std::vector<const T*> keys = columns(/*with_y=*/true);
     if (given_weights.size() > 0) keys.push_back(given_weights.data());
-    keep(order_by(keys, size()));
+    return pick(order_by(keys, size()));
   }
 
-  /// After `sort_by_value`: the runs of rows with the same x, and if asked the same y too.
+  /// In a `sorted` sample, the runs of rows with the same x, and if asked the same y too.
   [[nodiscard]] std::vector<Span> equal_runs(bool with_y) const {
     const std::vector<const T*> keys = columns(with_y);
     std::vector<Span> runs;
@@ -291,26 +297,22 @@ struct Sample {
     return runs;
   }
 
-  /// Makes each run one row, with its total weight and its weighted mean of y. The mean is measured
+  /// Each run as one row, with its total weight and its weighted mean of y. The mean is measured
   /// from the first row, so that it is exact for copies.
-  void merge(const std::vector<Span>& runs) {
-    if (std::ssize(runs) == size()) return;
-    Eigen::VectorX<T> totals(std::ssize(runs));
-    std::vector<Index> firsts;
-    for (const Span run : runs) {
-      const T total = totals[std::ssize(firsts)] =
-          sum_over(run, [&](Index i) { return weight(i); });
+  [[nodiscard]] Sample merged(const std::vector<Span>& runs) const {
+    if (std::ssize(runs) == size()) return *this;
+    std::vector<Index> firsts(runs.size());
+    std::transform(runs.begin(), runs.end(), firsts.begin(), [](Span run) { return run.begin; });
+    Sample out = pick(firsts);
+    out.given_weights.resize(out.size());
+    for (Index t = 0; t < out.size(); ++t) {
+      const Span run = runs.begin()[t];
+      const T total = out.given_weights[t] = sum_over(run, [&](Index i) { return weight(i); });
       for (Index r = 0; r < y.cols(); ++r)
-        y(run.begin, r) +=
+        out.y(t, r) +=
             sum_over(run, [&](Index i) { return weight(i) / total * (y(i, r) - y(run.begin, r)); });
-      firsts.push_back(run.begin);
     }
-    keep(firsts);
-    given_weights = std::move(totals);
-  }
-
-  void normalize_weights() {
-    for (const T largest = given_weights.maxCoeff(); T & w : given_weights) w /= largest;
+    return out;
   }
 
   /// Divides y by a power of two, which it returns, so that its squares are in range.
@@ -321,24 +323,6 @@ struct Sample {
     y.divide(unit);
     return unit;
   }
-
- private:
-  void read_weights(const char* call, const SampleWeights& given) {
-    require(given.size() == size(), call, "there must be a weight for each of the ", size(),
-            " rows, but there are ", given.size());
-    given_weights.resize(size());
-    for (Index i = 0; i < size(); ++i) {
-      const T w = given_weights[i] = given[i];
-      require(is_finite(w) && w >= 0, call,
-              "a weight must be finite and not negative, but that of row ", i, " is ", w);
-    }
-  }
 };
-
-template <class T>
-Sample<T> sorted_by_value(Sample<T> sample) {
-  sample.sort_by_value();
-  return sample;
-}
 
 }  // namespace nadaraya::detail

@@ -13,14 +13,10 @@ namespace nadaraya::detail {
 /// The values in robust standard deviations about 0, clamped to the limit. All are 0 if most of
 /// them are.
 template <class T>
-Eigen::VectorX<T> clipped(const Eigen::VectorX<T>& values, T limit) {
-  const Index n = values.size();
-  const T deviation =
-      nth_smallest(vector_of(n, [&](Index i) { return std::abs(values[i]); }), n / 2) /
-      normal_quartile;
-  return vector_of(n, [&](Index i) {
-    return deviation > 0 ? std::clamp(values[i] / deviation, -limit, limit) : 0;
-  });
+Eigen::VectorX<T> clipped(Eigen::VectorX<T> values, T limit) {
+  const T deviation = nth_smallest<T>(values.cwiseAbs(), values.size() / 2) / normal_quartile;
+  for (T& value : values) value = deviation > 0 ? std::clamp(value / deviation, -limit, limit) : 0;
+  return values;
 }
 
 /// sum_i u_i u_(i - lag), with both in the span.
@@ -34,9 +30,8 @@ T lagged_products(const Eigen::VectorX<T>& u, Span span, Index lag) {
 /// real noise is often a little smoother than the model.
 template <class T>
 T predictability(const Eigen::VectorX<T>& u, Index lags) {
-  const Eigen::VectorX<T> products = vector_of(lags + 1, [&](Index k) {
-    return lagged_products(u, {0, u.size()}, k);
-  });
+  const Span all{0, u.size()};
+  const auto products = vector_of(lags + 1, [&](Index k) { return lagged_products(u, all, k); });
   std::vector<T> factors;
   T left = products[0];
   T excused = 0;
@@ -57,10 +52,10 @@ T predictability(const Eigen::VectorX<T>& u, Index lags) {
 template <class T>
 class SerialNoise {
  public:
-  /// The sample must be sorted by value.
+  /// The sample must be `sorted`.
   explicit SerialNoise(const Sample<T>& sample) : rho_(Eigen::VectorX<T>::Zero(sample.y.cols())) {
     if (sample.width() != 1) return;
-    series_ = means_of(sample);
+    series_ = sample.merged(sample.equal_runs(/*with_y=*/false));
     if (series_.size() < 80 || (series_.size() < few_rows && !is_even())) return;
     for (Index r = 0; r < rho_.size(); ++r) rho_[r] = find_rho(series_.y.column(r));
   }
@@ -74,13 +69,11 @@ class SerialNoise {
   [[nodiscard]] Sample<T> whitened() const { return whiten(series_); }
 
   /// By how much the variance of a wide fit exceeds what independent noise would give it. The y of
-  /// `residuals` are those of a fit to the sample.
-  [[nodiscard]] Eigen::VectorX<T> variance_factors(Sample<T> residuals) const {
-    residuals.sort_by_value();
-    const Sample<T> white = whiten(means_of(residuals));
+  /// `residuals` are those of a fit to the sample, and it must be `sorted`.
+  [[nodiscard]] Eigen::VectorX<T> variance_factors(const Sample<T>& residuals) const {
+    const Sample<T> white = whiten(residuals.merged(residuals.equal_runs(/*with_y=*/false)));
     const auto squares = [](const Sample<T>& of, Index r) {
-      return sum_over(of.size(), [&](Index i) { return squared(of.weight(i) * of.y(i, r)); }) /
-             of.total_weight();
+      return of.mean([&](Index i) { return of.weight(i) * squared(of.y(i, r)); });
     };
     return vector_of(rho_.size(), [&](Index r) {
       const T plain = squares(residuals, r);
@@ -94,11 +87,6 @@ class SerialNoise {
   /// Part s of the series, when that is cut into so many equal ones.
   [[nodiscard]] Span stretch(Index s, Index stretches) const {
     return {s * series_.size() / stretches, (s + 1) * series_.size() / stretches};
-  }
-
-  static Sample<T> means_of(Sample<T> sorted) {
-    sorted.merge(sorted.equal_runs(/*with_y=*/false));
-    return sorted;
   }
 
   /// A row after a long gap has no predecessor, and is left out.
@@ -204,7 +192,7 @@ class SerialNoise {
   Eigen::VectorX<T> rho_;
 };
 
-/// Prepares a sample that is sorted by value for the choice of a bandwidth: merges copies, and
+/// Prepares a `sorted` sample for the choice of a bandwidth: merges copies, and
 /// takes out the correlation of the noise. Returns the unit that y is then in.
 template <class T>
 T make_independent(Sample<T>& sample, bool may_whiten = true) {

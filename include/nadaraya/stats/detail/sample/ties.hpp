@@ -68,16 +68,11 @@ class Levels {
       }
       return least;
     };
-    std::vector<std::pair<T, T>> gaps;
-    for (Index i = 0; i < count; ++i) {
-      T found = 0;
-      if (all[i].rows > 1) {
-        found = std::min(gap(i, -1), gap(i, 1));
-        if (found == 0) found = least_nearby(i);
-      }
-      gaps.emplace_back(found, all[i].weight);
-    }
-    return SortedValues<T>(std::move(gaps)).quantile(0.7);
+    const auto step_at = [&](Index i) {
+      const T found = all[i].rows > 1 ? std::min(gap(i, -1), gap(i, 1)) : 0;
+      return std::pair(all[i].rows > 1 && found == 0 ? least_nearby(i) : found, all[i].weight);
+    };
+    return SortedValues<T>(count, step_at).quantile(0.7);
   }
 
  private:
@@ -90,7 +85,7 @@ class Levels {
   std::vector<Level> levels_;
 };
 
-/// Takes copies and heaps out of a sample that is sorted by value. Returns the step of each column.
+/// Takes copies and heaps out of a `sorted` sample. Returns the step of each column.
 template <class T>
 Eigen::VectorX<T> untie(Sample<T>& sample) {
   match_near_copies(sample);

@@ -13,46 +13,36 @@ T effective_rows(const char* call, const Eigen::VectorX<T>& weights) {
   return rows;
 }
 
-/// The rows about their weighted mean, scaled so that the product with their transpose is the
-/// unbiased covariance.
+/// A column about its weighted mean, scaled so that the dot product of two is their unbiased
+/// covariance.
 template <class T>
-Columns<T> deviations(const char* call, const Sample<T>& sample) {
+Eigen::VectorX<T> deviations(const char* call, const Sample<T>& sample, Index column) {
   const T rows = effective_rows(call, sample.weights());
   const T total = sample.total_weight();
-  Columns<T> out(sample.size(), sample.width());
-  for (Index c = 0; c < sample.width(); ++c) {
-    // Measuring from the first row makes a constant column exactly 0. If that row is an outlier, it
-    // widens the spread by more than the rounding that it causes.
-    const T* const x = sample.at.x.column(c);
-    const T mean =
-        sum_over(out.rows(), [&](Index i) { return sample.weight(i) / total * (x[i] - x[0]); });
-    for (Index i = 0; i < out.rows(); ++i)
-      out(i, c) = std::sqrt(sample.weight(i) / total * (rows / (rows - 1))) * (x[i] - x[0] - mean);
-  }
-  return out;
+  // Measuring from the first row makes a constant column exactly 0. If that row is an outlier, it
+  // widens the spread by more than the rounding that it causes.
+  const T* const x = sample.at.x.column(column);
+  const T mean =
+      sum_over(sample.size(), [&](Index i) { return sample.weight(i) / total * (x[i] - x[0]); });
+  return vector_of(sample.size(), [&](Index i) {
+    return std::sqrt(sample.weight(i) / total * (rows / (rows - 1))) * (x[i] - x[0] - mean);
+  });
 }
 
 /// Of each column. Throws if one is constant.
 template <class T>
 Eigen::VectorX<T> standard_deviations(const char* call, const Sample<T>& sample) {
-  const Columns<T> all = deviations(call, sample);
-  return vector_of(all.cols(), [&](Index c) {
-    const T found = norm_over(all.rows(), [&](Index i) { return all(i, c); });
+  return vector_of(sample.width(), [&](Index c) {
+    const T found = norm_over(sample.size(), deviations(call, sample, c));
     require(found > 0, call, "column ", c, " is constant, so it has no bandwidth");
     return found;
   });
 }
 
-template <class T>
-struct Quartiles {
-  T median;  // a value of the column
-  T range;   // from the first quartile to the third
-};
-
-/// With equal weights these are R's default quantiles, of type 7. With others, a quantile is the
+/// With equal weights it uses R's default quantiles, of type 7. With others, a quantile is the
 /// mean of the values in a window that holds the weight of one of the effective `rows`.
 template <class T>
-Quartiles<T> quartiles(const SortedValues<T>& column, T total_weight, T rows) {
+T interquartile_range(const SortedValues<T>& column, T total_weight, T rows) {
   const T median = column.quantile(0.5);
   const T window = total_weight / rows;
   const auto above_median = [&](T share) {
@@ -67,7 +57,7 @@ Quartiles<T> quartiles(const SortedValues<T>& column, T total_weight, T rows) {
     }
     return sum;
   };
-  return {median, above_median(0.75) - above_median(0.25)};
+  return above_median(0.75) - above_median(0.25);
 }
 
 }  // namespace nadaraya::detail

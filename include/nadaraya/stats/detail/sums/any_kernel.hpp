@@ -44,16 +44,20 @@ struct AnyKernel : RadialKernel<T> {
   }
 };
 
+NADARAYA_LAZY
+NADARAYA_ONCE void scale_bandwidth(Bandwidth& bandwidth, double factor) {
+  std::vector<double> scaled(static_cast<std::size_t>(bandwidth.size()));
+  for (Index c = 0; double& own : scaled) own = std::max(factor * bandwidth[c++], 1e-300);
+  bandwidth = std::move(scaled);
+}
+
 /// Multiplies the bandwidth of each part. Returns whether any has one.
 template <class K>
 bool scale_bandwidths(K& kernel, double factor) {
   bool has_one = false;
   for_each_part(kernel, [&]<class Part>(Part& part) {
     if constexpr (HasBandwidth<Part>) {
-      std::vector<double> scaled;
-      for (Index c = 0; c < part.bandwidth.size(); ++c)
-        scaled.push_back(std::max(factor * part.bandwidth[c], 1e-300));
-      part.bandwidth = std::move(scaled);
+      scale_bandwidth(part.bandwidth, factor);
       has_one = true;
     } else if constexpr (std::derived_from<Part, Periodic>) {
       part.bandwidth *= factor;
@@ -74,8 +78,8 @@ class ErasedKernel final : public AnyKernel<T> {
     this->has_light_tails = requires(const K& k) { k.reach_at(0.0); };
   }
 
-  /// Through the base class, so that all kernels have one type of owner.
-  static SharedKernel<T> share(K given) {
+  /// It is owned through the base class, so that one `shared_ptr` is compiled for all kernels.
+  NADARAYA_ONCE static SharedKernel<T> share(K given) {
     const AnyKernel<T>* const made = new ErasedKernel(std::move(given));
     return SharedKernel<T>(made);
   }

@@ -2,7 +2,7 @@
 // all of them, which takes quadratic time unless they are merged into one key.
 #pragma once
 
-#include "nadaraya/stats/detail/sample/sample.hpp"
+#include "nadaraya/stats/detail/sums/variables.hpp"
 
 namespace nadaraya::detail {
 
@@ -12,8 +12,7 @@ class Crowds {
   Crowds(const Locations<T>& at, Index neighbors) {
     Sample<T> sorted;
     sorted.at = {at.x, at.size()};
-    sorted.y = {at.size(), 0};
-    sorted.sort_by_value();
+    sorted = sorted.sorted();
     for (const Span run : sorted.equal_runs(/*with_y=*/false)) {
       if (run.size() <= std::max<Index>(neighbors, 32)) continue;
       std::vector<Index>& rows = crowds_.emplace_back();
@@ -26,8 +25,12 @@ class Crowds {
   /// Merges each crowd into its first row, whose y becomes sum_i s_i^power y_i, where s_i is a
   /// row's share of the crowd's weight. A power of 1 gives the mean of y. If y holds variances, a
   /// power of 2 gives the variance of that mean.
-  [[nodiscard]] Sample<T> merged(Sample<T> sample, int power) const {
-    Eigen::VectorX<T> weights = sample.weights();
+  [[nodiscard]] Sample<T> merged(const Variables<T>& v, int power) const {
+    Sample<T> sample;
+    sample.at = v.keys;
+    sample.y = v.y;
+    auto& weights = sample.given_weights =
+        vector_of(v.keys.size(), [&](Index i) { return v.weight(i); });
     for (const std::vector<Index>& rows : crowds_) {
       T total = 0;
       for (const Index i : rows) total += weights[i];
@@ -40,24 +43,23 @@ class Crowds {
       for (const Index i : rows) weights[i] = -1;
       weights[rows[0]] = total;
     }
-    sample.given_weights = weights;
-    sample.keep(rows_where(sample.size(), [&](Index i) { return weights[i] >= 0; }));
-    return sample;
+    return sample.pick(rows_where(sample.size(), [&](Index i) { return weights[i] >= 0; }));
   }
 
   /// In a leave-one-out pass, the neighbours of a row in a crowd are the rest of that crowd.
   /// `take(row, sums)` gets their sum of w, and then for each response that of w^power y.
-  template <class Take>
-  void sum_others(const Eigen::VectorX<T>& weights, const PaddedColumns<T>& y, int power,
-                  const Take& take) const {
+  void sum_others(const Variables<T>& v, int power, Callback<Index, const T*> take) const {
     for (const std::vector<Index>& rows : crowds_) {
       const Index count = std::ssize(rows);
-      const Matrix<T> terms = matrix_of(count, 1 + y.cols(), [&](Index n, Index c) {
-        const Index i = rows.begin()[n];
-        return c == 0 ? weights[i] : std::pow(weights[i], power) * y(i, c - 1);
-      });
-      const Matrix<T> others = sums_of_others<T>({{count, 0}, count}, terms, 0);
-      for (Index n = 0; const Index i : rows) take(i, &others(n++, 0));
+      Matrix<T> all(count, 1 + v.responses());
+      for (Index c = 0; c < all.cols(); ++c) {
+        const auto sums = sums_of_others<T>({{count, 0}, count}, 0, [&](Index n) {
+          const Index i = rows.begin()[n];
+          return c == 0 ? v.weight(i) : std::pow(v.weight(i), power) * v.y(i, c - 1);
+        });
+        for (Index n = 0; n < count; ++n) all(n, c) = sums[n];
+      }
+      for (Index n = 0; const Index i : rows) take(i, &all(n++, 0));
     }
   }
 

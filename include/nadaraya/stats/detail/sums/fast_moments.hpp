@@ -57,8 +57,7 @@ struct FastMoments {
   bool moments(const Variables<T>& v, bool are_solved, TakeMoments<T> finish) {
     const PaddedColumns<T> weighted(v.keys.size(), v.weights != nullptr ? v.responses() : 0,
                                     [&](Index j, Index r) { return v.weights[j] * v.y(j, r); });
-    PointColumns<T> keys = columns_of(v.keys);
-    keys.charges[0] = v.weights;
+    PointColumns<T> keys = columns_of(v.keys, v.weights);
     for (Index r = 0; r < v.responses(); ++r)
       keys.charges.push_back((v.weights != nullptr ? weighted : v.y).column(r));
     const Index size = v.basis.size();
@@ -87,25 +86,22 @@ struct FastMoments {
 
   /// Only the total weights, as logs.
   bool log_totals(const Variables<T>& v, T* out) {
-    PointColumns<T> keys = columns_of(v.keys);
-    keys.charges[0] = v.weights;
-    return run(v, keys, [&](const SumsBatch<T>& batch, const MomentTerms<T>& /*terms*/) {
-      batch.prefetch_rows(out, 1);
-      T logs[batch_points] = {};
-      transform(Scores<T>{logs, 0, 1, round_up(batch.count, line<T>)},
-                [=]<class P>(const P&, Index, Index i) NADARAYA_INLINE_LAMBDA {
-                  return P::load(batch.shifts + i) + log(P::load(batch.sums + i));
-                });
-      for (Index i = 0; i < batch.count; ++i) out[batch.query(i)] = logs[i];
-    });
+    return run(v, columns_of(v.keys, v.weights),
+               [&](const SumsBatch<T>& batch, const MomentTerms<T>& /*terms*/) {
+                 batch.prefetch_rows(out, 1);
+                 T logs[batch_points] = {};
+                 transform(Scores<T>{logs, 0, 1, round_up(batch.count, line<T>)},
+                           [=]<class P>(const P&, Index, Index i) NADARAYA_INLINE_LAMBDA {
+                             return P::load(batch.shifts + i) + log(P::load(batch.sums + i));
+                           });
+                 for (Index i = 0; i < batch.count; ++i) out[batch.query(i)] = logs[i];
+               });
   }
 
   /// sum_j w_ij (x_j - q_i) in one column, with an error of about the tolerance times `scale`.
   /// Far from the sample the total weight is tiny, and an error relative to it would cost much.
   bool first_moments(const Variables<T>& v, T scale, T* out) {
-    PointColumns<T> keys = columns_of(v.keys);
-    keys.charges[0] = v.weights;
-    const auto points = surveyed(v, keys, 1);
+    const auto points = surveyed(v, columns_of(v.keys, v.weights), 1);
     if (!points) return false;
     const T unit = profile.units[0];
     const Terms<T> terms(1, 0, 1);
@@ -124,12 +120,9 @@ struct FastMoments {
     profile.is_squared = true;
     out.resize(lines.rows(), v.responses());
     for (Index r = 0; r < v.responses(); ++r) {
-      const Eigen::VectorX<T> weights = vector_of(v.keys.size(), [&](Index j) {
-        return v.y(j, r) * (v.weights != nullptr ? squared(v.weights[j]) : 1);
-      });
+      const auto weights =
+          vector_of(v.keys.size(), [&](Index j) { return v.y(j, r) * squared(v.weight(j)); });
       if (!is_finite(weights.sum())) return false;
-      PointColumns<T> keys = columns_of(v.keys);
-      keys.charges[0] = weights.data();
       const auto take = [&](const SumsBatch<T>& batch, const MomentTerms<T>& terms) {
         for (Index i = 0; i < batch.count; ++i) {
           const T* const c = &lines(batch.query(i), 1);
@@ -155,7 +148,7 @@ struct FastMoments {
               has_digits && !has_underflowed && is_finite(variance) ? variance : -1;
         }
       };
-      if (!run(v, keys, take)) return false;
+      if (!run(v, columns_of(v.keys, weights.data()), take)) return false;
     }
     return true;
   }
@@ -167,8 +160,10 @@ struct FastMoments {
   }
 
  private:
-  static PointColumns<T> columns_of(const Locations<T>& at) {
-    return PointColumns<T>::of(at.x.column(0), at.size(), at.x.stride(), at.width());
+  static PointColumns<T> columns_of(const Locations<T>& at, const T* weights = nullptr) {
+    auto points = PointColumns<T>::of(at.x.column(0), at.size(), at.x.stride(), at.width());
+    points.charges[0] = weights;
+    return points;
   }
 
   /// Nothing, unless boxes suit these points and powers of their gaps up to `degree`.

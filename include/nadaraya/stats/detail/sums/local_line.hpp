@@ -38,8 +38,9 @@ void substitute_back(const Moments<T>& m, T* x, Index count) {
   }
 }
 
-/// The raw moments of the earlier functions, as far as they go into explaining function a. What is
-/// left of it carries their rounding. It works in the unused lower triangle.
+/// sum_b beta_b^2 raw_b, where beta regresses function a on the earlier ones and raw are their raw
+/// moments. The variance left of a has rounding in proportion. The lower triangle is scratch
+/// memory.
 template <class T>
 T inherited_moment(const Moments<T>& m, Index a) {
   for (Index b = 1; b < a; ++b) m(a, b) = m(b, a);
@@ -50,9 +51,9 @@ T inherited_moment(const Moments<T>& m, Index a) {
 }
 
 /// Centres the moments on their weighted mean, and replaces the covariance C of the functions by
-/// its Cholesky factor. The first column gets their raw moments. A function that adds next to
-/// nothing to those before it becomes a unit vector with a raw moment of 0, which gives it a
-/// coefficient of 0 and no part in the others. `tilt` gets the solution of U^T t = the mean f.
+/// its Cholesky factor U. The first column gets their raw moments, and `tilt` solves U^T t = the
+/// mean f. A function that the earlier ones explain up to rounding is left out: its row and column
+/// become those of the identity and its raw moment 0, so its coefficient is 0.
 ///
 /// Returns whether the query is remote: the rows say nothing of the curve there. Either it differs
 /// from them in a function that was left out, or they all lie far in the kernel's tail.

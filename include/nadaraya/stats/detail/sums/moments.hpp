@@ -98,7 +98,8 @@ void run_moments(const Schedule<T>& schedule, const Variables<T>& v, TakeMoments
       [&](TileLoop<T>& loop, const Block& block, const RunningSums<T>& sums) {
         std::vector<double> largest_terms(static_cast<std::size_t>(v.moments()));
         std::copy(largest.first.begin(), largest.first.end(), largest_terms.begin() + size);
-        // Where the near points lie on one spot, far ones alone give the line its slope.
+        // If the near rows are tied, distant ones alone set the slope, so the reach allows for
+        // f_a^2.
         for (Index a = 1; a < size; ++a) {
           double& term = largest_terms.begin()[a * (size + v.responses()) + a];
           for (Index query = block.queries.begin; query < block.queries.end; ++query) {

@@ -10,48 +10,45 @@
 
 namespace nadaraya::detail {
 
-/// The bandwidths times a power of two that brings them near the spread of the rows, so that powers
-/// of the gaps stay in range. Only their ratios decide which rows are neighbours.
-template <class T>
-Bandwidth in_scale_of(const Bandwidth& bandwidth, const Sample<T>& sample) {
-  std::optional<int> widest;
-  for (Index c = 0; c < sample.width(); ++c) {
-    const T spread = column_scale(sample.sorted_column(c)).spread;
-    if (spread == 0) continue;
-    const int exponent =
-        std::ilogb(std::min<T>(spread, 1e300)) - std::ilogb(for_item(bandwidth, c));
-    widest = std::max(widest.value_or(exponent), exponent);
-  }
-  std::vector<double> scaled;
-  for (Index c = 0; c < bandwidth.size(); ++c)
-    scaled.push_back(std::clamp(std::ldexp(bandwidth[c], widest.value_or(0)), 1e-300, 1e300));
-  return {std::move(scaled)};
-}
-
-/// Divides the columns by their bandwidths, up to one factor for all. Those with the first column's
-/// bandwidth are divided by a power of two, which is exact. The others round, and are measured from
-/// their median to round least.
+/// The units of the columns, in which neighbours are found. Only the ratios of the bandwidths
+/// count.
 template <class T>
 class CommonUnits {
  public:
-  CommonUnits(const Sample<T>& sample, const Bandwidth& bandwidth)
-      : origins_(sample.width()), units_(sample.width()) {
-    const T first = bandwidth[0];
+  CommonUnits(const Sample<T>& sample, const Bandwidth& given) : origins_(sample.width()) {
+    std::optional<int> widest;
     for (Index c = 0; c < sample.width(); ++c) {
-      const T own = for_item(bandwidth, c);
-      origins_[c] = own == first ? 0 : sample.sorted_column(c).quantile(0.5);
-      units_[c] = std::ldexp(own == first ? 1 : own / first, std::ilogb(first));
+      const SortedValues<T> column = sample.sorted_column(c);
+      origins_[c] = for_item(given, c) == given[0] ? 0 : column.quantile(0.5);
+      const T spread = column.spread();
+      if (spread == 0) continue;
+      const int exponent = std::ilogb(std::min<T>(spread, 1e300)) - std::ilogb(for_item(given, c));
+      widest = std::max(widest.value_or(exponent), exponent);
     }
+    bandwidth_ = vector_of(given.size(), [&](Index c) {
+      return std::clamp(std::ldexp(given[c], widest.value_or(0)), 1e-300, 1e300);
+    });
   }
 
+  /// The given one times a power of two that brings it near the spread of the rows, so that powers
+  /// of the gaps stay in range.
+  [[nodiscard]] const Bandwidth& bandwidth() const { return bandwidth_; }
+
+  /// Divides the columns by their bandwidths, up to one factor for all. Those with the first
+  /// column's bandwidth are divided by a power of two, which is exact. The others round, and are
+  /// measured from their median to round least.
   Matrix<T> operator()(const PaddedColumns<T>& x) const {
+    const auto units = vector_of(x.cols(), [&, first = bandwidth_[0]](Index c) {
+      return std::ldexp(for_item(bandwidth_, c) == first ? 1 : bandwidth_[c] / first,
+                        std::ilogb(first));
+    });
     return matrix_of(x.rows(), x.cols(),
-                     [&](Index i, Index c) { return (x(i, c) - origins_[c]) / units_[c]; });
+                     [&](Index i, Index c) { return (x(i, c) - origins_[c]) / units[c]; });
   }
 
  private:
   Eigen::VectorX<T> origins_;
-  Eigen::VectorX<T> units_;
+  Bandwidth bandwidth_;
 };
 
 /// For each query, the distance to the point of this `rank`, where 1 is the nearest. It is fastest

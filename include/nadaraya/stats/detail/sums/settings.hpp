@@ -1,6 +1,5 @@
-// The options of an estimator that is built once and asked often. An option's code is reached
-// through pointers that are set here, so that an estimator that does not name it does not compile
-// it.
+// `Tolerance` and `NearestNeighbors`, as a `Smoother` keeps them. Their code is reached through
+// pointers that are set here, so that only an estimator that names the option compiles it.
 #pragma once
 
 #include "nadaraya/stats/detail/sums/fast_moments.hpp"
@@ -29,7 +28,7 @@ struct SmootherSettings {
     for_each_option([&](const auto& option) { this->set(option); }, options...);
   }
 
-  /// For sums whose terms cancel. It stops at 1e-10, since finer higher moments go pair by pair.
+  /// Multiplies the tolerance, for sums that cancel. Below 1e-10 they would go pair by pair.
   void tighten(double factor) {
     if (fast)
       fast->tolerance = std::min(fast->tolerance, std::max(fast->tolerance * factor, 1e-10));

@@ -72,7 +72,7 @@ class Smoother {
     require(degree < 2 || terms(degree) <= most_terms, call_, "a local polynomial may have ",
             most_terms, " terms, but one of degree ", degree, " in ", coordinates().cols(),
             " columns has ", terms(degree));
-    return {coordinates().cols(), degree, neighborhoods_ ? &neighborhoods_->units : bandwidth(),
+    return {coordinates().cols(), degree, neighborhoods_ ? &neighborhoods_->units() : bandwidth(),
             periods_};
   }
 
@@ -89,13 +89,7 @@ class Smoother {
     return with(kernel_, std::move(sample), count);
   }
 
-  /// What the sums multiply each row's kernel weight by. It starts as the sample's weight.
-  [[nodiscard]] T row_weight(Index i) const {
-    return weights_.cols() > 0 ? weights_.column(0)[i] : 1;
-  }
-  [[nodiscard]] Eigen::VectorX<T> row_weights() const {
-    return vector_of(sample_.size(), [&](Index i) { return row_weight(i); });
-  }
+  /// Sets what the sums multiply each row's kernel weight by. It starts as the sample's weight.
   void weigh_rows(const Eigen::VectorX<T>& weights) { weights_ = with_logs(weights); }
 
   /// The finite rows of some queries. Throws unless they have the sample's width.
@@ -165,7 +159,7 @@ class Smoother {
         run_variances(schedule, v, lines, found);
       });
       if (!some.left_out || !neighborhoods_) return found;
-      neighborhoods_->sum_others(row_weights(), noise, 2, [&](Index query, const T* sums) {
+      neighborhoods_->sum_others(variables(some, noise), 2, [&](Index query, const T* sums) {
         for (Index r = 0; r < noise.cols(); ++r)
           found(query, r) = sums[0] > 0 ? sums[1 + r] / sums[0] / sums[0] : 0;
       });
@@ -200,7 +194,7 @@ class Smoother {
     Eigen::VectorX<T> out = own_scores(call_, *kernel_, sample_.at.x);
     for (Index i = 0; i < out.size(); ++i) {
       const T weight = kernel_->gives_logs ? std::exp(out[i] - fits.lines(i, 0)) : out[i];
-      out[i] = weight * row_weight(i) * fits.lines(i, 1);
+      out[i] = weight * (weights_.cols() > 0 ? weights_(i, 0) : 1) * fits.lines(i, 1);
     }
     return out;
   }
@@ -237,7 +231,7 @@ class Smoother {
     });
     if (!pass.left_out || !neighborhoods_) return;
     Matrix<T> m(pass.basis.size(), pass.basis.size() + y.cols());
-    neighborhoods_->sum_others(row_weights(), y, 1, [&](Index query, const T* sums) {
+    neighborhoods_->sum_others(variables(pass, y), 1, [&](Index query, const T* sums) {
       std::fill_n(m.data(), m.size(), T{0});
       m(0, 0) = sums[0];
       std::copy_n(sums + 1, y.cols(), m.data() + pass.basis.size());
@@ -250,8 +244,7 @@ class Smoother {
                   Callback<const Schedule<T>&, const Variables<T>&> body) const {
     const PassLoop<T> loop{call_, pass.executor, power, body};
     const Variables<T> v = variables(pass, y);
-    if (neighborhoods_ && pass.at.size() > 0)
-      return neighborhoods_->run(loop, *kernel_, sample_, row_weights(), v);
+    if (neighborhoods_ && pass.at.size() > 0) return neighborhoods_->run(loop, *kernel_, v);
     const auto queries = const_view_of(pass.at.x.all());
     const auto keys = view_keys(sample_.at.x.all());
     if (!fits_mapped_rows() || pass.basis.degree() == 0 || pass.at.size() == 0)

@@ -18,6 +18,7 @@ struct Variables {
   std::optional<Index> left_out;     // see `Pass`
   const Bandwidth* units = nullptr;  // of the rows that the kernel sees, if they are not those of x
 
+  [[nodiscard]] T weight(Index key) const { return weights != nullptr ? weights[key] : 1; }
   [[nodiscard]] Index responses() const { return y.cols(); }
   /// The moments of a query are basis x (basis + responses), of which the upper triangle is set.
   [[nodiscard]] Index moments() const { return basis.size() * (basis.size() + responses()); }
