@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nadaraya/attention.hpp"
+#include "nadaraya/detail/backward/arrays.hpp"
 
 namespace nadaraya {
 
@@ -30,7 +31,12 @@ class Hopfield {
     detail::require_positive("Hopfield", "beta", beta);
     detail::require(patterns_.rows() > 0, "Hopfield", "there must be a pattern");
     detail::require_finite_rows("Hopfield", "the patterns", patterns_);
-    longest_ = patterns_.template cast<double>().rowwise().norm().maxCoeff();
+    for (Index row = 0; row < patterns_.rows(); ++row) {
+      double squares = 0;
+      for (Index c = 0; c < patterns_.cols(); ++c)
+        squares += double{patterns_(row, c)} * patterns_(row, c);
+      longest_ = std::max(longest_, std::sqrt(squares));
+    }
   }
 
   /// softmax(beta states patterns^T) patterns. It never raises the energy.
@@ -45,11 +51,15 @@ class Hopfield {
   [[nodiscard]] Eigen::VectorX<T> energy(const M& states, E&&... executor) const {
     const Matrix<T> rows = checked("Hopfield::energy", states);
     const Matrix<T> logs =
-        partial(rows, patterns_, patterns_.leftCols(0), ScaledDot{beta_}, executor...).log_weight;
+        partial(rows, detail::view_keys(patterns_), ScaledDot{beta_}, executor...).log_weight;
     const double constant =
         std::log(static_cast<double>(patterns_.rows())) / beta_ + longest_ * longest_ / 2;
-    return (rows.rowwise().squaredNorm() / 2 - logs / static_cast<T>(beta_)).array() +
-           static_cast<T>(constant);
+    Eigen::VectorX<T> energies(rows.rows());
+    for (Index row = 0; row < rows.rows(); ++row) {
+      energies[row] = squared_length(rows, row) / 2 - logs(row, 0) / static_cast<T>(beta_) +
+                      static_cast<T>(constant);
+    }
+    return energies;
   }
 
   /// Updates until no state moves by more than the tolerance. Throws if a cue is not finite, or an
@@ -66,9 +76,7 @@ class Hopfield {
     detail::require_finite_rows("Hopfield::retrieve", "the cues", result.states);
     while (!result.converged && result.iterations < options.max_iterations) {
       Matrix<T> next = update(result.states, executor...);
-      result.converged = ((next - result.states).rowwise().norm().array() <=
-                          static_cast<T>(options.tolerance * longest_))
-                             .all();
+      result.converged = are_within(std::move(result.states), next, options.tolerance * longest_);
       result.states = std::move(next);
       ++result.iterations;
     }
@@ -85,6 +93,20 @@ class Hopfield {
   template <class M>
   decltype(auto) checked(const char* call, const M& states) const {
     return detail::checked_input<T>(call, "the states", states, patterns_.cols());
+  }
+
+  static T squared_length(const Matrix<T>& rows, Index row) {
+    const T* const first = rows.data() + row * rows.cols();
+    return detail::dot_of(first, first, rows.cols());
+  }
+
+  /// Whether each row of a is within that distance of the same row of b.
+  static bool are_within(Matrix<T> a, const Matrix<T>& b, double distance) {
+    detail::add_scaled<T>(a.data(), -1, b.data(), a.size());
+    for (Index row = 0; row < a.rows(); ++row) {
+      if (!(std::sqrt(squared_length(a, row)) <= static_cast<T>(distance))) return false;
+    }
+    return true;
   }
 
   Matrix<T> patterns_;

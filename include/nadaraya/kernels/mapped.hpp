@@ -52,7 +52,9 @@ struct CosineSimilarity {
 
   template <class T>
   static Matrix<T> map_queries(const Matrix<T>& rows) {
-    return inverse_lengths(rows).asDiagonal() * rows;
+    Matrix<T> unit(rows.rows(), rows.cols());
+    for (Index i = 0; i < rows.rows(); ++i) unit.row(i) = inverse_length(rows, i) * rows.row(i);
+    return unit;
   }
   template <class T>
   static Matrix<T> map_keys(const Matrix<T>& rows) {
@@ -62,9 +64,13 @@ struct CosineSimilarity {
 
   template <class T>
   static Matrix<T> backward_queries(const Matrix<T>& gradient, const Matrix<T>& rows) {
-    const Matrix<T> unit = map_queries(rows);
-    return inverse_lengths(rows).asDiagonal() *
-           (gradient - unit.cwiseProduct(gradient).rowwise().sum().asDiagonal() * unit);
+    // With the unit row u = x / |x|, it is (g - (u . g) u) / |x|.
+    Matrix<T> found = map_queries(rows);
+    for (Index i = 0; i < rows.rows(); ++i) {
+      const T along = found.row(i).dot(gradient.row(i));
+      found.row(i) = inverse_length(rows, i) * (gradient.row(i) - along * found.row(i));
+    }
+    return found;
   }
   template <class T>
   static Matrix<T> backward_keys(const Matrix<T>& gradient, const Matrix<T>& rows) {
@@ -73,9 +79,10 @@ struct CosineSimilarity {
 
  private:
   template <class T>
-  static Eigen::VectorX<T> inverse_lengths(const Matrix<T>& rows) {
-    return rows.template cast<double>().rowwise().norm().unaryExpr(
-        [](double length) { return static_cast<T>(length == 0 ? 0 : 1 / length); });
+  static T inverse_length(const Matrix<T>& rows, Index row) {
+    double squares = 0;
+    for (Index c = 0; c < rows.cols(); ++c) squares += double{rows(row, c)} * rows(row, c);
+    return static_cast<T>(squares == 0 ? 0 : 1 / std::sqrt(squares));
   }
 };
 

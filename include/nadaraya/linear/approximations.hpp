@@ -32,7 +32,7 @@ class Directions {
     const Matrix<Wide> wide =
         factor * NormalSource<Wide>(options.seed).orthogonal_rows(count, options.dim);
     single_.assign(wide.data(), wide.data() + wide.size());
-    twice_.assign(wide.data(), wide.data() + wide.size());
+    double_.assign(wide.data(), wide.data() + wide.size());
   }
 
   template <class T>
@@ -40,7 +40,7 @@ class Directions {
     if constexpr (std::same_as<T, float>) {
       return {single_.data(), count_, width_};
     } else {
-      return {twice_.data(), count_, width_};
+      return {double_.data(), count_, width_};
     }
   }
 
@@ -64,12 +64,44 @@ class Directions {
   Index count_;
   Index width_;
   std::vector<float> single_;
-  std::vector<double> twice_;
+  std::vector<double> double_;
 };
 
 inline double checked_positive(const char* call, const char* name, double value) {
   require_positive(call, name, value);
   return value;
+}
+
+/// The landmarks L that a pivoted Cholesky factorisation w(L, L) = C C^T keeps, and C^-T.
+template <class T>
+struct NystromBasis {
+  Matrix<T> landmarks;
+  Matrix<T> mixing;
+};
+
+/// `gram` has the weights between all the candidates.
+template <class T>
+NADARAYA_ONCE NystromBasis<T> nystrom_basis(const Matrix<T>& candidates, const Matrix<T>& gram) {
+  require_finite_rows("NystromFeatures", "the landmarks' weights", gram);
+  const Eigen::VectorX<T> diagonal = gram.diagonal();
+  require(gram.rows() > 0 && diagonal.maxCoeff() > 0, "NystromFeatures",
+          "there must be a landmark with weight");
+  const auto cholesky = pivoted_cholesky<T>(
+      diagonal, [&](Index i) { return gram.col(i); }, gram.rows());
+  const Index rank = std::ssize(cholesky.pivots);
+  const Index width = candidates.cols();
+  Matrix<T> landmarks(rank, width);
+  Matrix<T> inverse = Matrix<T>::Zero(rank, rank);  // of C, by forward substitution
+  for (Index i = 0; const Index pivot : cholesky.pivots) {
+    std::copy_n(candidates.data() + pivot * width, width, landmarks.data() + i * width);
+    T* const row = &inverse(i, 0);
+    row[i] = 1;
+    for (Index j = 0; j < i; ++j)
+      add_scaled(row, -cholesky.factor(pivot, j), &inverse(j, 0), j + 1);
+    set_scaled(row, 1 / cholesky.factor(pivot, i), row, i + 1);
+    ++i;
+  }
+  return {std::move(landmarks), inverse.transpose()};
 }
 
 }  // namespace detail
@@ -194,39 +226,29 @@ class NystromFeatures {
   template <detail::Dense M>
   NystromFeatures(const M& landmarks, K kernel) : kernel_(detail::detached(std::move(kernel))) {
     const Matrix<Wide> all = landmarks.template cast<double>();
-    const Matrix<Wide> gram = weights(all, all, kernel_, Unnormalized{});
-    detail::require_finite_rows("NystromFeatures", "the landmarks' weights", gram);
-    detail::require(gram.rows() > 0 && gram.diagonal().maxCoeff() > 0, "NystromFeatures",
-                    "there must be a landmark with weight");
-    const auto cholesky = detail::pivoted_cholesky<Wide>(
-        gram.diagonal(), [&](Index i) { return gram.col(i); }, gram.rows());
-    const auto rank = std::ssize(cholesky.pivots);
-    const Eigen::MatrixX<Wide> triangle = cholesky.factor(cholesky.pivots, Eigen::seqN(0, rank));
-    landmarks_ = all(cholesky.pivots, Eigen::seqN(0, all.cols()));
-    mixing_ = triangle.template triangularView<Eigen::Lower>()
-                  .solve(Eigen::MatrixX<Wide>::Identity(rank, rank))
-                  .transpose();
+    basis_ = detail::nystrom_basis(all, weights(all, all, kernel_, Unnormalized{}));
   }
 
   /// In double, since the mixing cancels many digits.
   template <class T>
   Matrix<T> operator()(const Matrix<T>& rows) const {
-    return smooth(rows.template cast<double>(), landmarks_, mixing_, kernel_, Unnormalized{})
+    const Matrix<Wide>& wide = rows.template cast<double>();
+    return smooth(wide, basis_.landmarks, basis_.mixing, kernel_, Unnormalized{})
         .template cast<T>();
   }
 
   template <class T>
   requires detail::is_differentiable<K>
   [[nodiscard]] Matrix<T> backward(const Matrix<T>& gradient, const Matrix<T>& rows) const {
-    return nadaraya::backward(gradient.template cast<double>(), rows.template cast<double>(),
-                              landmarks_, mixing_, kernel_, Unnormalized{})
+    const Matrix<Wide>& g = gradient.template cast<double>();
+    const Matrix<Wide>& wide = rows.template cast<double>();
+    return nadaraya::backward(g, wide, basis_.landmarks, basis_.mixing, kernel_, Unnormalized{})
         .queries.template cast<T>();
   }
 
  private:
   K kernel_;
-  Matrix<Wide> landmarks_;
-  Matrix<Wide> mixing_;
+  detail::NystromBasis<Wide> basis_;
 };
 
 }  // namespace nadaraya

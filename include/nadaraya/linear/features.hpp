@@ -1,6 +1,7 @@
 // Kernels with a feature map, w = phi(q) . phi(k), whose sums fold into a state of fixed size.
 #pragma once
 
+#include "nadaraya/detail/backward/arrays.hpp"
 #include "nadaraya/detail/simd/dual.hpp"
 #include "nadaraya/kernels/dot.hpp"
 #include "nadaraya/linear/detail/log_products.hpp"
@@ -141,32 +142,44 @@ struct IdentityFeatures {
 struct TaylorFeatures {
   std::optional<double> scale = {};  ///< of the dot product; 1 / sqrt(width) if left out
 
+  /// With x = sqrt(scale) row: 1, then x, and then each x_a x_b for b >= a, where the squares are
+  /// divided by sqrt(2).
   template <class T>
   Matrix<T> operator()(const Matrix<T>& rows) const {
     const Index d = rows.cols();
-    const Matrix<T> x = root<T>(d) * rows;
+    const T factor = root<T>(d);
     Matrix<T> out(rows.rows(), (d + 1) * (d + 2) / 2);
-    out.col(0).setOnes();
-    out.middleCols(1, d) = x;
-    for (Index a = 0, next = 1 + d; a < d; next += d - a++) {
-      out.middleCols(next, d - a) = x.col(a).asDiagonal() * x.rightCols(d - a);
-      out.col(next) /= std::numbers::sqrt2_v<T>;
+    for (Index row = 0; row < rows.rows(); ++row) {
+      T* const phi = &out(row, 0);
+      T* const x = phi + 1;
+      phi[0] = 1;
+      detail::set_scaled(x, factor, rows.data() + row * d, d);
+      for (Index a = 0, next = 1 + d; a < d; next += d - a++) {
+        detail::set_scaled(phi + next, x[a], x + a, d - a);
+        phi[next] /= std::numbers::sqrt2_v<T>;
+      }
     }
     return out;
   }
 
   template <class T>
-  [[nodiscard]] Matrix<T> backward(Matrix<T> gradient, const Matrix<T>& rows) const {
+  [[nodiscard]] Matrix<T> backward(Matrix<T> gradient, Matrix<T> rows) const {
     const Index d = rows.cols();
-    const Matrix<T> x = root<T>(d) * rows;
-    Matrix<T> back = gradient.middleCols(1, d);
-    for (Index a = 0, next = 1 + d; a < d; next += d - a++) {
-      gradient.col(next) /= std::numbers::sqrt2_v<T>;
-      back.rightCols(d - a) += x.col(a).asDiagonal() * gradient.middleCols(next, d - a);
-      back.col(a) +=
-          gradient.middleCols(next, d - a).cwiseProduct(x.rightCols(d - a)).rowwise().sum();
+    Matrix<T> found(rows.rows(), d);
+    detail::set_scaled(rows.data(), root<T>(d), rows.data(), rows.size());
+    for (Index row = 0; row < rows.rows(); ++row) {
+      T* const g = &gradient(row, 0);
+      const T* const x = rows.data() + row * d;
+      T* const of_x = found.data() + row * d;
+      std::copy_n(g + 1, d, of_x);
+      for (Index a = 0, next = 1 + d; a < d; next += d - a++) {
+        g[next] /= std::numbers::sqrt2_v<T>;
+        detail::add_scaled(of_x + a, x[a], g + next, d - a);
+        of_x[a] += detail::dot_of(g + next, x + a, d - a);
+      }
     }
-    return root<T>(d) * back;
+    detail::set_scaled(found.data(), root<T>(d), found.data(), found.size());
+    return found;
   }
 
   void check(const Shape& shape) const {

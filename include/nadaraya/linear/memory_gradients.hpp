@@ -32,6 +32,17 @@ inline constexpr bool is_memory_state = false;
 template <class T>
 inline constexpr bool is_memory_state<MemoryState<T>> = true;
 
+/// Binds the derivative of the feature map among the options.
+template <class T>
+struct BindUnmaps {
+  Unmaps<T>& unmap;
+
+  template <class X>
+  void operator()(const X& /*option*/) const {
+    if constexpr (ElementwiseFeatures<X>) unmap = bind_features_backward<T, X>();
+  }
+};
+
 }  // namespace detail
 
 /// From the gradients of the output and of the last state of `scan` to those of its inputs. The
@@ -63,12 +74,7 @@ MemoryGradients<T> backward(const G& output_gradient, const MemoryState<T>& stat
   }();
   detail::MemoryBackward<T> back{detail::result_view<false>(
       call.output_shape(), state.options().value_dim, in_memory, "the output's gradient")};
-  detail::for_each_option(
-      [&]<class X>(const X& /*option*/) {
-        if constexpr (detail::ElementwiseFeatures<X>)
-          back.unmap = detail::bind_features_backward<T, X>();
-      },
-      options...);
+  detail::for_each_option(detail::BindUnmaps<T>{back.unmap}, options...);
   MemoryState<T> of_state = state_gradient;
   auto all = detail::run_scan_gradients(call, back, state, of_state);
   return {std::move(all[0]), std::move(all[1]), std::move(all[2]),  std::move(all[3]),

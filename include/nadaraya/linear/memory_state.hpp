@@ -92,9 +92,7 @@ class MemoryState {
   // A head has the rows of S, with z as one more column; then those of U; then the log scales;
   // then room for one step.
   [[nodiscard]] Index stride() const {
-    return (detail::divide_up(options_.value_dim + (options_.normalized ? 1 : 0), detail::line<T>) |
-            1) *
-           detail::line<T>;
+    return detail::odd_stride<T>(options_.value_dim + (options_.normalized ? 1 : 0));
   }
   [[nodiscard]] Index rows() const { return options_.key_dim * (options_.momentum ? 2 : 1); }
   [[nodiscard]] Index head_size() const {

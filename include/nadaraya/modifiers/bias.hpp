@@ -33,22 +33,13 @@ class Bias {
                 [&](const auto* biases) { add(biases, view_.strides.dim, count); });
   }
 
-  [[nodiscard]] std::pair<Index, Index> table_size() const {
-    return {view_.shape.batch * view_.shape.heads * view_.shape.tokens, view_.shape.dim};
-  }
-  [[nodiscard]] Index entry_at(IndexedAt at) const {
-    const Axes& n = view_.shape;
-    const auto on = [](Index size, Index i) { return size == 1 ? 0 : i; };
-    const Index head = on(n.batch, at.batch) * n.heads + on(n.heads, at.head);
-    return (head * n.tokens + on(n.tokens, at.row)) * n.dim + on(n.dim, at.column);
-  }
-
   void check(const Shape& shape) const {
     detail::check_pair_table(shape, "a Bias", view_.shape, is_matrix_);
   }
 
  private:
   friend detail::Footprint footprint_of(const Bias& bias) { return footprint_of(bias.view_); }
+  /// The backward pass gives the table a gradient with these axes.
   friend Axes pair_axes_of(const Bias& bias) { return bias.view_.shape; }
 
   detail::AnyView view_;

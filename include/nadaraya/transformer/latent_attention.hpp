@@ -65,8 +65,9 @@ class LatentAttention {
   /// of x to that, and attends to all of it.
   template <detail::Data X, class... Rest>
   Matrix<T> operator()(const X& x, Rest&&... cache_and_options) const {
-    return detail::new_rows<T>(x, parts_.output.outputs(),
-                               [&](auto& out) { forward_into(out, x, cache_and_options...); });
+    Matrix<T> out(detail::row_count(x), parts_.output.outputs());
+    forward_into(out, x, cache_and_options...);
+    return out;
   }
 
   /// It makes the keys and values from the latents.
@@ -74,25 +75,16 @@ class LatentAttention {
   requires(!detail::is_cache<std::remove_cvref_t<Options>> &&
            ...) void forward_into(Out&& out, const X& x, Options&&... options) const {
     Memory memory(call, options...);
-    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, x), memory.workspace,
-                                 options...);
-    memory.check_output(out, detail::row_count(x), parts_.output.outputs());
-    const Index count = parts_.heads;
-    const Index batch = detail::batch_size(x);
-    const auto q = queries(x, rope, memory);
-    const auto latent = latents(x, rope, memory);
-    const auto expanded = project(parts_.key_value, latent.leftCols(rank()), Use::values, memory);
-    auto keys = memory.rows(Use::other, latent.rows(), count * head_dim());
-    for (Index head = 0; head < count; ++head) {
-      keys.middleCols(head * head_dim(), plain()) =
-          expanded.middleCols(head * (plain() + value_dim()), plain());
-      keys.middleCols(head * head_dim() + plain(), rotary()) = latent.rightCols(rotary());
-    }
-    auto mixed = memory.rows(Use::mixed, out.rows(), parts_.output.inputs());
-    attention_into(mixed, heads(q, count, batch), heads(keys, count, batch),
-                   columns_from(heads(expanded, count, batch), plain()),
+    const Input input = memory.input(x);
+    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, input, input),
+                                 memory.workspace, options...);
+    const Heads<T> result = memory.output(out, input.rows.rows(), parts_.output.outputs());
+    const auto q = queries(input, rope, memory);
+    const auto source = keys_and_values(input, rope, memory);
+    auto mixed = memory.rows(Use::mixed, q.rows(), parts_.output.inputs());
+    attention_into(mixed, heads(q, parts_.heads, input.batch), source,
                    detail::for_attention(options)...);
-    project_into(parts_.output, out, mixed, memory);
+    project_into(parts_.output, result, mixed, memory);
   }
 
   /// It attends to the cache with key_value absorbed: its key rows go into the queries, and its
@@ -104,40 +96,28 @@ class LatentAttention {
                         has.value_dim == rank(),
                     call, "the cache must come from make_cache of a layer of these widths");
     Memory memory(call, options...);
-    const detail::LayerRope rope(parts_.rope, call, detail::token_count(x), cache, memory.workspace,
+    const Input input = memory.input(x);
+    const detail::LayerRope rope(parts_.rope, call, input.tokens, cache, memory.workspace,
                                  options...);
-    memory.check_output(out, detail::row_count(x), parts_.output.outputs());
+    const Heads<T> result = memory.output(out, input.rows.rows(), parts_.output.outputs());
+    Rescaling rescaling{head_dim(), has.key_dim};
+    const auto kernel = detail::default_kernel(options...);
+    detail::for_each_option(rescaling, kernel, options...);
     detail::all_or_nothing(cache, rope, [&] {
-      auto q = queries(x, rope, memory);
-      q *= static_cast<T>(rescaling(detail::default_kernel(options...), options...));
-      rope.append_to(cache, heads(latents(x, rope, memory), 1, detail::batch_size(x)));
-      const auto rows_of_head = [&](Index head, Index first, Index count) {
-        return Span{head * (plain() + value_dim()) + first,
-                    head * (plain() + value_dim()) + first + count};
-      };
-      auto absorbed = memory.rows(Use::keys, q.rows(), parts_.heads * has.key_dim);
-      for (Index head = 0; head < parts_.heads; ++head) {
-        const auto query = q.middleCols(head * head_dim(), head_dim());
-        project_into(slice(parts_.key_value, rows_of_head(head, 0, plain()), true),
-                     absorbed.middleCols(head * has.key_dim, rank()), query.leftCols(plain()),
-                     memory);
-        absorbed.middleCols(head * has.key_dim + rank(), rotary()) = query.rightCols(rotary());
-      }
-      auto sums = memory.rows(Use::values, q.rows(), parts_.heads * rank());
+      const Scratch q = queries(input, rope, memory);
+      rope.append_to(cache, heads(latents(input, rope, memory), 1, input.batch));
+      const Scratch absorbed = absorb_keys(q, rescaling.factor, memory);
+      Scratch sums = memory.rows(Use::values, q.rows(), parts_.heads * rank());
       attention_into(sums, absorbed, cache, detail::for_attention(options)...);
-      auto mixed = memory.rows(Use::mixed, q.rows(), parts_.output.inputs());
-      for (Index head = 0; head < parts_.heads; ++head) {
-        project_into(slice(parts_.key_value, rows_of_head(head, plain(), value_dim()), false),
-                     mixed.middleCols(head * value_dim(), value_dim()),
-                     sums.middleCols(head * rank(), rank()), memory);
-      }
-      project_into(parts_.output, out, mixed, memory);
+      project_into(parts_.output, result, expand_values(sums, memory), memory);
     });
   }
 
  private:
   static constexpr const char* call = "LatentAttention";
 
+  using Input = detail::LayerInput<T>;
+  using Scratch = detail::RowsIn<T>;
   using Memory = detail::LayerMemory<T>;
   using Use = detail::LayerUse;
 
@@ -145,10 +125,13 @@ class LatentAttention {
   [[nodiscard]] Index rank() const { return parts_.key_value.inputs(); }
   [[nodiscard]] Index rotary() const { return parts_.rope ? parts_.rope->options().head_dim : 0; }
   [[nodiscard]] Index head_dim() const { return parts_.query.outputs() / parts_.heads; }
+  /// The columns of a query or a key that do not rotate.
   [[nodiscard]] Index plain() const { return head_dim() - rotary(); }
   [[nodiscard]] Index value_dim() const {
     return parts_.key_value.outputs() / parts_.heads - plain();
   }
+  /// The first of a head's rows of key_value: `plain()` for its key, and then those for its value.
+  [[nodiscard]] Index key_row(Index head) const { return head * (plain() + value_dim()); }
 
   /// Each head without its first columns.
   template <class S>
@@ -159,48 +142,96 @@ class LatentAttention {
             view.strides()};
   }
 
-  template <class X>
-  detail::RowsIn<T> queries(const X& x, const detail::LayerRope& rope, Memory& memory) const {
-    const auto input =
-        memory.input(x, (has_query_down() ? parts_.query_down : parts_.query).inputs());
-    auto normed = memory.rows(Use::mixed, input.rows(), parts_.query.inputs());
+  NADARAYA_ONCE Scratch queries(const Input& x, const detail::LayerRope& rope,
+                                Memory& memory) const {
+    Scratch normed = memory.rows(Use::mixed, x.rows.rows(), parts_.query.inputs());
     if (has_query_down()) {
-      project_into(parts_.query_down, normed, input, memory);
+      project_into(parts_.query_down, detail::view_of(normed), x.rows, memory);
     } else {
-      normed = input;
+      detail::require_columns(call, "the input", x.rows, normed.cols());
+      detail::copy_to_view(x.rows, detail::view_of(normed));
     }
     parts_.query_norm.apply(normed);
-    auto q = project(parts_.query, normed, Use::queries, memory);
-    rope.turn(columns_from(heads(q, parts_.heads, detail::batch_size(x)), plain()),
-              detail::Side::queries);
+    Scratch q = project(parts_.query, normed, Use::queries, memory);
+    rope.turn(columns_from(heads(q, parts_.heads, x.batch), plain()), detail::Side::queries);
     return q;
   }
 
-  template <class X>
-  detail::RowsIn<T> latents(const X& x, const detail::LayerRope& rope, Memory& memory) const {
-    auto latent =
-        project(parts_.latent, memory.input(x, parts_.latent.inputs()), Use::keys, memory);
-    parts_.latent_norm.apply(latent.leftCols(rank()));
-    rope.turn(columns_from(heads(latent, 1, detail::batch_size(x)), rank()), detail::Side::keys);
+  /// Each row has the normed latent, and then the rotated key columns.
+  NADARAYA_ONCE Scratch latents(const Input& x, const detail::LayerRope& rope,
+                                Memory& memory) const {
+    Scratch latent = project(parts_.latent, x.rows, Use::keys, memory);
+    parts_.latent_norm.apply(detail::some_columns(latent, 0, rank()));
+    rope.turn(columns_from(heads(latent, 1, x.batch), rank()), detail::Side::keys);
     return latent;
   }
 
-  /// A kernel's scale may follow the width, which absorbing changes.
-  template <class... Options>
-  double rescaling(const Options&... options) const {
-    double factor = 1;
-    detail::for_each_option(
-        [&]<class X>(const X& kernel) {
-          if constexpr (detail::NamesGeometry<X>) {
-            static_assert(detail::HasGeometry<X, Dot>,
-                          "nadaraya: a latent cache needs a kernel of the dot product");
-            const double used = detail::dot_scale(kernel, rank() + rotary());
-            if (used != 0) factor = detail::dot_scale(kernel, head_dim()) / used;
-          }
-        },
-        options...);
-    return factor;
+  /// A view of some columns, to write to.
+  static Heads<T> columns(const Scratch& rows, Index first, Index count) {
+    return detail::view_of(detail::some_columns(rows, first, count));
   }
+
+  NADARAYA_ONCE detail::ViewKeys<T, T> keys_and_values(const Input& x,
+                                                       const detail::LayerRope& rope,
+                                                       Memory& memory) const {
+    using detail::copy_to_view, detail::some_columns;
+    const Scratch latent = latents(x, rope, memory);
+    const Scratch expanded =
+        project(parts_.key_value, some_columns(latent, 0, rank()), Use::values, memory);
+    const Scratch keys = memory.rows(Use::other, latent.rows(), parts_.heads * head_dim());
+    for (Index head = 0; head < parts_.heads; ++head) {
+      copy_to_view(some_columns(expanded, key_row(head), plain()),
+                   columns(keys, head * head_dim(), plain()));
+      copy_to_view(some_columns(latent, rank(), rotary()),
+                   columns(keys, head * head_dim() + plain(), rotary()));
+    }
+    return {heads(keys, parts_.heads, x.batch),
+            columns_from(heads(expanded, parts_.heads, x.batch), plain())};
+  }
+
+  /// Scales the queries, and multiplies each head's unrotated columns by its key rows of key_value.
+  NADARAYA_ONCE Scratch absorb_keys(Scratch q, double factor, Memory& memory) const {
+    detail::set_scaled(q.data(), static_cast<T>(factor), q.data(), q.size());
+    const Index width = rank() + rotary();
+    Scratch absorbed = memory.rows(Use::keys, q.rows(), parts_.heads * width);
+    for (Index head = 0; head < parts_.heads; ++head) {
+      project_into(slice(parts_.key_value, {key_row(head), key_row(head) + plain()}, true),
+                   columns(absorbed, head * width, rank()),
+                   detail::some_columns(q, head * head_dim(), plain()), memory);
+      detail::copy_to_view(detail::some_columns(q, head * head_dim() + plain(), rotary()),
+                           columns(absorbed, head * width + rank(), rotary()));
+    }
+    return absorbed;
+  }
+
+  /// Multiplies each head's mean of the latents by its value rows of key_value.
+  NADARAYA_ONCE Scratch expand_values(const Scratch& sums, Memory& memory) const {
+    Scratch mixed = memory.rows(Use::mixed, sums.rows(), parts_.output.inputs());
+    for (Index head = 0; head < parts_.heads; ++head) {
+      project_into(slice(parts_.key_value, {key_row(head) + plain(), key_row(head + 1)}, false),
+                   columns(mixed, head * value_dim(), value_dim()),
+                   detail::some_columns(sums, head * rank(), rank()), memory);
+    }
+    return mixed;
+  }
+
+  /// A kernel's scale may depend on the width, which absorbing changes. This visitor of the options
+  /// finds the factor on the queries that makes up for it.
+  struct Rescaling {
+    Index true_width;
+    Index absorbed_width;
+    double factor = 1;
+
+    template <class X>
+    void operator()([[maybe_unused]] const X& kernel) {
+      if constexpr (detail::NamesGeometry<X>) {
+        static_assert(detail::HasGeometry<X, Dot>,
+                      "nadaraya: a latent cache needs a kernel of the dot product");
+        const double used = detail::dot_scale(kernel, absorbed_width);
+        if (used != 0) factor = detail::dot_scale(kernel, true_width) / used;
+      }
+    }
+  };
 
   LatentParts<T> parts_;
 };

@@ -82,24 +82,29 @@ class MultiHeadAttention {
   /// and values of x to that, and attends to all of it.
   template <detail::Data X, class... Rest>
   Matrix<T> operator()(const X& x, Rest&&... cache_and_options) const {
-    return new_rows(x, [&](auto& out) { forward_into(out, x, cache_and_options...); });
+    Matrix<T> out = new_output(x);
+    forward_into(out, x, cache_and_options...);
+    return out;
   }
 
   /// The same, into a matrix that exists.
   template <detail::Dense Out, detail::Data X, class... Options>
   requires(!detail::is_cache<std::remove_cvref_t<Options>> &&
            ...) void forward_into(Out&& out, const X& x, Options&&... options) const {
-    cross_into(out, x, x, x, options...);
+    Memory memory(call, options...);
+    const Input input = memory.input(x);
+    attend_across(output(out, input, memory), input, input, input, memory, options...);
   }
 
   template <detail::Dense Out, detail::Data X, class... S, class... Options>
   void forward_into(Out&& out, const X& x, KvCache<S...>& cache, Options&&... options) const {
     Memory memory(call, options...);
-    const detail::LayerRope rope(parts_.rope, call, detail::token_count(x), cache, memory.workspace,
+    const Input input = memory.input(x);
+    const detail::LayerRope rope(parts_.rope, call, input.tokens, cache, memory.workspace,
                                  options...);
-    check_output(out, x, memory);
+    const Heads<T> result = output(out, input, memory);
     detail::all_or_nothing(cache, rope, [&] {
-      attend(out, advance(x, cache, rope, memory), cache, memory, options...);
+      attend(result, advance(input, cache, rope, memory), cache, memory, options...);
     });
   }
 
@@ -108,7 +113,9 @@ class MultiHeadAttention {
   /// throws if the layer has a Rope, since nothing tells where the queries are.
   template <detail::Data X, class Source, class... Rest>
   Matrix<T> cross(const X& x, const Source& source, Rest&&... rest) const {
-    return new_rows(x, [&](auto& out) { cross_into(out, x, source, rest...); });
+    Matrix<T> out = new_output(x);
+    cross_into(out, x, source, rest...);
+    return out;
   }
 
   /// `cross` into a matrix that exists.
@@ -117,11 +124,9 @@ class MultiHeadAttention {
                                                     const V& value_source,
                                                     Options&&... options) const {
     Memory memory(call, options...);
-    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, key_source),
-                                 memory.workspace, options...);
-    check_output(out, x, memory);
-    attend(out, queries(x, &rope, memory), keys_and_values(key_source, value_source, &rope, memory),
-           memory, options...);
+    const Input input = memory.input(x);
+    attend_across(output(out, input, memory), input, memory.input(key_source, Use::key_input),
+                  memory.input(value_source, Use::value_input), memory, options...);
   }
 
   template <detail::Dense Out, detail::Data X, detail::Data Encoded, class... Options>
@@ -138,8 +143,9 @@ class MultiHeadAttention {
                   "nadaraya: a cross cache is not rotated, and takes no RopePositions");
     check_cache(encoded);
     Memory memory(call, options...);
-    check_output(out, x, memory);
-    attend(out, queries(x, nullptr, memory), encoded, memory, options...);
+    const Input input = memory.input(x);
+    const Heads<T> result = output(out, input, memory);
+    attend(result, queries(input, nullptr, memory), encoded, memory, options...);
   }
 
   /// The keys and values of an encoder's output, projected once for `cross` and `merged`. They are
@@ -149,7 +155,7 @@ class MultiHeadAttention {
   KvCache<Storage, ValueStorage> make_cross_cache(const Encoded& encoded, E&&... executor) const {
     Memory memory(call, executor...);
     auto cache = make_cache<Storage, ValueStorage>();
-    const auto rows = keys_and_values(encoded, encoded, nullptr, memory);
+    const auto rows = encoder_keys(encoded, memory);
     cache.append(rows.keys, rows.values);
     return cache;
   }
@@ -160,7 +166,9 @@ class MultiHeadAttention {
   /// `make_cross_cache`. A cache for the decoder's own keys may come before the options.
   template <detail::Data X, class Encoded, class... Rest>
   Matrix<T> merged(const X& x, const Encoded& encoded, Rest&&... cache_and_options) const {
-    return new_rows(x, [&](auto& out) { merged_into(out, x, encoded, cache_and_options...); });
+    Matrix<T> out = new_output(x);
+    merged_into(out, x, encoded, cache_and_options...);
+    return out;
   }
 
   /// `merged` into a matrix that exists.
@@ -169,25 +177,28 @@ class MultiHeadAttention {
            ...) void merged_into(Out&& out, const X& x, const Encoded& encoded,
                                  Options&&... options) const {
     Memory memory(call, options...);
-    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, x), memory.workspace,
-                                 options...);
-    check_output(out, x, memory);
-    attend_to_both(out, queries(x, &rope, memory), keys_and_values(x, x, &rope, memory), encoded,
-                   memory, options...);
+    const Input input = memory.input(x);
+    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, input, input),
+                                 memory.workspace, options...);
+    const Heads<T> result = output(out, input, memory);
+    attend_to_both(result, queries(input, &rope, memory),
+                   keys_and_values(input, input, &rope, memory), encoded, memory, options...);
   }
 
   template <detail::Dense Out, detail::Data X, class Encoded, class... S, class... Options>
   void merged_into(Out&& out, const X& x, const Encoded& encoded, KvCache<S...>& cache,
                    Options&&... options) const {
     Memory memory(call, options...);
-    const detail::LayerRope rope(parts_.rope, call, detail::token_count(x), cache, memory.workspace,
+    const Input input = memory.input(x);
+    const detail::LayerRope rope(parts_.rope, call, input.tokens, cache, memory.workspace,
                                  options...);
     detail::require(!rope.is_cut_cache(), call,
                     "merged needs each query's own position, so with a Rope its cache cannot hold "
                     "Segments");
-    check_output(out, x, memory);
+    const Heads<T> result = output(out, input, memory);
     detail::all_or_nothing(cache, rope, [&] {
-      attend_to_both(out, advance(x, cache, rope, memory), cache, encoded, memory, options...);
+      attend_to_both(result, advance(input, cache, rope, memory), cache, encoded, memory,
+                     options...);
     });
   }
 
@@ -195,9 +206,10 @@ class MultiHeadAttention {
   template <detail::Data X, class... Options>
   Matrix<T> weights(const X& x, Options&&... options) const {
     Memory memory(call, options...);
-    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, x), memory.workspace,
-                                 options...);
-    return nadaraya::weights(queries(x, &rope, memory), keys(x, &rope, memory),
+    const Input input = memory.input(x);
+    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, input, input),
+                                 memory.workspace, options...);
+    return nadaraya::weights(queries(input, &rope, memory), keys(input, &rope, memory),
                              detail::default_kernel(options...), detail::for_attention(options)...);
   }
 
@@ -205,43 +217,49 @@ class MultiHeadAttention {
   static constexpr const char* call = "MultiHeadAttention";
 
   using View = Heads<const T>;
+  using Input = detail::LayerInput<T>;
   using Memory = detail::LayerMemory<T>;
   using Use = detail::LayerUse;
 
-  template <class X, class Fill>
-  Matrix<T> new_rows(const X& x, const Fill& fill) const {
-    return detail::new_rows<T>(x, parts_.output.outputs(), fill);
-  }
-
-  template <class Out, class X>
-  void check_output(Out& out, const X& x, const Memory& memory) const {
-    memory.check_output(out, detail::row_count(x), parts_.output.outputs());
-  }
-
   template <class X>
-  View prepare(const X& x, const Projection<T>& projection, const RmsNorm& norm, Index count,
-               const detail::LayerRope* rope, Use use, Memory& memory) const {
-    auto y = project(projection, memory.input(x, projection.inputs()), use, memory);
+  [[nodiscard]] Matrix<T> new_output(const X& x) const {
+    return Matrix<T>(detail::row_count(x), parts_.output.outputs());
+  }
+
+  template <class Out>
+  Heads<T> output(Out& out, const Input& x, const Memory& memory) const {
+    return memory.output(out, x.rows.rows(), parts_.output.outputs());
+  }
+
+  /// Projects x into the buffer `use`, norms it, and turns its `count` heads unless `rope` is null.
+  NADARAYA_ONCE View prepare(const Input& x, const Projection<T>& projection, const RmsNorm& norm,
+                             Index count, const detail::LayerRope* rope, Use use,
+                             Memory& memory) const {
+    auto y = project(projection, x.rows, use, memory);
     norm.apply(y);
-    const Heads<T> view = heads(y, count, detail::batch_size(x));
+    const Heads<T> view = heads(y, count, x.batch);
     if (rope != nullptr)
       rope->turn(view, use == Use::queries ? detail::Side::queries : detail::Side::keys);
     return view;
   }
 
-  template <class X>
-  View queries(const X& x, const detail::LayerRope* rope, Memory& memory) const {
+  View queries(const Input& x, const detail::LayerRope* rope, Memory& memory) const {
     return prepare(x, parts_.query, parts_.query_norm, parts_.heads, rope, Use::queries, memory);
   }
-  template <class X>
-  View keys(const X& x, const detail::LayerRope* rope, Memory& memory) const {
+  View keys(const Input& x, const detail::LayerRope* rope, Memory& memory) const {
     return prepare(x, parts_.key, parts_.key_norm, kv_heads(), rope, Use::keys, memory);
   }
-  template <class K, class V>
-  detail::ViewKeys<T, T> keys_and_values(const K& key_source, const V& value_source,
+  detail::ViewKeys<T, T> keys_and_values(const Input& key_source, const Input& value_source,
                                          const detail::LayerRope* rope, Memory& memory) const {
     return {keys(key_source, rope, memory),
             prepare(value_source, parts_.value, {}, kv_heads(), nullptr, Use::values, memory)};
+  }
+
+  /// The keys and values of an encoder's output, which are not rotated.
+  template <class Encoded>
+  detail::ViewKeys<T, T> encoder_keys(const Encoded& encoded, Memory& memory) const {
+    const Input input = memory.input(encoded);
+    return keys_and_values(input, input, nullptr, memory);
   }
 
   template <class Cache>
@@ -254,45 +272,62 @@ class MultiHeadAttention {
   }
 
   /// Appends the keys and values of x, and returns its queries.
-  template <class X, class Cache>
-  View advance(const X& x, Cache& cache, const detail::LayerRope& rope, Memory& memory) const {
+  template <class Cache>
+  View advance(const Input& x, Cache& cache, const detail::LayerRope& rope, Memory& memory) const {
     check_cache(cache);
     const auto rows = keys_and_values(x, x, &rope, memory);
     rope.append_to(cache, rows.keys, rows.values);
     return queries(x, &rope, memory);
   }
 
-  template <class Out, class Source, class... Options>
-  void attend(Out& out, const View& q, const Source& source, Memory& memory,
+  template <class Source, class... Options>
+  void attend(const Heads<T>& out, const View& q, const Source& source, Memory& memory,
               Options&... options) const {
-    auto mixed = memory.rows(Use::mixed, out.rows(), parts_.output.inputs());
+    auto mixed = memory.rows(Use::mixed, out.shape().tokens, parts_.output.inputs());
     detail::write_result<detail::Function::attention>(
         "attention", mixed, detail::queries_for("attention", q, source), source,
         detail::default_kernel(options...), detail::for_attention(options)...);
     project_into(parts_.output, out, mixed, memory);
   }
 
+  template <class... Options>
+  void attend_across(const Heads<T>& out, const Input& x, const Input& key_source,
+                     const Input& value_source, Memory& memory, Options&... options) const {
+    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, key_source),
+                                 memory.workspace, options...);
+    attend(out, queries(x, &rope, memory), keys_and_values(key_source, value_source, &rope, memory),
+           memory, options...);
+  }
+
   template <class X>
   static constexpr bool serves_encoder =
       detail::NamesGeometry<X> || Executor<X> || detail::OneOf<X, Softcap, Workspace>;
 
+  /// A `Partial` in scratch memory.
   struct Part {
     detail::RowsIn<T> out;
     detail::RowsIn<T> log_weight;
+  };
+
+  template <detail::Needs needs>
+  struct FillPart {
+    Part& part;
+
+    void operator()(auto& checked, const auto& source) const {
+      detail::fill_partial<needs>(checked, source, part);
+    }
   };
 
   template <class Source, class... Options>
   static void fill(Part& part, const View& q, const Source& source, Options&&... options) {
     detail::with_call<detail::Function::partial>(
         "partial", detail::queries_for("partial", q, source), source,
-        [&](auto& own, const Source& keys) {
-          detail::fill_partial<detail::needs_of<Options...>>(own, keys, part);
-        },
-        options...);
+        FillPart<detail::needs_of<Options...>>{part}, options...);
   }
 
-  template <class Out, class Own, class Encoded, class... Options>
-  void attend_to_both(Out& out, const View& q, const Own& own, const Encoded& encoded,
+  /// Attends to the decoder's own keys and to the encoder's apart, and merges the two results.
+  template <class Own, class Encoded, class... Options>
+  void attend_to_both(const Heads<T>& out, const View& q, const Own& own, const Encoded& encoded,
                       Memory& memory, Options&... options) const {
     static_assert(
         !(detail::OneOf<detail::OptionType<Options>, KeyTotals, OverQueries, IfEmpty> || ...),
@@ -300,13 +335,9 @@ class MultiHeadAttention {
         "IfEmpty");
     const auto kernel = detail::default_kernel(options...);
     std::optional<KeyLengths> lengths;
-    detail::for_each_option(
-        [&]<class X>(const X& option) {
-          if constexpr (std::same_as<X, EncoderLengths>)
-            static_cast<NumberList<Index>&>(lengths.emplace()) = option;
-        },
-        options...);
-    const Index rows = out.rows();
+    if (const auto* const given = detail::option_among<EncoderLengths>(options...))
+      static_cast<NumberList<Index>&>(lengths.emplace()) = *given;
+    const Index rows = out.shape().tokens;
     Part both{memory.rows(Use::mixed, rows, parts_.output.inputs()),
               memory.rows(Use::logs, rows, parts_.heads)};
     Part other{memory.rows(Use::other, rows, parts_.output.inputs()),
@@ -328,7 +359,7 @@ class MultiHeadAttention {
       check_cache(encoded);
       attend_to_encoder(encoded);
     } else {
-      attend_to_encoder(keys_and_values(encoded, encoded, nullptr, memory));
+      attend_to_encoder(encoder_keys(encoded, memory));
     }
     detail::merge_into<T>(both, other);
     project_into(parts_.output, out, both.out, memory);

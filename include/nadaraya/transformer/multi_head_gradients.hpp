@@ -22,6 +22,62 @@ struct MultiHeadGradients {
   Gradients<T> attention;         ///< with what `Wanted` asks for
 };
 
+namespace detail {
+
+/// A layer's pass from its inputs to the queries, keys and values, and back. It borrows its
+/// arguments.
+template <class T>
+class LayerPass {
+ public:
+  Heads<const T> q, k, v;
+
+  NADARAYA_ONCE LayerPass(const MultiHeadAttention<T>& layer, const LayerInput<T>& x,
+                          const LayerInput<T>& key_source, const LayerInput<T>& value_source,
+                          const LayerRope& rope, LayerMemory<T>& memory)
+      : parts_(layer.parts()),
+        rope_(rope),
+        x_(x),
+        key_source_(key_source),
+        value_source_(value_source),
+        raw_queries_(project_to_matrix(parts_.query, x, memory)),
+        raw_keys_(project_to_matrix(parts_.key, key_source, memory)) {
+    const auto prepared = [&](Matrix<T> rows, const RmsNorm& norm, Index count, Index batch,
+                              Side side) {
+      norm.apply(rows);
+      rope.turn(heads(rows, count, batch), side);
+      return heads(std::move(rows), count, batch);
+    };
+    q = prepared(raw_queries_, parts_.query_norm, parts_.heads, x.batch, Side::queries);
+    k = prepared(raw_keys_, parts_.key_norm, layer.kv_heads(), key_source.batch, Side::keys);
+    v = heads(project_to_matrix(parts_.value, value_source, memory), layer.kv_heads(),
+              value_source.batch);
+  }
+
+  /// From `result.attention` to the gradients of the norms, the three projections and the inputs.
+  NADARAYA_ONCE void go_back(MultiHeadGradients<T>& result, const AnyExecutor& executor) const {
+    Matrix<T> of_queries = result.attention.queries;
+    Matrix<T> of_keys = result.attention.keys;
+    rope_.turn(heads(of_queries, q.shape().heads, x_.batch), Side::queries, -1);
+    rope_.turn(heads(of_keys, k.shape().heads, key_source_.batch), Side::keys, -1);
+    result.query_norm = parts_.query_norm.backward(of_queries, raw_queries_);
+    result.key_norm = parts_.key_norm.backward(of_keys, raw_keys_);
+    result.query = parts_.query.backward(of_queries, x_.rows, executor);
+    result.key = parts_.key.backward(of_keys, key_source_.rows, executor);
+    result.value = parts_.value.backward(result.attention.values, value_source_.rows, executor);
+    result.input.swap(result.query.input);
+    result.key_source.swap(result.key.input);
+    result.value_source.swap(result.value.input);
+  }
+
+ private:
+  const MultiHeadParts<T>& parts_;
+  const LayerRope& rope_;
+  LayerInput<T> x_, key_source_, value_source_;
+  Matrix<T> raw_queries_, raw_keys_;  // before the norms
+};
+
+}  // namespace detail
+
 /// From the gradient of `layer.cross(x, key_source, value_source, options...)`, which it runs
 /// again. The options and the errors are those of `backward`, less the saved `Partial`.
 template <class T, detail::Dense G, detail::Data X, detail::Data K, detail::Data V,
@@ -31,63 +87,24 @@ requires(!detail::BooleanData<K>) MultiHeadGradients<T> backward(const MultiHead
                                                                  const X& x, const K& key_source,
                                                                  const V& value_source,
                                                                  Options&&... options) {
-  const MultiHeadParts<T>& parts = layer.parts();
-  const char* const call = "backward";
-  using detail::Side;
-  detail::LayerMemory<T> memory(call, options...);
-  const detail::LayerRope rope(parts.rope, detail::tokens_of(call, x, key_source), memory.workspace,
-                               options...);
-  const auto& executor = memory.executor;
-  const auto view = [&](auto& rows, Index count, const auto& source) {
-    return heads(rows, count, detail::batch_size(source));
-  };
-  const auto prepared = [&](Matrix<T> rows, const RmsNorm& norm, Index count, const auto& source,
-                            Side side) {
-    norm.apply(rows);
-    rope.turn(view(rows, count, source), side);
-    return rows;
-  };
-  const auto query_rows = memory.input(x, parts.query.inputs(), detail::LayerUse::queries);
-  const auto key_rows = memory.input(key_source, parts.key.inputs(), detail::LayerUse::keys);
-  const auto value_rows =
-      memory.input(value_source, parts.value.inputs(), detail::LayerUse::values);
-  const Matrix<T> raw_queries = parts.query(query_rows, executor);
-  const Matrix<T> raw_keys = parts.key(key_rows, executor);
-  const Matrix<T> values = parts.value(value_rows, executor);
-  const Matrix<T> queries = prepared(raw_queries, parts.query_norm, parts.heads, x, Side::queries);
-  const Matrix<T> keys =
-      prepared(raw_keys, parts.key_norm, layer.kv_heads(), key_source, Side::keys);
-  const auto q = view(queries, parts.heads, x);
-  const auto k = view(keys, layer.kv_heads(), key_source);
-  const auto v = view(values, layer.kv_heads(), value_source);
-
-  MultiHeadGradients<T> result;
+  using Use = detail::LayerUse;
+  detail::LayerMemory<T> memory("backward", options...);
+  const auto input = memory.input(x);
+  const auto key_input = memory.input(key_source, Use::key_input);
+  const auto value_input = memory.input(value_source, Use::value_input);
+  const detail::LayerRope rope(layer.parts().rope, detail::tokens_of("backward", input, key_input),
+                               memory.workspace, options...);
+  const detail::LayerPass<T> pass(layer, input, key_input, value_input, rope, memory);
   const Matrix<T> mixed =
-      attention(q, k, v,
+      attention(pass.q, pass.k, pass.v,
                 detail::only_if<!detail::OneOf<detail::OptionType<Options>, Wanted, RopePositions>>(
                     options)...);
-  // Keeps the gradients of a projection's parameters, and returns that of its input.
-  const auto through = [&](const Projection<T>& part, ProjectionGradients<T>& kept,
-                           const auto& gradient, const auto& rows) {
-    kept = part.backward(gradient, rows, executor);
-    return std::exchange(kept.input, {});
-  };
-  result.attention = backward(through(parts.output, result.output, output_gradient, mixed), q, k, v,
+
+  MultiHeadGradients<T> result;
+  result.output = layer.parts().output.backward(output_gradient, mixed, memory.executor);
+  result.attention = backward(std::exchange(result.output.input, {}), pass.q, pass.k, pass.v,
                               detail::for_attention(options)...);
-  const auto unprepared = [&](Matrix<T> gradient, const Matrix<T>& raw, const RmsNorm& norm,
-                              Eigen::VectorX<T>& of_norm, Index count, const auto& source,
-                              Side side) {
-    rope.turn(view(gradient, count, source), side, -1);
-    of_norm = norm.backward(gradient, raw);
-    return gradient;
-  };
-  const Matrix<T> of_queries = unprepared(result.attention.queries, raw_queries, parts.query_norm,
-                                          result.query_norm, parts.heads, x, Side::queries);
-  const Matrix<T> of_keys = unprepared(result.attention.keys, raw_keys, parts.key_norm,
-                                       result.key_norm, layer.kv_heads(), key_source, Side::keys);
-  result.input = through(parts.query, result.query, of_queries, query_rows);
-  result.key_source = through(parts.key, result.key, of_keys, key_rows);
-  result.value_source = through(parts.value, result.value, result.attention.values, value_rows);
+  pass.go_back(result, memory.executor);
   return result;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nadaraya/detail/affine.hpp"
+#include "nadaraya/detail/backward/arrays.hpp"
 #include "nadaraya/transformer/detail/layer_memory.hpp"
 
 namespace nadaraya {
@@ -31,10 +32,7 @@ class Projection {
     static_assert(
         detail::Real<S> && std::same_as<detail::SumType<S>, T>,
         "nadaraya: weights are double for a layer of double, and else float, half or bfloat16");
-    const auto view = detail::const_view_of(std::forward<M>(weight));
-    map_ = {detail::rows_of(view, 0, 0, 0), view.shape().tokens, view.shape().dim,
-            &detail::decoder_of<T, S>};
-    owner_ = view.owner();
+    set_weight(detail::const_view_of(std::forward<M>(weight)));
     detail::require(bias_.size() == 0 || bias_.size() == outputs(), "Projection",
                     "the bias needs a number for each of the ", outputs(), " outputs, but has ",
                     bias_.size());
@@ -63,83 +61,112 @@ class Projection {
     static_assert(detail::is_valid_option<Takes::Mistaken<Options...>>,
                   "nadaraya: a Projection takes an executor and a Workspace, each once");
     detail::LayerMemory<T> memory("Projection", options...);
-    const auto rows = memory.input(x, inputs());
-    memory.check_output(out, x.rows(), outputs());
-    project_into(*this, out, rows, memory);
+    const auto rows = memory.input(x).rows;
+    project_into(*this, memory.output(out, x.rows(), outputs()), rows, memory);
   }
 
   /// The same as `nadaraya::backward(*this, gradient, x)`.
   template <detail::Dense G, detail::Dense X, detail::ExecutorOption... E>
   [[nodiscard]] ProjectionGradients<T> backward(const G& gradient, const X& x,
                                                 E&&... executor) const {
-    const char* const call = "Projection::backward";
-    const Matrix<T> g = detail::checked_input<T>(call, "the gradient", gradient, outputs());
-    Matrix<T> rows = detail::checked_input<T>(call, "the input", x, inputs());
-    detail::require(g.rows() == rows.rows(), call, "the gradient needs the input's ", rows.rows(),
-                    " rows, but has ", g.rows());
-    for (Index row = 0; row < g.rows(); ++row) {
-      if ((g.row(row).array() == 0).all()) rows.row(row).setZero();
-    }
-    ProjectionGradients<T> result{slice(*this, {0, outputs()}, true)(g, executor...), {}, {}};
+    const Matrix<T>& g =
+        detail::checked_input<T>(backward_call, "the gradient", gradient, outputs());
+    return differentiate(g, detail::checked_input<T>(backward_call, "the input", x, inputs()),
+                         detail::executor_among(executor...));
+  }
+
+ private:
+  static constexpr const char* backward_call = "Projection::backward";
+
+  template <class S>
+  void set_weight(const Heads<const S>& view) {
+    map_ = {detail::rows_of(view, 0, 0, 0), view.shape().tokens, view.shape().dim,
+            &detail::decoder_of<T, S>};
+    owner_ = view.owner();
+  }
+
+  NADARAYA_ONCE ProjectionGradients<T> differentiate(const Matrix<T>& g, Matrix<T> x,
+                                                     const detail::AnyExecutor& executor) const {
+    using Wide = detail::DoubleFor<T>;
+    detail::require(g.rows() == x.rows(), backward_call, "the gradient needs the input's ",
+                    x.rows(), " rows, but has ", g.rows());
+    detail::clear_rows_without_gradient(x, g);
+    detail::LayerMemory<T> memory(backward_call, executor);
+    ProjectionGradients<T> result;
+    result.input = project_to_matrix(slice(*this, {0, outputs()}, true), memory.input(g), memory);
+    // g^T x over some of the rows.
     const auto of_weight = [&](Index first, Index count) {
-      return Projection(rows.middleRows(first, count).transpose())(
-          g.middleRows(first, count).transpose(), executor...);
+      const auto transposed = [&](const Matrix<T>& m) {
+        return Heads<const T>(m.data() + first * m.cols(), {1, 1, m.cols(), count},
+                              {0, 0, 1, m.cols()});
+      };
+      Projection by_x;
+      by_x.set_weight(transposed(x));
+      return project_to_matrix(by_x, memory.input(transposed(g)), memory);
     };
-    // The sums over many rows go piece by piece into doubles. A thin product adds its terms one
-    // by one, and any other some hundreds at a time.
+    // A long sum in float loses digits, so it is added up in double, piece by piece. A thin product
+    // needs shorter pieces, because it adds its terms one at a time and others add hundreds.
     const Index piece = std::min(inputs(), outputs()) <= 8 ? 256 : 16384;
     if (g.rows() <= piece) {
       result.weight = of_weight(0, g.rows());
     } else {
-      Matrix<detail::DoubleFor<T>> sums = Matrix<detail::DoubleFor<T>>::Zero(outputs(), inputs());
+      Matrix<Wide> sums = Matrix<Wide>::Zero(outputs(), inputs());
       for (Index first = 0; first < g.rows(); first += piece)
-        sums += of_weight(first, std::min(piece, g.rows() - first)).template cast<double>();
+        detail::add_array(sums.data(), of_weight(first, std::min(piece, g.rows() - first)).data(),
+                          sums.size());
       result.weight = sums.template cast<T>();
     }
     if (has_bias()) {
-      using Wide = Eigen::VectorX<detail::DoubleFor<T>>;
-      Wide sums = Wide::Zero(outputs());
+      Eigen::VectorX<Wide> sums = Eigen::VectorX<Wide>::Zero(outputs());
       for (Index row = 0; row < g.rows(); ++row)
-        sums += g.row(row).transpose().template cast<double>();
+        detail::add_array(sums.data(), &g(row, 0), outputs());
       result.bias = sums.template cast<T>();
     }
     return result;
   }
 
- private:
-  /// The rows of both are contiguous, and the two do not overlap.
-  template <class Out, class X>
-  void run(Out& out, const X& x, detail::LayerMemory<T>& memory) const {
-    if (out.size() == 0) return;
+  /// Here and below, x is a `RowsIn`. `out` is row-major, and must not overlap x.
+  template <class X>
+  void run(T* out, Index stride, const X& x, detail::LayerMemory<T>& memory) const {
+    detail::require_columns(memory.call, "the input", x, inputs());
+    if (x.rows() == 0 || outputs() == 0) return;
     detail::Affine<T> map = map_;
     if (has_bias()) map.bias = &bias_;
-    map.apply(x.data(), x.rowStride(), x.rows(), out.data(), out.rowStride(), memory.executor,
-              memory.workspace, detail::LayerUse::projection);
+    map.apply(x.data(), x.rowStride(), x.rows(), out, stride, memory.executor, memory.workspace,
+              detail::LayerUse::projection);
   }
 
-  /// Into a layer's scratch memory. The rows of x are contiguous.
+  /// Projects into a buffer of a layer's scratch memory.
   template <class X>
   friend detail::RowsIn<T> project(const Projection& self, const X& x, detail::LayerUse use,
                                    detail::LayerMemory<T>& memory) {
     detail::RowsIn<T> out = memory.rows(use, x.rows(), self.outputs());
-    self.run(out, x, memory);
+    self.run(out.data(), out.cols(), x, memory);
     return out;
   }
 
-  /// Into any output. It goes through `LayerUse::other` where it has to.
-  template <class Out, class X>
-  friend void project_into(const Projection& self, Out&& out, const X& x,
+  friend Matrix<T> project_to_matrix(const Projection& self, const detail::LayerInput<T>& x,
+                                     detail::LayerMemory<T>& memory) {
+    Matrix<T> out(x.rows.rows(), self.outputs());
+    self.run(out.data(), out.cols(), x.rows, memory);
+    return out;
+  }
+
+  /// Projects into any view of one head. If that is not row-major, or may overlap what is read,
+  /// the result goes through the buffer `LayerUse::other`.
+  template <class X>
+  friend void project_into(const Projection& self, const Heads<T>& out, const X& x,
                            detail::LayerMemory<T>& memory) {
-    const detail::Footprint place = footprint_of(detail::AnyView(detail::view_of(out)));
+    const detail::Footprint place = detail::footprint_of(out);
     const detail::StoredRows& w = self.map_.weight;
     const detail::Footprint weights =
         detail::footprint_of(w.data, {1, 1, self.outputs(), self.inputs()},
                              {0, 0, w.row_stride, w.column_stride}, w.element_bytes);
-    if (out.colStride() == 1 &&
+    if (out.strides().dim == 1 &&
         !may_overlap(place, detail::footprint_of(detail::const_view_of(x))) &&
         !may_overlap(place, weights) && !may_overlap(place, footprint_of(self.bias_)))
-      return self.run(out, x, memory);
-    out.matrix() = project(self, x, detail::LayerUse::other, memory);
+      return self.run(out.data(), out.strides().tokens, x, memory);
+    detail::copy_to_view(project(self, x, detail::LayerUse::other, memory), out);
   }
 
   /// Some of the outputs alone, or the transpose of that, with no bias.

@@ -5,6 +5,7 @@
 
 #include "nadaraya/core/float_mode.hpp"
 #include "nadaraya/core/list.hpp"
+#include "nadaraya/detail/backward/arrays.hpp"
 
 namespace nadaraya {
 
@@ -25,29 +26,7 @@ struct RmsNorm {
   /// epsilon is finite and not negative.
   template <detail::Dense X>
   requires detail::Writable<X>
-  void apply(X&& x) const {
-    using T = detail::ScalarOf<X>;
-    check_norm(*this, x.cols());
-    const detail::FlushDenormals flush;
-    const Index width = weight.size();
-    if (width == 0) return;
-    // A few runs and gains at a time, so that nothing is allocated.
-    constexpr Index most = 256;
-    Eigen::Array<T, 1, most> inverses;
-    Eigen::Array<T, 1, most> factors;
-    const Index across = x.cols() / width;
-    const auto run = [&](Index i) { return x.row(i / across).segment(i % across * width, width); };
-    for (Index first = 0; first < x.rows() * across; first += most) {
-      const Index runs = std::min(most, x.rows() * across - first);
-      for (Index i = 0; i < runs; ++i) inverses[i] = inverse_size(run(first + i).array());
-      for (Index column = 0; column < width; column += most) {
-        const Index count = std::min(most, width - column);
-        for (Index c = 0; c < count; ++c) factors[c] = static_cast<T>(weight[column + c]);
-        for (Index i = 0; i < runs; ++i)
-          run(first + i).segment(column, count).array() *= factors.head(count) * inverses[i];
-      }
-    }
-  }
+  void apply(X&& x) const { normalize(detail::view_of(x)); }
 
   /// Turns the gradient of the result for x into that of x, in place, and returns that of the
   /// weights. A run whose gradient is 0 adds nothing, whatever it holds. Throws as `apply` does,
@@ -56,36 +35,82 @@ struct RmsNorm {
   requires detail::Writable<G>
   auto backward(G&& gradient, const X& x) const {
     using T = detail::ScalarOf<G>;
-    using Run = Eigen::Array<T, 1, Eigen::Dynamic>;
-    const char* const call = "RmsNorm::backward";
     // A copy, since x may overlap the gradient.
-    const Matrix<T> rows = detail::checked_input<T>(call, "the input", x, gradient.cols());
-    detail::require(gradient.rows() == rows.rows(), call, "the gradient needs the input's ",
-                    rows.rows(), " rows, but has ", gradient.rows());
-    check_norm(*this, rows.cols());
-    const detail::FlushDenormals flush;
-    const Index width = weight.size();
-    const Run factors = Run::NullaryExpr(width, [&](Index i) { return static_cast<T>(weight[i]); });
-    using Wide = Eigen::Array<detail::DoubleFor<T>, 1, Eigen::Dynamic>;
-    Wide of_weights = Wide::Zero(width);
-    for (Index row = 0; row < rows.rows() && width > 0; ++row) {
-      for (Index first = 0; first < rows.cols(); first += width) {
-        const auto run = rows.row(row).segment(first, width).array();
-        auto g = gradient.row(row).segment(first, width).array();
-        if ((g == 0).all()) continue;
-        const T inverse = inverse_size(run);
-        of_weights += (g * run * inverse).template cast<double>();
-        g *= factors * inverse;
-        g -= run * ((g * run).mean() * inverse * inverse);
-      }
+    const Matrix<T> rows = detail::checked_input<T>(backward_call, "the input", x, gradient.cols());
+    if constexpr (std::same_as<std::remove_cvref_t<G>, Matrix<T>>) {
+      return differentiate(gradient, rows);
+    } else {
+      Matrix<T> copy = gradient;
+      Eigen::VectorX<T> of_weights = differentiate(copy, rows);
+      gradient = copy;
+      return of_weights;
     }
-    return Eigen::VectorX<T>(of_weights.transpose().template cast<T>());
   }
 
  private:
-  template <class Run, class T = typename Run::Scalar>
-  [[nodiscard]] T inverse_size(const Run& run) const {
-    return 1 / std::sqrt(run.square().mean() + static_cast<T>(epsilon));
+  static constexpr const char* backward_call = "RmsNorm::backward";
+
+  template <class T>
+  NADARAYA_ONCE void normalize(const Heads<T>& x) const {
+    check_norm(*this, x.shape().dim);
+    const detail::FlushDenormals flush;
+    const Index width = weight.size();
+    if (width == 0) return;
+    // A few runs and weights at a time, so that nothing is allocated.
+    constexpr Index most = 256;
+    T inverses[most];
+    T factors[most];
+    const Index step = x.strides().dim;
+    const Index across = x.shape().dim / width;
+    const Index all_runs = x.shape().tokens * across;
+    const auto run = [&](Index i) { return &x(0, 0, i / across, i % across * width); };
+    for (Index first = 0; first < all_runs; first += most) {
+      const Index runs = std::min(most, all_runs - first);
+      for (Index i = 0; i < runs; ++i) inverses[i] = inverse_rms(run(first + i), step);
+      for (Index column = 0; column < width; column += most) {
+        const Index count = std::min(most, width - column);
+        for (Index c = 0; c < count; ++c) factors[c] = static_cast<T>(weight[column + c]);
+        for (Index i = 0; i < runs; ++i) {
+          T* const to = run(first + i) + column * step;
+          if (step == 1) detail::multiply_by_scaled(to, inverses[i], factors, count);
+          for (Index c = 0; step != 1 && c < count; ++c) to[c * step] *= inverses[i] * factors[c];
+        }
+      }
+    }
+  }
+
+  template <class T>
+  NADARAYA_ONCE Eigen::VectorX<T> differentiate(Matrix<T>& gradient, const Matrix<T>& rows) const {
+    detail::require(gradient.rows() == rows.rows(), backward_call,
+                    "the gradient needs the input's ", rows.rows(), " rows, but has ",
+                    gradient.rows());
+    check_norm(*this, rows.cols());
+    const detail::FlushDenormals flush;
+    const Index width = weight.size();
+    Eigen::VectorX<T> factors(width);
+    for (Index c = 0; c < width; ++c) factors[c] = static_cast<T>(weight[c]);
+    using Wide = Eigen::VectorX<detail::DoubleFor<T>>;
+    Wide of_weights = Wide::Zero(width);
+    for (Index first = 0; first < rows.size() && width > 0; first += width) {
+      const T* const run = rows.data() + first;
+      T* const g = gradient.data() + first;
+      if (detail::all_zero(g, width)) continue;
+      const T inverse = inverse_rms(run, 1);
+      for (Index c = 0; c < width; ++c) of_weights[c] += g[c] * run[c] * inverse;
+      detail::multiply_by_scaled(g, inverse, factors.data(), width);
+      const T mean = detail::dot_of(g, run, width) / static_cast<T>(width);
+      detail::add_scaled(g, -(mean * inverse * inverse), run, width);
+    }
+    return of_weights.template cast<T>();
+  }
+
+  /// 1 / sqrt(mean(x^2) + epsilon), for one run whose numbers lie `step` apart.
+  template <class T>
+  [[nodiscard]] T inverse_rms(const T* run, Index step) const {
+    const Index width = weight.size();
+    T squares = step == 1 ? detail::dot_of(run, run, width) : 0;
+    for (Index c = 0; step != 1 && c < width; ++c) squares += run[c * step] * run[c * step];
+    return 1 / std::sqrt(squares / static_cast<T>(width) + static_cast<T>(epsilon));
   }
 
   friend void check_norm(const RmsNorm& norm, Index columns) {

@@ -116,6 +116,70 @@ class RopePositions {
   detail::IntegerTable table_;
 };
 
+namespace detail {
+
+/// The argument for the positions of a `Rope`'s tokens, in any of its forms. It borrows a list or a
+/// table, and so lasts for one call.
+class TokenPositions {
+ public:
+  /// The tokens count up from `first`.
+  TokenPositions(Index first = 0) : first_(first) {}
+  template <class List>
+  requires(!std::convertible_to<const List&, Index> &&
+           std::convertible_to<const List&, NumberList<Index>>) TokenPositions(const List& list)
+      : list_(std::in_place, list) {}
+  /// From a list in braces.
+  template <std::integral... More>
+  TokenPositions(std::integral auto first, std::integral auto second, More... more)
+      : list_(std::in_place, first, second, more...) {}
+  TokenPositions(const IntegerTable& table) : table_(&table) {}
+  TokenPositions(const RopePositions& positions) : table_(&table_of(positions)) {}
+
+  static TokenPositions all_at(Index position) {
+    TokenPositions all(position);
+    all.step_ = 0;
+    return all;
+  }
+
+  [[nodiscard]] Index axes() const { return table_ != nullptr ? table_->columns() : 1; }
+
+  [[nodiscard]] Index at(const Axes& size, Index batch, Index token, Index axis) const {
+    if (!list_ && table_ == nullptr) return first_ + step_ * token;
+    const Index row = rows() == size.tokens ? token : batch * size.tokens + token;
+    return list_ ? (*list_)[row] : (*table_)(row, axis);
+  }
+
+  /// One more than the largest position. Throws unless they fit the data and the sections.
+  [[nodiscard]] Index checked_length(const char* call, const Axes& size, Index sections) const {
+    const bool is_listed = list_ || table_ != nullptr;
+    const Index count = is_listed ? rows() : 1;
+    require(!is_listed || count == size.tokens || count == size.batch * size.tokens, call,
+            "there must be ", size.tokens, " or ", size.batch * size.tokens,
+            " positions (tokens, or batch * tokens), but there are ", count);
+    require(axes() == 1 || (axes() == sections && sections > 0), call,
+            "RopePositions needs one column, or one for each of the Rope's ", sections,
+            " sections, but has ", axes());
+    Index largest = 0;
+    for (Index i = 0; i < count * axes(); ++i) {
+      const Index position = at({1, 1, count, 1}, 0, i / axes(), i % axes());
+      require(-far_position < position && position < far_position, call,
+              "a position must lie within 2^60 of zero, but is ", position);
+      largest = std::max(largest, is_listed ? position : at(size, 0, size.tokens - 1, 0));
+    }
+    return largest + 1;
+  }
+
+ private:
+  [[nodiscard]] Index rows() const { return list_ ? list_->size() : table_->rows(); }
+
+  std::optional<NumberList<Index>> list_;
+  const IntegerTable* table_ = nullptr;
+  Index first_ = 0;
+  Index step_ = 1;
+};
+
+}  // namespace detail
+
 /// Works in place on a matrix of tokens x (heads * head_dim), or on a `Heads` view. Positions are
 /// that of the first token, a list with one for each token or for each of the batch * tokens, or
 /// `RopePositions`. They may be negative. Angles are formed in double. A wrong shape throws.
@@ -161,94 +225,33 @@ class Rope {
 
   /// (a, b) -> attention_factor (a cos t - b sin t, b cos t + a sin t), with t = position * f_i.
   template <detail::Rotatable X>
-  void apply(X&& x, Index first_position = 0) const {
-    turn("Rope::apply", x, {.first = first_position}, 1, attention_factor_);
-  }
-  template <detail::Rotatable X>
-  void apply(X&& x, const NumberList<Index>& positions) const {
-    turn("Rope::apply", x, {.list = &positions}, 1, attention_factor_);
-  }
-  template <detail::Rotatable X>
-  void apply(X&& x, const RopePositions& positions) const {
-    turn("Rope::apply", x, {.table = &table_of(positions)}, 1, attention_factor_);
+  void apply(X&& x, const detail::TokenPositions& positions = 0) const {
+    turn("Rope::apply", x, positions, 1, attention_factor_);
   }
 
   /// The inverse of `apply` with the same positions.
   template <detail::Rotatable X>
-  void undo(X&& x, Index first_position = 0) const {
-    turn("Rope::undo", x, {.first = first_position}, -1, 1 / attention_factor_);
-  }
-  template <detail::Rotatable X>
-  void undo(X&& x, const NumberList<Index>& positions) const {
-    turn("Rope::undo", x, {.list = &positions}, -1, 1 / attention_factor_);
-  }
-  template <detail::Rotatable X>
-  void undo(X&& x, const RopePositions& positions) const {
-    turn("Rope::undo", x, {.table = &table_of(positions)}, -1, 1 / attention_factor_);
+  void undo(X&& x, const detail::TokenPositions& positions = 0) const {
+    turn("Rope::undo", x, positions, -1, 1 / attention_factor_);
   }
 
   /// Turns the gradient of `apply`'s result into that of its input.
   template <detail::Rotatable X>
-  void backward(X&& gradient, Index first_position = 0) const {
-    turn("Rope::backward", gradient, {.first = first_position}, -1, attention_factor_);
-  }
-  template <detail::Rotatable X>
-  void backward(X&& gradient, const NumberList<Index>& positions) const {
-    turn("Rope::backward", gradient, {.list = &positions}, -1, attention_factor_);
-  }
-  template <detail::Rotatable X>
-  void backward(X&& gradient, const RopePositions& positions) const {
-    turn("Rope::backward", gradient, {.table = &table_of(positions)}, -1, attention_factor_);
+  void backward(X&& gradient, const detail::TokenPositions& positions = 0) const {
+    turn("Rope::backward", gradient, positions, -1, attention_factor_);
   }
 
   /// Moves rows that are already rotated `by` positions on, with no second attention factor.
   /// `length` is as in `frequencies`.
   template <detail::Rotatable X>
   void shift(X&& x, Index by, Index length = 0) const {
-    turn("Rope::shift", x, {.first = by, .step = 0, .length = length}, 1, 1);
+    turn("Rope::shift", x, detail::TokenPositions::all_at(by), 1, 1, length);
   }
 
  private:
   friend struct detail::RopeAccess;
 
   static constexpr Index most_sections = 8;
-
-  struct Positions {
-    const NumberList<Index>* list = nullptr;
-    const detail::IntegerTable* table = nullptr;
-    Index first = 0;  // without a list or a table
-    Index step = 1;
-    std::optional<Index> length = {};
-
-    [[nodiscard]] Index rows() const { return table != nullptr ? table->rows() : list->size(); }
-    [[nodiscard]] Index axes() const { return table != nullptr ? table->columns() : 1; }
-
-    [[nodiscard]] Index at(const Axes& size, Index batch, Index token, Index axis) const {
-      if (list == nullptr && table == nullptr) return first + step * token;
-      const Index row = rows() == size.tokens ? token : batch * size.tokens + token;
-      return table != nullptr ? (*table)(row, axis) : (*list)[row];
-    }
-
-    /// Checks them, and returns the length that the frequencies are for.
-    [[nodiscard]] Index checked_length(const char* call, const Axes& size, Index sections) const {
-      const bool is_listed = list != nullptr || table != nullptr;
-      const Index count = is_listed ? rows() : 1;
-      detail::require(!is_listed || count == size.tokens || count == size.batch * size.tokens, call,
-                      "there must be ", size.tokens, " or ", size.batch * size.tokens,
-                      " positions (tokens, or batch * tokens), but there are ", count);
-      detail::require(axes() == 1 || (axes() == sections && sections > 0), call,
-                      "RopePositions needs one column, or one for each of the Rope's ", sections,
-                      " sections, but has ", axes());
-      Index largest = 0;
-      for (Index i = 0; i < count * axes(); ++i) {
-        const Index position = at({1, 1, count, 1}, 0, i / axes(), i % axes());
-        detail::require(-detail::far_position < position && position < detail::far_position, call,
-                        "a position must lie within 2^60 of zero, but is ", position);
-        largest = std::max(largest, is_listed ? position : at(size, 0, size.tokens - 1, 0));
-      }
-      return length.value_or(largest + 1);
-    }
-  };
 
   NADARAYA_LAZY
   void assign_axes() {
@@ -279,13 +282,20 @@ class Rope {
         options_.scaling);
   }
 
+  /// Turns by `direction` times the angles, and multiplies by `factor`. The frequencies are those
+  /// for `length`, which by default follows from the positions.
   template <class X>
-  void turn(const char* call, X& x, const Positions& positions, double direction,
-            double factor) const {
+  void turn(const char* call, X& x, const detail::TokenPositions& positions, double direction,
+            double factor, std::optional<Index> length = {}) const {
     const auto view = detail::heads_of_width(call, x, options_.head_dim);
     detail::check_distinct_elements(call, view);
-    const Index length =
-        positions.checked_length(call, view.shape(), std::ssize(options_.sections));
+    const Index own = positions.checked_length(call, view.shape(), std::ssize(options_.sections));
+    turn_view(view, positions, direction, factor, length.value_or(own));
+  }
+
+  template <class S>
+  NADARAYA_ONCE void turn_view(const Heads<S>& view, const detail::TokenPositions& positions,
+                               double direction, double factor, Index length) const {
     const detail::FlushDenormals flush;
     constexpr auto most = static_cast<std::size_t>(detail::Angles<float>::most);
     std::array<double, most> rates{};
@@ -327,24 +337,16 @@ namespace detail {
 /// What the layers need of a `Rope` beyond its public calls.
 struct RopeAccess {
   /// `apply`, or with a direction of -1 `backward`, by the frequencies of a given length.
-  template <class X>
-  static void turn(const Rope& rope, X&& x, Index first, Index length, double direction) {
-    rope.turn("Rope::apply", x, {.first = first, .length = length}, direction,
-              rope.attention_factor_);
-  }
-
-  /// The same with a position for each token.
-  template <class X>
-  static void turn(const Rope& rope, X&& x, const IntegerTable& positions, Index length,
-                   double direction) {
-    rope.turn("Rope::apply", x, {.table = &positions, .length = length}, direction,
-              rope.attention_factor_);
+  template <class T>
+  static void turn(const Rope& rope, const Heads<T>& x, const TokenPositions& positions,
+                   Index length, double direction) {
+    rope.turn("Rope::apply", x, positions, direction, rope.attention_factor_, length);
   }
 
   /// One more than the largest position. Throws unless they fit the rope and the tokens.
   static Index length_of(const Rope& rope, const Shape& shape, const IntegerTable& positions) {
-    return Rope::Positions{.table = &positions}.checked_length(
-        shape.call, {shape.batch, 1, shape.queries, 1}, std::ssize(rope.options_.sections));
+    return TokenPositions(positions).checked_length(shape.call, {shape.batch, 1, shape.queries, 1},
+                                                    std::ssize(rope.options_.sections));
   }
 
   static bool has_same_frequencies(const Rope& rope, Index length, Index other) {
@@ -355,6 +357,7 @@ struct RopeAccess {
 };
 
 }  // namespace detail
+
 /// The gradient of a `Rope`, which has no parameters.
 template <class T>
 struct RopeGradients {
@@ -364,9 +367,9 @@ struct RopeGradients {
 /// From the gradient of what `rope.apply(x, positions)` leaves, as a matrix of the shape of
 /// `input`. Only the shape of x is used. `Rope::backward` is the same in place. Throws if a shape
 /// is wrong.
-template <detail::Dense G, detail::Data X, class Positions = NumberList<Index>>
+template <detail::Dense G, detail::Data X>
 RopeGradients<detail::ScalarOf<G>> backward(const Rope& rope, const G& output_gradient, const X& x,
-                                            const Positions& positions) {
+                                            const detail::TokenPositions& positions = 0) {
   const Axes size = detail::heads_of_width("backward", x, rope.options().head_dim).shape();
   RopeGradients<detail::ScalarOf<G>> result{output_gradient.matrix()};
   detail::require(result.input.rows() == size.batch * size.tokens &&
@@ -376,12 +379,6 @@ RopeGradients<detail::ScalarOf<G>> backward(const Rope& rope, const G& output_gr
                   result.input.cols());
   rope.backward(heads(result.input, size.heads, size.batch), positions);
   return result;
-}
-/// The same for positions from 0 on.
-template <detail::Dense G, detail::Data X>
-RopeGradients<detail::ScalarOf<G>> backward(const Rope& rope, const G& output_gradient,
-                                            const X& x) {
-  return backward(rope, output_gradient, x, Index{0});
 }
 
 }  // namespace nadaraya

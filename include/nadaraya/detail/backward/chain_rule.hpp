@@ -6,6 +6,7 @@
 
 #include "nadaraya/concepts/kernel.hpp"
 #include "nadaraya/concepts/parameters.hpp"
+#include "nadaraya/detail/backward/arrays.hpp"
 #include "nadaraya/detail/engine/tile.hpp"
 #include "nadaraya/detail/simd/dual.hpp"
 

@@ -217,9 +217,7 @@ void backward_maps(const K& kernel, const Rest& rest, const Matrix<T>& queries,
                                            kernel.map_keys(keys), of_queries, of_keys);
     // A row that got no gradient, such as a hidden one, keeps none even if its map overflows.
     const auto replace = [](Matrix<T>& gradient, Matrix<T> found) {
-      for (Index row = 0; row < std::min(gradient.rows(), found.rows()); ++row) {
-        if ((gradient.row(row).array() == 0).all()) found.row(row).setZero();
-      }
+      clear_rows_without_gradient(found, gradient);
       gradient = std::move(found);
     };
     replace(of_queries, kernel.backward_queries(of_queries, queries));

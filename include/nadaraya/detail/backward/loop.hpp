@@ -4,6 +4,7 @@
 #pragma once
 
 #include "nadaraya/detail/backward/chain_rule.hpp"
+#include "nadaraya/detail/backward/scratch_rows.hpp"
 #include "nadaraya/detail/engine/output.hpp"
 #include "nadaraya/detail/engine/tile_loop.hpp"
 
@@ -33,22 +34,21 @@ struct BackwardParams {
 
   /// Whether the loss does not depend on a row. That then adds nothing, whatever it holds.
   [[nodiscard]] bool is_unused(Index index, const T* g) const {
-    return std::all_of(g, g + gradient.view.shape.dim, [](T x) { return x == 0; }) &&
+    return all_zero(g, gradient.view.shape.dim) &&
            (of_log_weights == nullptr || of_log_weights[index] == 0);
   }
 
   /// Sets and returns the d of a row, from its g. The fill of a query with no weight depends on
   /// nothing.
   T find_dot(Index index, const T* g, Index batch, Index head, Index query) const {
-    using Numbers = Eigen::Map<const Eigen::VectorX<T>>;
     T dot = 0;
     if (!normalizer_at(index).is_empty && !is_unused(index, g)) {
       const Index width = out.shape().dim;
       if (!out.empty()) {
-        const Numbers result(&out(batch, head, query, 0), width);
-        dot = Numbers(g, width).dot(result);
+        const T* const result = &out(batch, head, query, 0);
+        dot = dot_of(g, result, width);
         // A padded query that has only a sink gives 0, and its g may be NaN.
-        if (!is_finite(dot) && (result.array() == 0).all()) dot = 0;
+        if (!is_finite(dot) && all_zero(result, width)) dot = 0;
       }
       if (of_log_weights != nullptr) dot -= of_log_weights[index];
     }
@@ -116,19 +116,19 @@ class BackwardLoop {
         loop_(schedule, memory, true),
         tile_keys_(schedule.tiling.tile_keys),
         block_rows_(schedule.tiling.block_rows),
-        queries_(rows(memory, block_rows_, width())),
-        gradient_(rows(memory, block_rows_, value_dim())),
+        queries_(take_rows<T>(memory, block_rows_, width())),
+        gradient_(take_rows<T>(memory, block_rows_, value_dim())),
         keys_(tall(memory, tile_keys_, width())),
         value_columns_(tall(memory, value_dim(), tile_keys_)),
         finite_gradient_(memory.take<T>(strip_rows * gradient_.row_stride)),
         normalizers_(memory.take<Normalizer<T>>(block_rows_)),
         dots_(memory.take<T>(block_rows_)),
         kinds_(memory.take<RowKind>(block_rows_)),
-        of_queries_(rows(memory, block_rows_, width())),
+        of_queries_(take_rows<T>(memory, block_rows_, width())),
         settled_(memory.take<T>(block_rows_ * of_queries_.row_stride)),
         first_sum_(memory.take<T>(0)),
-        of_keys_(rows(memory, tile_keys_, width())),
-        of_values_(rows(memory, tile_keys_, value_dim())),
+        of_keys_(take_rows<T>(memory, tile_keys_, width())),
+        of_values_(take_rows<T>(memory, tile_keys_, value_dim())),
         of_key_columns_(tall(memory, width(), tile_keys_)) {
     // Each task leaves them at zero.
     if (memory.block == nullptr || memory.was_used) return;
@@ -181,10 +181,6 @@ class BackwardLoop {
   [[nodiscard]] Index value_dim() const { return params_.shape.value_dim; }
   [[nodiscard]] Index batch() const { return block_.sequence->batch; }
 
-  static Packed<T> rows(Arena& memory, Index count, Index columns) {
-    const Index stride = odd_stride<T>(columns);
-    return {memory.take<T>(count * stride), stride};
-  }
   static Packed<T> tall(Arena& memory, Index count, Index columns) {
     return Packed<T>::tall(memory.take<T>(Packed<T>::size_of_tall(count, columns)), count);
   }

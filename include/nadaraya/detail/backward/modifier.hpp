@@ -52,12 +52,11 @@ void add_to_pair_table(const Tile<T>& tile, const Axes& n, const TableSums<T>& t
         on(n.batch, tile.sequence->batch) * n.heads + on(n.heads, tile.rows[row].head);
     const Index first =
         (head * n.tokens + on(n.tokens, tile.rows[row].query)) * n.dim + on(n.dim, tile.keys.begin);
-    const auto from = Eigen::VectorX<T>::Map(tile.scores.row(row), tile.keys.size());
     const auto add_to = [&]<class Sum>(Sum* to) {
       if (n.dim == 1) {
-        *to += from.template cast<Sum>().sum();
+        *to += sum_of<Sum>(tile.scores.row(row), tile.keys.size());
       } else {
-        Eigen::VectorX<Sum>::Map(to, from.size()) += from.template cast<Sum>();
+        add_array(to, tile.scores.row(row), tile.keys.size());
       }
     };
     table.wide != nullptr ? add_to(table.wide + first) : add_to(table.plain + first);

@@ -67,11 +67,11 @@ class TableGradients {
   void add_up() const {
     for (const Table& table : tables_) {
       executor_.for_pieces(table.more.cols(), cleared_piece, [&](Span some) {
-        auto sums = Eigen::RowVectorX<T>::Map(table.result->data() + some.begin, some.size());
+        T* const sums = table.result->data() + some.begin;
         for (Index i = 0; i < table.more.rows(); ++i)
-          sums += table.more.row(i).segment(some.begin, some.size());
+          add_array(sums, &table.more(i, some.begin), some.size());
         for (Index i = 0; i < table.wide.rows(); ++i)
-          sums += table.wide.row(i).segment(some.begin, some.size()).template cast<T>();
+          add_array(sums, &table.wide(i, some.begin), some.size());
       });
     }
   }

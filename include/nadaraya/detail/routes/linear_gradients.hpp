@@ -26,17 +26,17 @@ class LinearGradientTask {
         width_(params.shape.query_dim),
         value_dim_(params.shape.value_dim),
         columns_(round_up(map.size, line<T>)),
-        inputs_(rows(memory, chunk * group_, std::max(map.size, width_))),
-        queries_(rows(memory, chunk * group_, std::max(map.size, width_))),
-        keys_(rows(memory, chunk, std::max(map.size, width_))),
-        of_features_(rows(memory, chunk * group_, std::max(map.size, width_))),
-        gradient_(rows(memory, chunk * group_, value_dim_ + 1)),
-        values_(rows(memory, chunk, value_dim_ + 1)),
-        of_values_(rows(memory, chunk, value_dim_)),
+        inputs_(take_rows<T>(memory, chunk * group_, std::max(map.size, width_))),
+        queries_(take_rows<T>(memory, chunk * group_, std::max(map.size, width_))),
+        keys_(take_rows<T>(memory, chunk, std::max(map.size, width_))),
+        of_features_(take_rows<T>(memory, chunk * group_, std::max(map.size, width_))),
+        gradient_(take_rows<T>(memory, chunk * group_, value_dim_ + 1)),
+        values_(take_rows<T>(memory, chunk, value_dim_ + 1)),
+        of_values_(take_rows<T>(memory, chunk, value_dim_)),
         state_((value_dim_ + 1) * odd_stride<T>(map.size), memory),
-        transposed_(rows(memory, map.size, value_dim_)),
-        key_columns_(rows(memory, std::max(map.size, value_dim_ + 1), chunk)),
-        pairs_(rows(memory, chunk * group_, chunk)),
+        transposed_(take_rows<T>(memory, map.size, value_dim_)),
+        key_columns_(take_rows<T>(memory, std::max(map.size, value_dim_ + 1), chunk)),
+        pairs_(take_rows<T>(memory, chunk * group_, chunk)),
         shown_(memory.take<Span>(chunk * group_)),
         is_idle_(memory.take<bool>(chunk * group_)) {}
 
@@ -56,10 +56,6 @@ class LinearGradientTask {
  private:
   static constexpr Index chunk = 24;
 
-  static Packed<T> rows(Arena& memory, Index count, Index columns) {
-    return {memory.take<T>(count * odd_stride<T>(columns)), odd_stride<T>(columns)};
-  }
-  static LeftFactor<T> left(const Packed<T>& matrix) { return {matrix.data, matrix.row_stride}; }
   static bool is_finite_block(const Packed<T>& matrix, Index count, Index columns) {
     for (Index row = 0; row < count; ++row) {
       if (!all_finite(matrix.address(row, 0), columns)) return false;
@@ -172,7 +168,7 @@ class LinearGradientTask {
   /// state += a^T b
   void write(const Packed<T>& a, const Packed<T>& b, Index count) {
     multiply({.out = as_state(state_.recent()).block(value_dim_ + 1, columns_),
-              .a = left(a).transposed(),
+              .a = left_factor(a).transposed(),
               .depth = count,
               .rescale = adding<T>},
              b);
@@ -182,10 +178,9 @@ class LinearGradientTask {
 
   /// pairs = a b^T over `depth` columns, and 0 where a query is idle or does not see a key.
   void find_pairs(const Packed<T>& a, const Packed<T>& b, Index depth, Span keys) const {
-    pack<T, Format<T>>(StoredRows::of(b.data, b.row_stride), keys.size(), depth, key_columns_,
-                       {.transposes = true});
+    transpose_rows(b, keys.size(), depth, key_columns_);
     const Rows<T> pairs = pairs_.block(row_count(), keys.size());
-    multiply({.out = pairs, .a = left(a), .depth = depth}, key_columns_);
+    multiply({.out = pairs, .a = left_factor(a), .depth = depth}, key_columns_);
     hide_outside(pairs, shown_, keys, T{0});
     for (Index row = 0; row < row_count(); ++row) {
       if (is_idle_[row]) std::fill_n(pairs.row(row), keys.size(), T{0});
@@ -198,7 +193,7 @@ class LinearGradientTask {
     const Index step = is_finite_block(keys_, keys.size(), columns_) ? row_count() : 1;
     for (Index row = 0; row < row_count(); row += step) {
       multiply({.out = of_features_.from(row, 0).block(step, columns_),
-                .a = left(pairs_.from(row, 0)),
+                .a = left_factor(pairs_.from(row, 0)),
                 .depth = intersect(shown_[row + step - 1], keys).size(),
                 .rescale = adding<T>},
                keys_);
@@ -211,7 +206,7 @@ class LinearGradientTask {
     for (Index j = 0, row = 0; j < keys.size(); j += step) {
       while (shown_[row].end <= keys.begin + j) ++row;
       multiply({.out = to.from(j, 0).block(step, columns),
-                .a = left(pairs_.from(row, j)).transposed(),
+                .a = left_factor(pairs_.from(row, j)).transposed(),
                 .depth = row_count() - row,
                 .rescale = adding<T>},
                b.from(row, 0));
@@ -228,7 +223,8 @@ class LinearGradientTask {
     }
     load_gradient(/*has_dots=*/false);
     const Rows<T> out = of_features_.block(row_count(), columns_);
-    multiply({.out = out, .a = left(gradient_), .depth = value_dim_ + 1}, as_state(state_.whole()));
+    multiply({.out = out, .a = left_factor(gradient_), .depth = value_dim_ + 1},
+             as_state(state_.whole()));
     prefetch_next_queries(back_.out);
     if (!paired.empty()) {
       load_keys(paired);
@@ -279,16 +275,14 @@ class LinearGradientTask {
   void read(Span keys) {
     load_keys(keys);
     const Packed<T> state = as_state(state_.whole());
-    if (!std::exchange(is_transposed_, true)) {
-      pack<T, Format<T>>(StoredRows::of(state.data, state.row_stride), value_dim_, map_.size,
-                         transposed_, {.transposes = true});
-    }
+    if (!std::exchange(is_transposed_, true))
+      transpose_rows(state, value_dim_, map_.size, transposed_);
     multiply({.out = of_features_.block(keys.size(), columns_),
-              .a = left(values_),
+              .a = left_factor(values_),
               .depth = value_dim_ + 1},
              state);
     multiply({.out = of_values_.block(keys.size(), value_columns()),
-              .a = left(keys_),
+              .a = left_factor(keys_),
               .depth = map_.size},
              transposed_);
   }
@@ -332,37 +326,24 @@ class LinearGradientTask {
   Span* shown_;
   bool* is_idle_;  // the row has no weight, or is unused, or needs the logs
   Block block_;
-  Index next_key_ =
-      0;  // forwards the first that is not in the state, backwards the first that is done
+  // Forwards, the first key that is not in the state. Backwards, the first whose gradient is done.
+  Index next_key_ = 0;
   Index ahead_ = 0;  // from a chunk to the next, in rows
   bool is_transposed_ = false;
   bool has_queries_ = false;  // in the state, other than idle ones
 };
 
-template <class Task, class T>
-void run_linear_tasks(const Params<T>& params, const BackwardParams<T>& back,
-                      const FeatureMap<T>& map, FeaturesBackward<T> unmap,
-                      WorkspaceLoan& workspace) {
-  run_tasks(
-      params.executor, workspace, std::ssize(params.sequences) * params.shape.kv_heads,
-      3 * linear_work(params.shape, map),
-      [&](Arena& memory) { Task(params, back, map, unmap, memory); },
-      [&](Index task, Arena& memory) {
-        Task(params, back, map, unmap, memory)
-            .run(params.sequences[static_cast<std::size_t>(task / params.shape.kv_heads)],
-                 task % params.shape.kv_heads);
-      });
-}
-
 template <class T>
 NADARAYA_ONCE void run_linear_gradients(const Params<T>& params, const BackwardParams<T>& back,
                                         const FeatureMap<T>& map, const Unmaps<T>& unmap,
                                         WorkspaceLoan& workspace) {
-  run_linear_tasks<LinearGradientTask<T>>(params, back, map, unmap.of_features, workspace);
+  const double work = 3 * linear_work(params.shape, map);
+  run_for_each_key_head<LinearGradientTask<T>>(params, workspace, work, back, map,
+                                               unmap.of_features);
   if (back.normalizers != nullptr &&
       std::any_of(back.normalizers, back.normalizers + params.shape.rows * params.shape.heads,
                   [&](const Normalizer<T>& by) { return needs_logs(map, by); }))
-    run_linear_tasks<LogGradientTask<T>>(params, back, map, unmap.of_logs, workspace);
+    run_for_each_key_head<LogGradientTask<T>>(params, workspace, work, back, map, unmap.of_logs);
 }
 
 }  // namespace nadaraya::detail

@@ -28,10 +28,10 @@ class LogGradientTask {
         unmap_(of_map),
         group_(params.shape.group()),
         logs_(params, map, memory),
-        queries_(logs_.rows(memory, chunk * group_, logs_.columns)),
-        gradient_(logs_.rows(memory, chunk * group_, params.shape.value_dim)),
-        inputs_(logs_.rows(memory, chunk * group_, logs_.columns)),
-        of_logs_(logs_.rows(memory, chunk * group_, logs_.columns)) {}
+        queries_(take_rows<T>(memory, chunk * group_, logs_.columns)),
+        gradient_(take_rows<T>(memory, chunk * group_, params.shape.value_dim)),
+        inputs_(take_rows<T>(memory, chunk * group_, logs_.columns)),
+        of_logs_(take_rows<T>(memory, chunk * group_, logs_.columns)) {}
 
   void run(const Sequence& sequence, Index kv_head) {
     block_ = {&sequence, kv_head, {}, sequence.keys};

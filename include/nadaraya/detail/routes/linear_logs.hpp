@@ -7,6 +7,7 @@
 #pragma once
 
 #include "nadaraya/detail/adapters/features.hpp"
+#include "nadaraya/detail/backward/scratch_rows.hpp"
 #include "nadaraya/detail/engine/params.hpp"
 #include "nadaraya/detail/engine/running_sums.hpp"
 #include "nadaraya/detail/engine/tiling.hpp"
@@ -131,13 +132,9 @@ class KeysInLogs {
       : map(features.in_logs()),
         columns(round_up(std::max(map.size, params.shape.query_dim), line<T>)),
         sums(map.size, params.shape.value_dim, memory),
-        keys(rows(memory, chunk, columns)),
-        values(rows(memory, chunk, params.shape.value_dim)),
+        keys(take_rows<T>(memory, chunk, columns)),
+        values(take_rows<T>(memory, chunk, params.shape.value_dim)),
         params_(params) {}
-
-  static Packed<T> rows(Arena& memory, Index count, Index width) {
-    return {memory.take<T>(count * odd_stride<T>(width)), odd_stride<T>(width)};
-  }
 
   void map_in_place(const Packed<T>& some, Index count) const {
     map_rows(map, {some.data, some.row_stride, count, columns}, params_.shape.query_dim);

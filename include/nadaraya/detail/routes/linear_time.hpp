@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nadaraya/detail/adapters/features.hpp"
+#include "nadaraya/detail/backward/arrays.hpp"
 #include "nadaraya/detail/engine/output.hpp"
 #include "nadaraya/detail/engine/schedule.hpp"
 #include "nadaraya/detail/ops/linear_chunk.hpp"
@@ -63,6 +64,20 @@ double linear_work(const Shape& shape, const FeatureMap<T>& features) {
          static_cast<double>(features.size * shape.value_dim);
 }
 
+/// Runs a `Task(params, arguments..., memory)` for each key head of each sequence.
+template <class Task, class T, class... Arguments>
+void run_for_each_key_head(const Params<T>& params, WorkspaceLoan& workspace, double work,
+                           const Arguments&... arguments) {
+  const Index heads = params.shape.kv_heads;
+  run_tasks(
+      params.executor, workspace, std::ssize(params.sequences) * heads, work,
+      [&](Arena& memory) { Task(params, arguments..., memory); },
+      [&](Index task, Arena& memory) {
+        Task(params, arguments..., memory)
+            .run(params.sequences.begin()[task / heads], task % heads);
+      });
+}
+
 /// The sums over the keys so far.
 template <class T>
 class LinearState {
@@ -78,7 +93,7 @@ class LinearState {
   /// Adds the first `count` of a chunk's values, with their keys.
   void write(const LinearChunk<T>& chunk, const Packed<T>& keys, Index count) {
     chunk.write({sums_.recent(), stride_, features_, value_columns_},
-                LeftFactor<T>{keys.data, keys.row_stride}.transposed(), count);
+                left_factor(keys).transposed(), count);
     multiply({.out = Rows<T>{key_sum(sums_.recent()), 0, 1, round_up(features_, line<T>)},
               .a = {&one<T>, 0, 0},
               .depth = count,
@@ -111,9 +126,11 @@ class LinearState {
 template <class T>
 class LinearTask {
  public:
-  LinearTask(const Params<T>& params, const FeatureMap<T>& features, Arena& memory)
+  LinearTask(const Params<T>& params, const FeatureMap<T>& features, const Results<T>& results,
+             Arena& memory)
       : params_(params),
         features_(features),
+        output_(params, results),
         group_(params.shape.group()),
         feature_columns_(round_up(std::max(features.size, params.shape.query_dim), line<T>)),
         stride_(odd_stride<T>(feature_columns_)),
@@ -130,13 +147,13 @@ class LinearTask {
         ends_(memory.take<Span>(long_chunk)),
         logs_(params, features, memory) {}
 
-  void run(const Sequence& sequence, Index kv_head, const Output<T>& output) {
+  void run(const Sequence& sequence, Index kv_head) {
     block_ = {&sequence, kv_head, {}, sequence.keys};
     written_ = sequence.keys.begin;
     state_.clear();
     const Index step = params_.masks.empty() ? long_chunk : short_chunk;
     for (Index first = sequence.queries.begin; first < sequence.queries.end; first += step)
-      answer(intersect({first, first + step}, sequence.queries), output);
+      answer(intersect({first, first + step}, sequence.queries));
   }
 
  private:
@@ -146,7 +163,7 @@ class LinearTask {
   static constexpr Index scored_rows = 12;
   static constexpr Index score_stride = round_up(short_chunk, line<T>);
 
-  void answer(Span queries, const Output<T>& output) {
+  void answer(Span queries) {
     block_.queries = queries;
     const Index rows = queries.size() * group_;
     find_prefixes(params_, block_, rows_, ends_);
@@ -166,7 +183,6 @@ class LinearTask {
     }
     bool has_logs = false;
     for (Index row = 0; row < rows; ++row) {
-      T* const values = sums_.values + row * sums_.stride;
       if (ends_[row / group_].end == block_.keys.begin) {
         sums_.from(row).clear_sums(1);
       } else if (features_.apply_logs != nullptr && !are_safe(sums_.from(row))) {
@@ -178,11 +194,10 @@ class LinearTask {
         logs_.answer(queries_ + row * stride_, sums_.from(row));
       } else if (!params_.normalization.divides && sums_.total[row] == 0) {
         // Signed weights may cancel in the total alone.
-        sums_.total[row] =
-            std::any_of(values, values + sums_.width, [](T x) { return x != 0; }) ? 1 : 0;
+        sums_.total[row] = all_zero(sums_.from(row).values, sums_.width) ? 0 : 1;
       }
     }
-    output.finish(block_, sums_);
+    output_.finish(block_, sums_);
   }
 
   void map(T* data, Index count) const {
@@ -203,8 +218,7 @@ class LinearTask {
 
   /// A few rows at a time, since the first queries see only the first keys.
   void add_pairs(Span keys, Index all_rows) {
-    pack<T, Format<T>>(StoredRows::of(keys_.data, stride_), keys.size(), features_.size,
-                       chunk_.key_columns, {.transposes = true});
+    transpose_rows(keys_, keys.size(), features_.size, chunk_.key_columns);
     // A weight of 0 times NaN would let a hidden value through. Each row then stops at its own last
     // key, which gives the same bits.
     const bool has_nan = !all_finite(chunk_.values.data, keys.size() * sums_.stride);
@@ -229,6 +243,7 @@ class LinearTask {
 
   const Params<T>& params_;
   const FeatureMap<T>& features_;
+  Output<T> output_;
   Index group_;
   Index feature_columns_;
   Index stride_;  // of the queries and the keys
@@ -248,15 +263,8 @@ class LinearTask {
 template <class T>
 NADARAYA_ONCE void run_in_linear_time(const Params<T>& params, const FeatureMap<T>& features,
                                       WorkspaceLoan& workspace, const Results<T>& results) {
-  const Shape& shape = params.shape;
-  run_tasks(
-      params.executor, workspace, std::ssize(params.sequences) * shape.kv_heads,
-      linear_work(shape, features), [&](Arena& memory) { LinearTask<T>(params, features, memory); },
-      [&](Index task, Arena& memory) {
-        LinearTask<T>(params, features, memory)
-            .run(params.sequences[static_cast<std::size_t>(task / shape.kv_heads)],
-                 task % shape.kv_heads, {params, results});
-      });
+  run_for_each_key_head<LinearTask<T>>(params, workspace, linear_work(params.shape, features),
+                                       features, results);
 }
 
 }  // namespace nadaraya::detail

@@ -91,11 +91,6 @@ class ChunkGradients : MemoryChunks<T> {
   Packed<T> columns(Arena& memory, Index rows) const {
     return {memory.take<T>(rows * probes_ * chunk), probes_ * chunk};
   }
-  static LeftFactor<T> left(const Packed<T>& matrix) { return {matrix.data, matrix.row_stride}; }
-  static void transpose(const Packed<T>& from, Index rows, Index columns, const Packed<T>& to) {
-    pack<T, Format<T>>(StoredRows::of(from.data, from.row_stride), rows, columns, to,
-                       {.transposes = true});
-  }
 
   void repeat_forward(const MemoryHead<T>& head, Span tokens) {
     Base::find_shares(head, tokens, [&](Index done) {
@@ -108,7 +103,7 @@ class ChunkGradients : MemoryChunks<T> {
     });
     Base::find_errors(head, tokens, params_.shape.normalized ? 0 : params_.group);
     std::fill(chunk_.values.address(count_, 0), chunk_.values.address(chunk, 0), T{0});
-    transpose(chunk_.values, chunk, value_columns_, error_columns_);
+    transpose_rows(chunk_.values, chunk, value_columns_, error_columns_);
     std::fill_n(of_shares().written, stage_size_, T{0});
     std::fill_n(of_key_columns_.data, width_ * chunk, T{0});
     std::fill_n(of_rows_.data, (params_.group + 1) * chunk * stride_, T{0});
@@ -120,18 +115,16 @@ class ChunkGradients : MemoryChunks<T> {
     std::fill_n(of_recalled_.data, probes_ * chunk * value_stride_, T{0});
     for (Index probe = 0; probe < params_.group; ++probe) {
       const Packed<T> own = of_recalled_.from(probe * chunk, 0);
-      back_.gradient.pack(
-          rows_of(back_.gradient.view, head.batch, head.head * params_.group + probe, tokens.begin),
-          count_, width, own, {});
+      back_.load_gradient(head, probe, tokens, own);
       if (!params_.shape.normalized) continue;
       Base::attend(probe, count_);
       for (Index t = 0; t < count_; ++t) {
         const T* const sums = Base::recalled(probe) + t * value_stride_;
         const T divisor = sums[width] + static_cast<T>(params_.shape.epsilon);
         const T share = divisor == 0 ? 0 : 1 / divisor;
-        auto g = Eigen::VectorX<T>::Map(own.address(t, 0), width);
-        g *= share;
-        *own.address(t, width) = -g.dot(Eigen::VectorX<T>::Map(sums, width)) * share;
+        T* const g = own.address(t, 0);
+        set_scaled(g, share, g, width);
+        g[width] = -dot_of(g, sums, width) * share;
       }
     }
   }
@@ -153,11 +146,13 @@ class ChunkGradients : MemoryChunks<T> {
                                 Rescale<T> rescale) {
       Base::carry_keys(shares, step);
       multiply({.out = of_errors_.block(count_, value_columns_),
-                .a = left(carried_).transposed(),
+                .a = left_factor(carried_).transposed(),
                 .depth = width_,
                 .rescale = rescale},
                of_part);
-      multiply({.out = products_.block(width_, chunk), .a = left(of_part), .depth = value_columns_},
+      multiply({.out = products_.block(width_, chunk),
+                .a = left_factor(of_part),
+                .depth = value_columns_},
                error_columns_);
       transform(of_key_columns_.block(width_, chunk), [=, of_carried = products_.data,
                                                        keys = chunk_.key_columns.data]<class P>(
@@ -214,18 +209,20 @@ class ChunkGradients : MemoryChunks<T> {
   /// the first state.
   void undo_reads(const Packed<T>& state, const Packed<T>& of_state) {
     const Index rows = probes_ * chunk;
-    multiply(
-        {.out = of_scores_.block(rows, chunk), .a = left(of_recalled_), .depth = value_columns_},
-        error_columns_);
+    multiply({.out = of_scores_.block(rows, chunk),
+              .a = left_factor(of_recalled_),
+              .depth = value_columns_},
+             error_columns_);
     for (Index t = 0; corrects_ && t < chunk; ++t)
       *of_scores_.address(params_.group * chunk + t, t) = 0;
-    transpose(of_recalled_, rows, value_columns_, of_recalled_columns_);
-    multiply(
-        {.out = of_decayed_columns_.block(depth_, rows), .a = left(state), .depth = value_columns_},
-        of_recalled_columns_);
+    transpose_rows(of_recalled_, rows, value_columns_, of_recalled_columns_);
+    multiply({.out = of_decayed_columns_.block(depth_, rows),
+              .a = left_factor(state),
+              .depth = value_columns_},
+             of_recalled_columns_);
     for (Index part = 0; part * width_ < depth_; ++part)
-      transpose(of_decayed_columns_.from(part * width_, 0), width_, rows,
-                of_decayed_.from(0, part * key_columns_));
+      transpose_rows(of_decayed_columns_.from(part * width_, 0), width_, rows,
+                     of_decayed_.from(0, part * key_columns_));
 
     const auto add_reads = [&](Index first, const Packed<T>& to, Rescale<T> rescale) {
       multiply({.out = to.block(width_, value_columns_),
@@ -263,15 +260,17 @@ class ChunkGradients : MemoryChunks<T> {
     const Rows<T> of_keys = of_rows_.from(params_.group * chunk, 0).block(chunk, key_columns_);
     if (!rule.per_channel) {
       multiply<T>({.out = of_rows_.block(rows, key_columns_),
-                   .a = left(of_scores_),
+                   .a = left_factor(of_scores_),
                    .depth = count_,
                    .rescale = adding<T>},
                   {Base::row(params_.group, 0), stride_});
-      multiply<T>(
-          {.out = of_keys, .a = left(of_scores_).transposed(), .depth = rows, .rescale = adding<T>},
-          {rows_, stride_});
+      multiply<T>({.out = of_keys,
+                   .a = left_factor(of_scores_).transposed(),
+                   .depth = rows,
+                   .rescale = adding<T>},
+                  {rows_, stride_});
     }
-    transpose(of_key_columns_, width_, chunk, of_decayed_);
+    transpose_rows(of_key_columns_, width_, chunk, of_decayed_);
     transform(of_keys, [more = of_decayed_]<class P>(const P& g, Index t, Index c)
                            NADARAYA_INLINE_LAMBDA { return g + more.template load<P>(t, c); });
   }
@@ -342,10 +341,9 @@ class ChunkGradients : MemoryChunks<T> {
 
   /// The reverse of n = eta n.
   void undo_momentum(const MemoryHead<T>& head, Index token, const Shares& before) const {
-    auto of = Eigen::VectorX<T>::Map(of_shares().momentum, chunk + 1);
-    back_.of_momenta(head.batch, head.head, token, 0) =
-        of.dot(Eigen::VectorX<T>::Map(before.momentum, chunk + 1));
-    of *= head.at(params_.rule.momenta, token);
+    T* const of = of_shares().momentum;
+    back_.of_momenta(head.batch, head.head, token, 0) = dot_of(of, before.momentum, chunk + 1);
+    set_scaled(of, head.at(params_.rule.momenta, token), of, chunk + 1);
   }
 
   const MemoryBackward<T>& back_;

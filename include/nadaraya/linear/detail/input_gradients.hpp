@@ -22,8 +22,7 @@ void backward_normalize(const Rows<T>& gradient, const T* inputs, T epsilon) {
       }
       const T squared = lane_sum(squares) + epsilon;
       // A row with no gradient keeps none, whatever it holds.
-      if (!is_finite(squared) && std::all_of(g, g + gradient.columns, [](T n) { return n == 0; }))
-        continue;
+      if (!is_finite(squared) && all_zero(g, gradient.columns)) continue;
       const P part = -lane_sum(along) / squared;
       const P factor = 1 / std::sqrt(squared);
       for (Index c = 0; c < gradient.columns; c += P::lanes)
@@ -40,6 +39,14 @@ struct MemoryBackward {
   Heads<T> of_decays = {};  // each is empty if the rule has no such gate
   Heads<T> of_rates = {};
   Heads<T> of_momenta = {};
+
+  /// Copies the output's gradient for one query head of the group.
+  void load_gradient(const MemoryHead<T>& head, Index member, Span tokens,
+                     const Packed<T>& to) const {
+    const Index own = head.head * head.params.group + member;
+    gradient.pack(rows_of(gradient.view, head.batch, own, tokens.begin), tokens.size(),
+                  head.params.shape.value_dim, to, {});
+  }
 
   /// `rows` is the gradient of what was loaded, or of its logs. `scratch` has room for as many
   /// rows.
@@ -71,14 +78,14 @@ struct MemoryBackward {
                    const T* decay) const {
     if (of_decays.empty()) return;
     const Recurrence& rule = head.params.rule;
-    const auto all = Eigen::ArrayX<T>::Map(of_decay, head.width());
+    const Index width = head.width();
     T* const to = &of_decays(head.batch, head.head, token, 0);
     if (rule.per_channel) {
-      Eigen::ArrayX<T>::Map(to, head.width()) = all * Eigen::ArrayX<T>::Map(decay, head.width());
+      as_array(to, width) = as_array(of_decay, width) * as_array(decay, width);
     } else if (rule.gate_form == Recurrence::GateForm::share_lost) {
-      *to = -all.sum();
+      *to = -sum_of<T>(of_decay, width);
     } else {
-      *to = rule.fixed_decay != nullptr ? all.sum() : all.sum() * decay[0];
+      *to = sum_of<T>(of_decay, width) * (rule.fixed_decay != nullptr ? 1 : decay[0]);
     }
   }
 };

@@ -36,58 +36,20 @@ class MemoryCall {
         is_valid_option<typename Allowed::template Mistaken<Options...>>,
         "nadaraya: a memory takes QueryScale, UnitLength, Features of an elementwise map, "
         "Segments, an executor and a Workspace, each once");
-    const MemoryOptions& shape = params.shape;
-    for_each_option(
-        [&]<class X>(const X& option) {
-          if constexpr (std::same_as<X, Segments>) params.segments = &option;
-        },
-        options...);
-    const Axes size = take(0, "queries", queries, shape.key_dim);
-    require(size.heads > 0 && (size.heads % shape.heads == 0 || shape.heads % size.heads == 0),
-            call, "the query heads must be a multiple of the state's ", shape.heads,
-            " or divide them, but are ", size.heads);
-    params.group = divide_up(size.heads, shape.heads);
-    params.rule.size = {size.batch, shape.heads, size.tokens, shape.key_dim};
-    if (params.segments != nullptr) check_segments(*params.segments);
+    params.segments = option_among<Segments>(options...);
+    take(0, "queries", queries, params.shape.key_dim);
+    check_queries();
     params.executor = executor_among(options...);
-    for_each_option(
-        [&]<class X>(X& option) {
-          using Plain = std::remove_const_t<X>;
-          if constexpr (std::same_as<Plain, QueryScale>)
-            require_finite(call, "the scale", params.scale = option.value);
-          if constexpr (std::same_as<Plain, UnitLength>)
-            require_positive(call, "epsilon", params.unit_epsilon.emplace(option.epsilon));
-          if constexpr (std::same_as<Plain, Workspace>) workspace = &option;
-          if constexpr (ElementwiseFeatures<Plain>) {
-            params.features = bind_features<T>(option, {.query_dim = shape.key_dim});
-            may_throw = !noexcept(option.feature_map.of_element(T{}));
-          }
-        },
-        options...);
+    for_each_option(NoteOption{*this}, options...);
   }
 
+  /// Adds the keys, the values and the rule, for a call that changes the state.
   template <Data K, Data V, class Rule>
   void learn_from(const K& keys, const V& values, const Rule& rule) {
-    const char* const call = params.rule.call;
-    const Axes& wanted = params.rule.size;
-    const Axes k = take(1, "keys", keys, wanted.dim);
-    const Axes v = take(2, "values", values, params.shape.value_dim);
-    require(k.tokens == wanted.tokens && v.tokens == wanted.tokens, call,
-            "keys and values need the queries' ", wanted.tokens, " tokens, but have ", k.tokens,
-            " and ", v.tokens);
-    require(k.heads > 0 && wanted.heads % k.heads == 0 && v.heads == wanted.heads, call,
-            "the values need the state's ", wanted.heads,
-            " heads, and the keys a number that divides those, but they have ", v.heads, " and ",
-            k.heads);
-    const Index query_heads = params.data[0].shape.heads;
-    require(query_heads % k.heads == 0, call, "the query heads must be a multiple of the ",
-            k.heads == wanted.heads ? "state's " : "keys' ", k.heads, ", but are ", query_heads);
-    add_part(params.rule, rule.forget);
-    add_part(params.rule, rule.write);
-    add_part(params.rule, rule.momentum);
-    require(params.shape.momentum == !params.rule.momenta.empty() || wanted.tokens == 0, call,
-            "the rule and the state must both have momentum, or neither");
-    require(!may_read(state_), call, "an input overlaps the state");
+    take(1, "keys", keys, params.shape.key_dim);
+    take(2, "values", values, params.shape.value_dim);
+    check_keys_and_values();
+    take_rule(rule);
   }
 
   [[nodiscard]] Shape output_shape() const {
@@ -146,6 +108,64 @@ class MemoryCall {
   }
 
  private:
+  struct NoteOption {
+    MemoryCall& self;
+
+    template <class X>
+    void operator()([[maybe_unused]] X& option) const {
+      using Plain = std::remove_const_t<X>;
+      [[maybe_unused]] MemoryParams<T>& to = self.params;
+      if constexpr (std::same_as<Plain, QueryScale>)
+        require_finite(to.rule.call, "the scale", to.scale = option.value);
+      if constexpr (std::same_as<Plain, UnitLength>)
+        require_positive(to.rule.call, "epsilon", to.unit_epsilon.emplace(option.epsilon));
+      if constexpr (std::same_as<Plain, Workspace>) self.workspace = &option;
+      if constexpr (ElementwiseFeatures<Plain>) {
+        to.features = bind_features<T>(option, {.query_dim = to.shape.key_dim});
+        self.may_throw = !noexcept(option.feature_map.of_element(T{}));
+      }
+    }
+  };
+
+  NADARAYA_ONCE void check_queries() {
+    const Axes& size = params.data[0].shape;
+    const Index heads = params.shape.heads;
+    require(size.heads > 0 && (size.heads % heads == 0 || heads % size.heads == 0),
+            params.rule.call, "the query heads must be a multiple of the state's ", heads,
+            " or divide them, but are ", size.heads);
+    params.group = divide_up(size.heads, heads);
+    params.rule.size = {size.batch, heads, size.tokens, params.shape.key_dim};
+    if (params.segments != nullptr) check_segments(*params.segments);
+  }
+
+  NADARAYA_ONCE void check_keys_and_values() const {
+    const char* const call = params.rule.call;
+    const Axes& wanted = params.rule.size;
+    const Axes& q = params.data[0].shape;
+    const Axes& k = params.data[1].shape;
+    const Axes& v = params.data[2].shape;
+    require(k.tokens == wanted.tokens && v.tokens == wanted.tokens, call,
+            "keys and values need the queries' ", wanted.tokens, " tokens, but have ", k.tokens,
+            " and ", v.tokens);
+    require(k.heads > 0 && wanted.heads % k.heads == 0 && v.heads == wanted.heads, call,
+            "the values need the state's ", wanted.heads,
+            " heads, and the keys a number that divides those, but they have ", v.heads, " and ",
+            k.heads);
+    require(q.heads % k.heads == 0, call, "the query heads must be a multiple of the ",
+            k.heads == wanted.heads ? "state's " : "keys' ", k.heads, ", but are ", q.heads);
+  }
+
+  template <class Rule>
+  NADARAYA_ONCE void take_rule(const Rule& given) {
+    Recurrence& rule = params.rule;
+    add_part(rule, given.forget);
+    add_part(rule, given.write);
+    add_part(rule, given.momentum);
+    require(params.shape.momentum == !rule.momenta.empty() || rule.size.tokens == 0, rule.call,
+            "the rule and the state must both have momentum, or neither");
+    require(!may_read(state_), rule.call, "an input overlaps the state");
+  }
+
   void check_segments(const Segments& segments) const {
     const Shape shape = output_shape();
     segments.check(shape);
@@ -167,25 +187,30 @@ class MemoryCall {
     return rule.fixed_decay != nullptr && may_overlap(footprint_of(*rule.fixed_decay), place);
   }
 
+  /// Part 0 is the queries, 1 the keys, and 2 the values.
   template <Data M>
-  Axes take(std::size_t part, const char* name, const M& data, Index width) {
+  void take(std::size_t part, const char* name, const M& data, Index width) {
     assert_fits_state<T, ScalarOf<M>>();
-    Heads<const ScalarOf<M>> view = heads_of_width(params.rule.call, data, width);
+    const auto view = heads_of_width(params.rule.call, data, width);
+    params.data[part] = with_batch(name, view, Dense<M>);
+    params.pack[part] = pack<T, Format<ScalarOf<M>>>;
+    owners_[part] = view.owner();
+  }
+
+  /// Cuts the rows of a matrix into the batch items of the call. A view must have them already.
+  NADARAYA_ONCE AnyView with_batch(const char* name, AnyView view, bool is_matrix) const {
     const Index batch = params.segments != nullptr ? 1 : params.shape.batch;
-    Axes size = view.shape();
-    Axes strides = view.strides();
-    if (Dense<M> && size.tokens % batch == 0) {
-      size = {batch, size.heads, size.tokens / batch, width};
-      strides.batch = size.tokens * strides.tokens;
+    Axes& size = view.shape;
+    if (is_matrix && size.tokens % batch == 0) {
+      size.batch = batch;
+      size.tokens /= batch;
+      view.strides.batch = size.tokens * view.strides.tokens;
     }
     require(size.batch == batch, params.rule.call, "the ", name, " must have ",
             params.segments != nullptr ? "Segments' " : "the state's ", batch,
             " batch items, but are [", size.batch, ", ", size.heads, ", ", size.tokens, ", ",
             size.dim, "]");
-    params.data[part] = Heads<const ScalarOf<M>>(view.data(), size, strides);
-    params.pack[part] = pack<T, Format<ScalarOf<M>>>;
-    owners_[part] = view.owner();
-    return size;
+    return view;
   }
 
   Footprint state_;

@@ -7,6 +7,7 @@
 // products of gates. Nothing is ever divided by one, so a strong decay does no harm.
 #pragma once
 
+#include "nadaraya/detail/backward/scratch_rows.hpp"
 #include "nadaraya/detail/ops/linear_chunk.hpp"
 #include "nadaraya/detail/ops/running_softmax.hpp"
 #include "nadaraya/linear/detail/memory_head.hpp"
@@ -93,8 +94,7 @@ class MemoryChunks {
       is_plain = is_plain && head.needs_no_scales({row(probe, 0), stride_, tokens.size()});
     }
     head.load(head.values, 0, tokens, chunk_.values.data, value_stride_);
-    pack<T, Format<T>>(StoredRows::of(row(group, 0), stride_), chunk, width_, chunk_.key_columns,
-                       {.transposes = true});
+    transpose_rows<T>({row(group, 0), stride_}, chunk, width_, chunk_.key_columns);
     return is_plain;
   }
 

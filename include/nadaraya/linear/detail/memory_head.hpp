@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nadaraya/detail/adapters/features.hpp"
+#include "nadaraya/detail/backward/arrays.hpp"
 #include "nadaraya/detail/engine/params.hpp"
 #include "nadaraya/linear/detail/feature_scales.hpp"
 #include "nadaraya/linear/detail/recurrence.hpp"
@@ -176,14 +177,14 @@ struct MemoryHead {
   }
 
   void rescale_row(Index token, Index c, const MemoryStep<T>& in) const {
-    const auto row = [&](Index i) {
-      return Eigen::ArrayX<T>::Map(state.address(i, 0), params.shape.value_dim + 1);
+    const Index columns = params.shape.value_dim + 1;
+    const auto largest = [&](Index row) {
+      return as_array(state.address(row, 0), columns).abs().maxCoeff();
     };
     const auto times = [](double a, double b) { return a == 0 || b == 0 ? 0 : a * b; };
     const double decay = params.rule.decay(batch, head, token, params.rule.per_channel ? c : 0);
-    const double of_s = times(decay, row(c).abs().maxCoeff());
-    const double of_u =
-        params.shape.momentum ? times(in.eta, row(width() + c).abs().maxCoeff()) : 0;
+    const double of_s = times(decay, largest(c));
+    const double of_u = params.shape.momentum ? times(in.eta, largest(width() + c)) : 0;
     const bool writes = params.rule.rates.empty() || at(params.rule.rates, token) != 0;
     const T next =
         next_scale(scales()[c], std::max(of_s, of_u), writes ? in.key[c] : minus_infinity<T>());
@@ -195,7 +196,8 @@ struct MemoryHead {
     in.rescale[c] = bounded(rescale);
     in.decay[c] = bounded(times(decay, rescale));
     in.key[c] = bounded(std::exp(double{in.key[c]} - next));
-    if (params.shape.momentum) row(width() + c) *= in.rescale[c];
+    if (params.shape.momentum)
+      set_scaled(momentum().address(c, 0), in.rescale[c], momentum().address(c, 0), columns);
   }
 
   /// A gate of 0 forgets even a NaN, which a product with it would not.

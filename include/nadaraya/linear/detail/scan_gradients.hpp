@@ -128,8 +128,8 @@ class SpreadGradient {
       const Index own =
           row / all_.tokens % own_.batch * own_.tokens + row % all_.tokens % own_.tokens;
       for (Index head = 0; head < all_.heads; ++head) {
-        sums.row(own).segment(head * own_.heads / all_.heads * own_.dim, own_.dim) +=
-            numbers_.row(row).segment(head * own_.dim, own_.dim).template cast<double>();
+        add_array(&sums(own, head * own_.heads / all_.heads * own_.dim),
+                  &numbers_(row, head * own_.dim), own_.dim);
       }
     }
     return sums.template cast<T>();

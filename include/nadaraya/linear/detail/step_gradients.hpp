@@ -28,9 +28,7 @@ class StepGradients {
     T* const g = of_error_;
     for (Index member = 0; member < params_.group; ++member) {
       head.load_query(member, token, query_);
-      back_.gradient.pack(
-          rows_of(back_.gradient.view, head.batch, head.head * params_.group + member, token), 1,
-          value_dim, {g, 0}, {});
+      back_.load_gradient(head, member, {token, token + 1}, {g, 0});
       if (params_.shape.normalized) {
         recall_row(query_, head.state, width_, params_.value_columns(), recalled_);
         const T divisor = recalled_[value_dim] + static_cast<T>(params_.shape.epsilon);

@@ -8,17 +8,9 @@
 namespace nadaraya::detail {
 
 /// The batch and the tokens of a call with no cache.
-template <Data X, Data K>
-Shape tokens_of(const char* call, const X& x, const K& key_source) {
-  return {call, batch_size(x), 1, 1, token_count(x), token_count(key_source)};
-}
-
-/// Returns the rows that `fill(out)` writes, one for each of x.
-template <class T, Data X, class Fill>
-Matrix<T> new_rows(const X& x, Index columns, const Fill& fill) {
-  Matrix<T> out(row_count(x), columns);
-  fill(out);
-  return out;
+template <class T>
+Shape tokens_of(const char* call, const LayerInput<T>& x, const LayerInput<T>& key_source) {
+  return {call, x.batch, 1, 1, x.tokens, key_source.tokens};
 }
 
 /// Runs `step`, and takes back what it appended if it throws.

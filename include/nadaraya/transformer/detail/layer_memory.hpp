@@ -9,6 +9,8 @@ namespace nadaraya::detail {
 enum class LayerUse {
   projection,
   input,
+  key_input,
+  value_input,
   queries,
   keys,
   values,
@@ -26,34 +28,52 @@ using RowsIn = Eigen::Map<
     std::conditional_t<std::is_const_v<T>, const Matrix<std::remove_const_t<T>>, Matrix<T>>, 0,
     Eigen::OuterStride<>>;
 
+template <class T>
+RowsIn<T> rows_in(T* data, Index count, Index columns, Index stride) {
+  return {data, count, columns, Eigen::OuterStride<>(stride)};
+}
+
+/// `middleCols`, with a result of the same type, so that what takes it is compiled once.
+template <class Map>
+Map some_columns(Map rows, Index first, Index count) {
+  return rows_in(rows.data() + (rows.size() > 0 ? first : 0), rows.rows(), count, rows.rowStride());
+}
+
+/// Copies rows into a view of one head, in the order in which that lies in memory.
+template <class Map, class T>
+void copy_to_view(const Map& from, const Heads<T>& to) {
+  if (to.empty()) return;
+  if (to.strides().dim == 1) {
+    for (Index i = 0; i < from.rows(); ++i)
+      std::copy_n(from.data() + i * from.rowStride(), from.cols(), &to(0, 0, i, 0));
+  } else {
+    for (Index c = 0; c < from.cols(); ++c) {
+      for (Index i = 0; i < from.rows(); ++i) to(0, 0, i, c) = from(i, c);
+    }
+  }
+}
+
 /// A layer's input is a matrix of tokens x width, or a batch as a view with one head.
 template <Data X>
-Index batch_size(const X& x) {
+Index row_count(const X& x) {
   if constexpr (Dense<X>) {
-    return 1;
+    return x.rows();
   } else {
     const Axes& size = x.shape();
     require(size.heads == 1, "layer",
             "a batch is a view with one head, as from heads(x, 1, batch), but this one is [",
             size.batch, ", ", size.heads, ", ", size.tokens, ", ", size.dim, "]");
-    return size.batch;
+    return size.batch * size.tokens;
   }
 }
 
-/// The tokens of each batch item.
-template <Data X>
-Index token_count(const X& x) {
-  if constexpr (Dense<X>) {
-    return x.rows();
-  } else {
-    return x.shape().tokens;
-  }
-}
-
-template <Data X>
-Index row_count(const X& x) {
-  return batch_size(x) * token_count(x);
-}
+/// Such an input as contiguous rows.
+template <class T>
+struct LayerInput {
+  RowsIn<const T> rows;  // (batch * tokens) x width
+  Index batch;
+  Index tokens;
+};
 
 /// With a `Workspace` among the options, it allocates nothing once that has grown.
 template <class T>
@@ -74,47 +94,51 @@ class LayerMemory {
     // Eigen 3.4 would offset the null pointer of an empty block.
     T* const data =
         workspace.reserve<T>(use, checked_product(call, {std::max<Index>(count, 1), columns}));
-    return {data, count, columns, Eigen::OuterStride<>(columns)};
+    return rows_in(data, count, columns, columns);
   }
 
-  /// The (batch * tokens) x width rows of an input: where they lie, or else a copy for `use`.
+  /// Reads the input where it lies if it can, and else copies it to the buffer `use`.
   template <Data X>
-  RowsIn<const T> input(const X& x, Index width, LayerUse use = LayerUse::input) {
+  LayerInput<T> input(const X& x, LayerUse use = LayerUse::input) {
     assert_same_scalar<T, ScalarOf<X>>();
     if constexpr (!std::same_as<T, ScalarOf<X>>) {
-      return {nullptr, 0, 0, Eigen::OuterStride<>(0)};
+      return input(Heads<const T>());
     } else if constexpr (Dense<X> && !InMemory<X>) {
-      require_columns(call, "the input", x, width);
-      return read_only(rows(use, x.rows(), width) = x.matrix());
+      const RowsIn<T> value = rows(use, x.rows(), x.cols()) = x.matrix();
+      return {rows_in<const T>(value.data(), x.rows(), x.cols(), x.cols()), 1, x.rows()};
     } else {
-      const auto view = const_view_of(x);
-      const Axes& size = view.shape();
-      const Axes& step = view.strides();
-      require(size.dim == width, call, "the input must have ", width, " columns, not ", size.dim);
-      const Index count = row_count(x);
-      if (step.dim == 1 && step.tokens >= 0 &&
-          (size.batch <= 1 || step.batch == size.tokens * step.tokens))
-        return {view.data(), count, width, Eigen::OuterStride<>(step.tokens)};
-      return read_only(rows(use, count, width) =
-                           Matrix<T>::NullaryExpr(count, width, [&](Index row, Index c) {
-                             return view(row / size.tokens, 0, row % size.tokens, c);
-                           }));
+      return contiguous(const_view_of(x), use);
     }
   }
 
-  /// Throws unless a layer can write a result of this shape there.
+  /// A view of the output. Throws unless a layer can write a result of this shape there.
   template <class Out>
-  void check_output(Out& out, Index count, Index columns) const {
-    static_assert(Dense<Out> && Writable<Out&> && std::same_as<ScalarOf<Out>, T>,
+  Heads<T> output(Out& out, Index count, Index columns) const {
+    constexpr bool fits = Dense<Out> && Writable<Out&> && std::same_as<ScalarOf<Out>, T>;
+    static_assert(fits,
                   "nadaraya: a layer's output is a writable matrix, block or map of its scalar");
+    Heads<T> view;
+    if constexpr (fits) view = view_of(out);
     require(out.rows() == count && out.cols() == columns, call, "the output must be ", count, " x ",
             columns, ", but is ", out.rows(), " x ", out.cols());
-    check_distinct_elements(call, view_of(out));
+    check_distinct_elements(call, view);
+    return view;
   }
 
  private:
-  static RowsIn<const T> read_only(const RowsIn<T>& own) {
-    return {own.data(), own.rows(), own.cols(), Eigen::OuterStride<>(own.outerStride())};
+  NADARAYA_ONCE LayerInput<T> contiguous(const Heads<const T>& x, LayerUse use) {
+    const Axes& size = x.shape();
+    const Axes& step = x.strides();
+    const Index count = row_count(x);
+    if (step.dim == 1 && step.tokens >= 0 &&
+        (size.batch <= 1 || step.batch == size.tokens * step.tokens))
+      return {rows_in(x.data(), count, size.dim, step.tokens), size.batch, size.tokens};
+    T* const copy = rows(use, count, size.dim).data();
+    for (Index row = 0; row < count && size.dim > 0; ++row) {
+      const T* const from = &x(row / size.tokens, 0, row % size.tokens, 0);
+      for (Index c = 0; c < size.dim; ++c) copy[row * size.dim + c] = from[c * step.dim];
+    }
+    return {rows_in<const T>(copy, count, size.dim, size.dim), size.batch, size.tokens};
   }
 
   template <class... Options>

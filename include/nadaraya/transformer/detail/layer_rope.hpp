@@ -19,19 +19,8 @@ class LayerRope {
   LayerRope(const std::optional<Rope>& rope, const Shape& shape, WorkspaceLoan& memory,
             const Options&... options)
       : rope_(rope ? &*rope : nullptr), shape_(shape) {
-    note_all(options...);
-    if (!rope) return;
-    require(listed_ == nullptr, shape.call,
-            "without a cache, QueryPositions would not move the keys: use RopePositions");
-    require(shape.queries == shape.keys || (tree_ == nullptr && !table_), shape.call,
-            "with a Rope, RopePositions and a TreeMask are for self attention");
-    list_positions(memory);
-    if (table_) length_ = RopeAccess::length_of(*rope, shape_, *table_);
-    require(!table_ || (shape.batch <= 1 && segments_ == nullptr && key_lengths_ == nullptr) ||
-                RopeAccess::has_same_frequencies(*rope, length_, 0),
-            shape.call,
-            "past its original_length the Rope's frequencies follow the length of a sequence, so "
-            "listed positions take one sequence at a time");
+    for_each_option(NoteOption{*this}, options...);
+    if (rope) start_from_zero(memory);
   }
 
   /// For tokens that are about to join a cache. Throws if its keys have other frequencies.
@@ -42,33 +31,8 @@ class LayerRope {
         shape_{call, 1, 1, 1, tokens, cache.size() + tokens},
         first_(cache.next_position()),
         history_(history_of(cache)) {
-    note_all(options...);
-    is_given_ = table_.has_value();
-    list_positions(memory);
-    if (!rope) return;
-    // A cache has one run of positions and one set of frequencies. Within a segment, the
-    // differences of those positions are still right.
-    is_cut_ = std::exchange(segments_, nullptr) != nullptr;
-    const bool is_padded = key_lengths_ != nullptr && (*key_lengths_)[0] < shape_.keys;
-    key_lengths_ = nullptr;
-    query_lengths_ = nullptr;
-    shape_.keys = tokens;
-    const Index lowest =
-        positions_.empty() ? first_ : *std::min_element(positions_.begin(), positions_.end());
-    require(is_given_ || tokens == 0 || is_text_from(table_of(cache), history_, lowest), call,
-            "the cache has had RopePositions beyond position ", lowest,
-            ", so tokens that go back there need them too");
-    const Index before = history_.rope_length > 0 ? history_.rope_length : first_;
-    length_ = table_ ? RopeAccess::length_of(*rope, shape_, *table_)
-                     : first_ + history_.rope_offset + tokens;
-    require(!(is_cut_ || is_padded) || RopeAccess::has_same_frequencies(*rope, length_, 0), call,
-            "past its original_length the Rope's frequencies follow the length of a sequence, so a "
-            "cache cannot hold Segments or padding; give each sequence a cache of its own");
-    require(cache.size() == 0 || tokens == 0 ||
-                RopeAccess::has_same_frequencies(*rope, before, length_),
-            call, "the cached keys were turned for a length of ", before,
-            ", but beyond its original_length the Rope has other frequencies for ", length_,
-            ": clear the cache, and give it all tokens in one call");
+    for_each_option(NoteOption{*this}, options...);
+    start_after_cache(table_of(cache), memory);
   }
 
   /// Whether a token's position may differ from its place in its own segment.
@@ -127,6 +91,58 @@ class LayerRope {
   }
 
  private:
+  struct NoteOption {
+    LayerRope& self;
+    void operator()(const auto& option) const { self.note(option); }
+  };
+
+  NADARAYA_LAZY
+  NADARAYA_ONCE void start_from_zero(WorkspaceLoan& memory) {
+    require(listed_ == nullptr, shape_.call,
+            "without a cache, QueryPositions would not move the keys: use RopePositions");
+    require(shape_.queries == shape_.keys || (tree_ == nullptr && !table_), shape_.call,
+            "with a Rope, RopePositions and a TreeMask are for self attention");
+    list_positions(memory);
+    if (table_) length_ = RopeAccess::length_of(*rope_, shape_, *table_);
+    require(!table_ || (shape_.batch <= 1 && segments_ == nullptr && key_lengths_ == nullptr) ||
+                RopeAccess::has_same_frequencies(*rope_, length_, 0),
+            shape_.call,
+            "past its original_length the Rope's frequencies follow the length of a sequence, so "
+            "listed positions take one sequence at a time");
+  }
+
+  template <class Table>
+  NADARAYA_ONCE void start_after_cache(const Table& cache, WorkspaceLoan& memory) {
+    const char* const call = shape_.call;
+    const Index tokens = shape_.queries;
+    is_given_ = table_.has_value();
+    list_positions(memory);
+    if (rope_ == nullptr) return;
+    // A cache has one run of positions and one set of frequencies. Within a segment, the
+    // differences of those positions are still right.
+    is_cut_ = std::exchange(segments_, nullptr) != nullptr;
+    const bool is_padded = key_lengths_ != nullptr && (*key_lengths_)[0] < shape_.keys;
+    key_lengths_ = nullptr;
+    query_lengths_ = nullptr;
+    shape_.keys = tokens;
+    const Index lowest =
+        positions_.empty() ? first_ : *std::min_element(positions_.begin(), positions_.end());
+    require(is_given_ || tokens == 0 || is_text_from(cache, history_, lowest), call,
+            "the cache has had RopePositions beyond position ", lowest,
+            ", so tokens that go back there need them too");
+    const Index before = history_.rope_length > 0 ? history_.rope_length : first_;
+    length_ = table_ ? RopeAccess::length_of(*rope_, shape_, *table_)
+                     : first_ + history_.rope_offset + tokens;
+    require(!(is_cut_ || is_padded) || RopeAccess::has_same_frequencies(*rope_, length_, 0), call,
+            "past its original_length the Rope's frequencies follow the length of a sequence, so a "
+            "cache cannot hold Segments or padding; give each sequence a cache of its own");
+    require(cache.size() == 0 || tokens == 0 ||
+                RopeAccess::has_same_frequencies(*rope_, before, length_),
+            call, "the cached keys were turned for a length of ", before,
+            ", but beyond its original_length the Rope has other frequencies for ", length_,
+            ": clear the cache, and give it all tokens in one call");
+  }
+
   /// Finds the positions that `QueryPositions` or a `TreeMask` give, and the Rope's for them.
   template <class Position = Index>
   void list_positions(WorkspaceLoan& memory) {
@@ -140,7 +156,7 @@ class LayerRope {
       place_nodes(*tree_, i, shape_.queries, first_, own + i);
     positions_ = {own, own + count};
     for (Index i = 0; i < count; ++i) own[count + i] = own[i] + history_.rope_offset;
-    if (!table_) table_.emplace(Eigen::VectorX<Position>::Map(own + count, count));
+    if (!table_) table_.emplace(rows_in<Position>(own + count, count, 1, 1));
   }
 
   /// Where both sides have the same tokens, the lengths of one also mark the other's padding.
@@ -161,11 +177,6 @@ class LayerRope {
   void keep_first(const X*& kept, const X& option) const {
     option.check(shape_);
     if (kept == nullptr) kept = &option;
-  }
-
-  template <class... Options>
-  void note_all(const Options&... options) {
-    for_each_option([&](const auto& option) { note(option); }, options...);
   }
 
   template <class X>
