@@ -13,7 +13,7 @@ struct RetrievalOptions {
   Index max_iterations = 100;  ///< the most updates
 };
 
-/// Where it stopped.
+/// The result of `Hopfield::retrieve`.
 template <class T>
 struct Retrieval {
   Matrix<T> states;        ///< a row for each cue
@@ -21,7 +21,8 @@ struct Retrieval {
   bool converged = false;  ///< whether they met the tolerance
 };
 
-/// Patterns and states are rows. Each call may end in an executor, and throws on a wrong width.
+/// A store of patterns. Patterns and states are rows. Each call takes an optional executor last,
+/// and throws on a wrong width.
 template <std::floating_point T>
 class Hopfield {
  public:

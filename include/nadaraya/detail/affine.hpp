@@ -1,8 +1,8 @@
 // out = x w^T + bias on the tile primitives, so that a plain -O2 build has the widest vectors here
 // too, and 16-bit weights are converted as they are read.
 //
-// With weights whose rows are contiguous, a row's result has the same bits whatever other rows
-// there are. So a server's requests do not disturb each other.
+// If the rows of the weights are contiguous, a row's result has the same bits whatever other rows
+// there are. So batching requests does not change their results.
 #pragma once
 
 #include "nadaraya/detail/engine/params.hpp"
@@ -27,7 +27,7 @@ struct Affine {
             : most_rows;
     const Index row_blocks = divide_up(rows, block_rows);
     const Index tasks = row_blocks * divide_up(outputs, tile_outputs(rows));
-    // Few rows wait for memory, where a second thread helps sooner.
+    // With few rows the time goes to reading the weights, so a second thread pays sooner.
     const Index workers =
         executor.workers_for(tasks, static_cast<double>(std::max<Index>(rows, 4)) *
                                         static_cast<double>(outputs * inputs));
@@ -63,17 +63,19 @@ struct Affine {
   static constexpr Index packed_outputs = 128;
   static constexpr Index most_rows_in_place = 8;
 
+  /// Whether each output is a dot product with a contiguous row of whole packs.
   [[nodiscard]] bool has_dot_rows() const {
     return weight.column_stride == 1 && inputs > 0 && inputs % active_lanes<T>() == 0;
   }
 
-  /// Weights of inputs x outputs that are read in place are read in long rows.
+  /// The outputs of one task. Weights that are stored as inputs x outputs and read in place get
+  /// more, so that each read is long.
   [[nodiscard]] Index tile_outputs(Index rows) const {
     return rows <= most_rows_in_place && weight.row_stride == 1 ? 3 * packed_outputs
                                                                 : packed_outputs;
   }
 
-  /// inputs x outputs, from a corner on
+  /// The weights as inputs x outputs, from this output and input on.
   [[nodiscard]] StoredRows block(Index output, Index input) const {
     return weight.from_row(output).transposed().from_row(input);
   }

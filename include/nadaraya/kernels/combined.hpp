@@ -7,6 +7,7 @@
 namespace nadaraya {
 namespace detail {
 
+/// A sum or a product of two kernels. If it is `in_logs`, `combine` takes and gives log weights.
 template <bool IsSum, class Left, class Right>
 struct Combined {
   using Geometry = Combination;
@@ -40,6 +41,7 @@ struct Combined {
   }
 };
 
+/// A factor, as a kernel whose weight is the same for all pairs.
 template <bool InLogs>
 struct Constant {
   using Geometry = NoMeasure;

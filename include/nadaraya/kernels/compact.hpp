@@ -63,7 +63,7 @@ struct Cosine {
   using Geometry = SquaredDistance;
   Bandwidth bandwidth = 1.0;  ///< one for all columns, one for each, or one for each query
 
-  // As a sine it cannot round to below zero at the edge.
+  // Written as a sine, so that it cannot round to below zero at the edge.
   [[nodiscard]] static auto weight(const auto& r2) {
     const auto angle = std::numbers::pi / 2 * (1 - nadaraya::sqrt(r2));
     return nadaraya::where(r2 < 1, nadaraya::sin(angle), 0);

@@ -28,8 +28,9 @@ struct ScaledDot {
   [[nodiscard]] static auto log_weight(const auto& s) { return s; }
 };
 
-// The next three are meant for `Unnormalized`. What their papers derive from the length of the
-// sequence is a plain number here, so that a weight never depends on how many keys a call has.
+// The next three are meant for `Unnormalized`. Their papers derive a factor or a bias from the
+// length of the sequence. Here that is a plain number, so that a weight never depends on how many
+// keys a call has.
 
 /// w = factor * s^degree. Its paper has a degree of 3 and a factor of 1 / sqrt(length).
 struct Polynomial {

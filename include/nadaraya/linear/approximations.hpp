@@ -10,7 +10,8 @@
 
 namespace nadaraya {
 
-/// The same options give the same map, with every compiler.
+/// The sizes and the seed of a random feature map. The same options give the same map with every
+/// compiler.
 struct RandomFeatureOptions {
   Index dim = 0;           ///< the width of the rows that it takes
   Index features = 0;      ///< how many to draw
@@ -44,7 +45,7 @@ class Directions {
     }
   }
 
-  /// Calls `f(product, row)` on the products of each row with the directions.
+  /// Multiplies each row by the directions, and returns `f(product, row, column)` of each product.
   template <class T, class F>
   [[nodiscard]] Matrix<T> of_products(const Matrix<T>& x, const F& f) const {
     const auto w = rows<T>();
@@ -150,7 +151,7 @@ class PositiveRandomFeatures {
     }
   };
 
-  /// f of the log of each feature.
+  /// Returns f(log phi) for each feature of each row.
   template <class T, class F>
   [[nodiscard]] Matrix<T> of_logs(const Matrix<T>& rows, const F& f) const {
     const auto features = static_cast<double>(directions_.rows<T>().rows());
@@ -229,7 +230,7 @@ class NystromFeatures {
     basis_ = detail::nystrom_basis(all, weights(all, all, kernel_, Unnormalized{}));
   }
 
-  /// In double, since the mixing cancels many digits.
+  /// It works in double, since the product with the inverse cancels many digits.
   template <class T>
   Matrix<T> operator()(const Matrix<T>& rows) const {
     const Matrix<Wide>& wide = rows.template cast<double>();

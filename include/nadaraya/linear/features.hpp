@@ -42,10 +42,10 @@ struct LogEluPlusOne {
 /// `backward(gradient, rows)`. If its `logs()` returns a map to the logs of the features, the
 /// weights keep their digits where the features underflow or overflow.
 ///
-/// A call and its `backward` take time linear in the tokens, unless it has a modifier, `Dropout`,
-/// `KeyTotals`, causal `QueryPositions` that jump, or a mask other than `Causal`, the lengths and
-/// `Segments`. Then it runs on the tiles, with the same result. So does a sum, a product or a
-/// multiple of such kernels.
+/// A call and its `backward` take time linear in the tokens. They run on the tiles instead, with
+/// the same result, if there is a modifier, `Dropout`, `KeyTotals`, causal `QueryPositions` that
+/// jump, or a mask other than `Causal`, the lengths and `Segments`. A sum, a product or a multiple
+/// of such kernels always runs on the tiles.
 template <class Map>
 struct Features {
   using Geometry = Mapped;

@@ -21,7 +21,8 @@ class MemoryGate {
   }
 
  private:
-  /// As [batch, heads, tokens, width]. Throws unless it fits that, and lies from `low` to `high`.
+  /// The gate as a view of `size`, which is [batch, heads, tokens, width]. Throws unless its shape
+  /// fits, and all its numbers lie from `low` to `high`.
   friend detail::AnyView checked_gate(const MemoryGate& gate, const char* call, const char* name,
                                       const Axes& size, double low, double high) {
     detail::AnyView view =

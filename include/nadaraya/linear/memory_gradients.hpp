@@ -14,9 +14,10 @@ struct MemoryGradients {
   Matrix<T> keys;    ///< in the same layout
   Matrix<T> values;  ///< in the same layout
 
-  /// Of the numbers in the three parts of the rule, and empty for a part with none. That of a
-  /// matrix has its shape, and that of one number is 1 x 1. That of a view is (batch * tokens) x
-  /// (heads * dim) of its own axes, and that of a `FixedDecay` is one row.
+  /// Of the gate that forgets. This and the next two are empty if that part of the rule has no
+  /// numbers. The gradient of a matrix has its shape, and that of one number is 1 x 1. That of a
+  /// view is (batch * tokens) x (heads * dim) of its own axes, and that of a `FixedDecay` is one
+  /// row.
   Matrix<T> forget;
   Matrix<T> write;     ///< of beta or theta
   Matrix<T> momentum;  ///< of eta

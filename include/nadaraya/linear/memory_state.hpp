@@ -16,13 +16,15 @@ struct MemoryOptions {
   Index key_dim = 0;      ///< the rows of S
   Index value_dim = 0;    ///< the columns of S
   bool momentum = false;  ///< keeps U as well
-  /// Keeps z, the memory of a value of 1, and divides each output by q z + epsilon.
+  /// Keeps z as well, which is the S of a value that is always 1, and divides each output by q z +
+  /// epsilon.
   bool normalized = false;
   double epsilon = 0;  ///< keeps that divisor from 0
 };
 
-/// It starts at zero, and copies like a value. The accessors throw if an item or head is out of
-/// range, or if the state has no such part.
+/// The matrices of a memory, for each batch item and head. They start at zero, and a copy is
+/// independent. The accessors throw if an item or head is out of range, or if the state has no such
+/// part.
 template <std::floating_point T = float>
 class MemoryState {
   template <class M>
@@ -43,19 +45,19 @@ class MemoryState {
         static_cast<std::size_t>(options.batch * options.heads * head_size() / detail::line<T>));
   }
 
-  /// What it was made with.
+  /// The options that it was made with.
   [[nodiscard]] const MemoryOptions& options() const { return options_; }
-  /// Back to zero.
+  /// Sets it back to zero.
   void clear() { std::fill(lines_.begin(), lines_.end(), Line{}); }
 
-  /// S and U are key_dim x value_dim, and z is key_dim x 1.
+  /// S, which is key_dim x value_dim.
   View<Matrix<T>> matrix(Index item = 0, Index head = 0) {
     return part<Matrix<T>>(item, head, true, 0, options_.value_dim);
   }
   [[nodiscard]] View<const Matrix<T>> matrix(Index item = 0, Index head = 0) const {
     return part<const Matrix<T>>(item, head, true, 0, options_.value_dim);
   }
-  /// U, if the state has momentum.
+  /// U, of the same shape, if the state has momentum.
   View<Matrix<T>> momentum(Index item = 0, Index head = 0) {
     return part<Matrix<T>>(item, head, options_.momentum, options_.key_dim * stride(),
                            options_.value_dim);
@@ -64,15 +66,15 @@ class MemoryState {
     return part<const Matrix<T>>(item, head, options_.momentum, options_.key_dim * stride(),
                                  options_.value_dim);
   }
-  /// z, if the state is normalised.
+  /// z, which is key_dim x 1, if the state is normalised.
   View<Matrix<T>> normalizer(Index item = 0, Index head = 0) {
     return part<Matrix<T>>(item, head, options_.normalized, options_.value_dim, 1);
   }
   [[nodiscard]] View<const Matrix<T>> normalizer(Index item = 0, Index head = 0) const {
     return part<const Matrix<T>>(item, head, options_.normalized, options_.value_dim, 1);
   }
-  /// key_dim x 1, if the state is normalised: row c of S, U and z holds its sums over e^scale_c. A
-  /// scale is 0 unless the features of all keys in its row lie below 1e-13.
+  /// The log scales, which are key_dim x 1, if the state is normalised. Row c of S, U and z holds
+  /// its sums divided by e^scale_c. A scale is 0 unless feature c of every key is below 1e-13.
   View<Matrix<T>> log_scales(Index item = 0, Index head = 0) {
     return {part<Matrix<T>>(item, head, options_.normalized, rows() * stride(), 1).data(),
             options_.key_dim, 1, Eigen::OuterStride<>(1)};

@@ -32,10 +32,10 @@ struct NeuralWeights {
   }
 };
 
-/// The last tokens, which each step's loss is summed over. One is Titans, and more is Atlas.
+/// The last tokens, over which each step's loss is summed. Titans has one token, and Atlas more.
 struct LossWindow {
   Index tokens = 1;  ///< how many
-  double decay = 1;  ///< each counts this share of the one after it
+  double decay = 1;  ///< the weight of a token, relative to the one after it
 };
 
 /// The gates of one step. alpha and eta are from 0 to 1, and theta is not negative.
@@ -45,7 +45,7 @@ struct NeuralGates {
   double theta = 0.1;  ///< the size of the step
 };
 
-/// One head. It is its own state, and copies like a value.
+/// The memory of one head. It holds its own state, and a copy is independent.
 template <std::floating_point T = float, MemoryLoss Loss = SquaredLoss,
           MemoryRetention Retention = DecayRetention>
 class NeuralMemory {
@@ -71,7 +71,7 @@ class NeuralMemory {
     if constexpr (may_throw) backup_ = now_;
   }
 
-  /// What it has learned so far.
+  /// The weights that it has learned so far.
   [[nodiscard]] const NeuralWeights<T>& weights() const { return now_.weights; }
 
   /// M(q) for each row. Throws on a wrong width.
@@ -131,7 +131,7 @@ class NeuralMemory {
   static T sigmoid(T x) { return 1 / (1 + std::exp(-x)); }
   static T silu(T x) { return x * sigmoid(x); }
 
-  /// A lazy expression is evaluated here, before the weights that it may read change.
+  /// Checks an input. It evaluates a lazy expression now, since that may read the weights.
   template <class M>
   [[nodiscard]] Heads<const T> checked_rows(const char* name, const M& data, Index width) const {
     Heads<const T> view = detail::const_view_of(detail::checked_input<T>(call, name, data, width));

@@ -17,11 +17,11 @@ struct BlockMaskOptions {
   std::optional<Index> query_offset = {};
 };
 
-/// Asks a mask about every pair once, and keeps each query's span of keys. Only rows with holes in
-/// their span keep a bit for each key of it, so a band costs no more to keep or to use than
-/// `Window`. A call must have the same numbers of queries and keys, and throws if it has a position
-/// that was not asked about, as a cache has after an eviction. One made from boolean data or
-/// lengths also throws if the call moves a token to another position, as `Segments` do.
+/// Asks a mask about every pair once, and keeps each query's span of keys. Only a query with holes
+/// in its span also keeps a bit for each key, so a band costs no more to keep or to use than
+/// `Window`. A call must have the same numbers of queries and keys. It throws if it has a position
+/// that was not asked about, as a cache has after an eviction. If the mask was made from boolean
+/// data or lengths, a call also throws if it moves a token to another position, as `Segments` do.
 class BlockMask {
  public:
   /// Takes a mask, boolean data or a function of `At`. Throws if a size is negative.
@@ -97,7 +97,8 @@ class BlockMask {
  private:
   struct Row {
     Span keys;
-    // Of the bits from the word that holds the first key on. A row without holes has none.
+    // Where its bits start in `words_`, with the word of its first key. It is -1 if it has no
+    // holes.
     Index first_word = -1;
   };
 
@@ -157,7 +158,7 @@ class BlockMask {
 
   BlockMaskOptions options_;
   Index offset_;
-  Span offsets_ = detail::everywhere;
+  Span offsets_ = detail::everywhere;  // as in `MaskDomain`
   std::vector<Row> rows_;
   std::vector<std::uint64_t> words_;
 };

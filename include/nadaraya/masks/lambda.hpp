@@ -18,13 +18,13 @@ struct ShowsAll {
   static bool visible(At /*at*/) { return true; }
 };
 
-/// The two members are references where they were lvalues.
+/// The union of two masks. Each member is a value or a reference; see `KeptMask`.
 template <class Left, class Right>
 struct Either {
   static constexpr bool uses_positions = detail::uses_positions<std::remove_cvref_t<Left>> ||
                                          detail::uses_positions<std::remove_cvref_t<Right>>;
 
-  /// Two spans are their hull, less the gap between them.
+  /// The union of two spans is their hull without the gap between them.
   static constexpr bool sees_whole_span =
       sees_one_span<std::remove_cvref_t<Left>> && sees_one_span<std::remove_cvref_t<Right>>;
 
@@ -59,7 +59,8 @@ struct Either {
   }
 };
 
-/// How `either` keeps a mask: a light one or a temporary by value, and else by reference.
+/// How `either` keeps a mask: by value if it is a temporary or trivially copyable, and else by
+/// reference.
 template <class M, class Prepared = decltype(prepared(std::declval<M>())),
           class Plain = std::remove_cvref_t<Prepared>>
 using KeptMask = std::conditional_t<std::is_lvalue_reference_v<Prepared> &&

@@ -33,9 +33,10 @@ inline void check_boundaries(const NumberList<Index>& boundaries, const char* na
 
 }  // namespace detail
 
-/// The keys in use in each batch item. The rest are padding, and are never read. With this alone it
-/// is unclear where the queries sit, so what needs positions also needs `QueryLengths` or
-/// `QueryOffset`. Calls throw unless there is one for each item, from 0 to the number of keys.
+/// The number of keys in use in each batch item. The rest are padding, and are never read. This
+/// does not say where the queries sit, so an option that needs positions also needs `QueryLengths`
+/// or `QueryOffset`. Calls throw unless there is a length for each item, from 0 to the number of
+/// keys.
 struct KeyLengths : NumberList<Index> {
   using NumberList::NumberList;
   static constexpr bool uses_positions = false;
@@ -46,8 +47,8 @@ struct KeyLengths : NumberList<Index> {
   }
 };
 
-/// The queries in use in each batch item. The rest are padding, and see no key. Calls throw unless
-/// there is one for each item, from 0 to the number of queries.
+/// The number of queries in use in each batch item. The rest are padding, and see no key. Calls
+/// throw unless there is a length for each item, from 0 to the number of queries.
 struct QueryLengths : NumberList<Index> {
   using NumberList::NumberList;
   static constexpr bool uses_positions = false;

@@ -21,7 +21,8 @@ struct Causal {
 };
 
 /// query - before <= key <= query + after. These are distances, so a window of n keys that ends at
-/// the query has `before = n - 1`. One left out is unlimited. Calls throw if one is negative.
+/// the query has `before = n - 1`. A side that is left out is unlimited. Calls throw if a distance
+/// is negative.
 struct Window {
   static constexpr bool sees_whole_span = true;
 

@@ -9,9 +9,9 @@ namespace nadaraya {
 /// A query sees the keys in its row of `indices`, in all heads. That is a matrix of integers with a
 /// row for each query, or for each row of the result. An index counts the keys in the data, not
 /// their positions; -1 is no key, and a repeated one counts once. Given directly to a call, it
-/// reads no other key, so the time follows the list. It borrows as `heads` does. Calls throw on
-/// another number of rows, and on an index below -1, beyond the keys, or outside its query's
-/// segment.
+/// reads no other key, so the time is proportional to the length of the lists. It borrows as
+/// `heads` does. Calls throw on another number of rows, and on an index below -1, beyond the keys,
+/// or outside its query's segment.
 class SelectedKeys {
  public:
   static constexpr bool uses_positions = false;
@@ -46,7 +46,8 @@ class SelectedKeys {
   }
 
  private:
-  /// An index into another segment was most likely counted from the start of its own.
+  /// Refuses an index into another segment, which was most likely counted from the start of its
+  /// own.
   template <std::same_as<SelectedKeys> Self>
   friend void check_in_segment(const Self& self, const Shape& shape, Index batch, Span queries,
                                Span keys) {

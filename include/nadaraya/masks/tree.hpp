@@ -24,7 +24,7 @@ struct TreeMask : NumberList<Index> {
   }
 
   void visible_row(const IndexedAt& first, Index count, bool* flags) const {
-    // Where the flag of node 0 is, and where the list has it.
+    // Node 0 of this sequence is at `root_flag` in the flags, and at `root_entry` in the list.
     const Index root_flag = first.columns.end - first.rows.size() - first.column;
     const Index own = first.row - first.rows.begin;
     const Index root_entry = (first.result_row < size() ? first.result_row : first.row) - own;

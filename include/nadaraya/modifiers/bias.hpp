@@ -49,7 +49,7 @@ class Bias {
 
 /// How distances fall into the buckets of a `RelativeBias`.
 struct RelativeBiasOptions {
-  Index max_distance = 128;   ///< from which on all share the last bucket
+  Index max_distance = 128;   ///< all distances from this one on share the last bucket
   bool bidirectional = true;  ///< false in a decoder, where all later keys share the first bucket
 };
 
@@ -97,7 +97,7 @@ class RelativeBias {
 
   [[nodiscard]] double bias_at(At at) const { return *entry(at.head, at.key - at.query); }
 
-  /// The keys before and after those within `max_distance` each share one bias.
+  /// All keys more than `max_distance` before the query share one bias, as do those after it.
   void bias_row(At first, Index count, const auto& add) const {
     const Index gap = first.key - first.query;
     const Index begin = std::clamp<Index>(-max_distance_ - gap, 0, count);

@@ -19,7 +19,7 @@ struct Softcap {
 
   void check(const Shape& shape) const { detail::require_positive(shape.call, "a Softcap", cap); }
 
-  double cap;  ///< no score leaves -cap to cap
+  double cap;  ///< all scores end up between -cap and cap
 };
 
 namespace detail {
@@ -46,7 +46,7 @@ struct Alibi {
                      static_cast<double>(n));
   }
 
-  /// The modifier of one of so many heads.
+  /// The modifier for one head, out of `heads`.
   [[nodiscard]] detail::AlibiOfHead for_head(Index head, Index heads) const {
     return {slopes.size() > 0 ? slopes[head] : default_slope(head, heads)};
   }

@@ -8,10 +8,11 @@ namespace nadaraya {
 /// All that a `KvCache` holds.
 struct CacheArrays {
   std::vector<std::int64_t> header;  ///< the version of the layout, then formats, sizes and counts
-  std::vector<std::uint8_t> keys;    ///< [heads, size, the bytes of a row], and any first forms
-  std::vector<std::uint8_t> values;  ///< [heads, size, the bytes of a row]
-  std::vector<float> key_centres;    ///< of a quantised storage
-  std::vector<float> value_centres;  ///< likewise
+  /// [heads, size, the bytes of a row], followed by the originals of keys that `renumber` turned.
+  std::vector<std::uint8_t> keys;
+  std::vector<std::uint8_t> values;     ///< [heads, size, the bytes of a row]
+  std::vector<float> key_centres;       ///< the keys' centres, for a quantised storage
+  std::vector<float> value_centres;     ///< the same for the values
   std::vector<std::int64_t> positions;  ///< one for each key
   std::vector<double> weights;          ///< what `add_weights` has summed
   std::vector<std::int64_t> lifespans;  ///< what `set_lifespans` was given
@@ -37,12 +38,13 @@ struct CacheHeader {
   Index next_position = 0;
   Index next_number = 0;
   CacheHistory history = {};
-  Index originals = 0;  // whose rows follow those of the keys
+  Index originals = 0;  // how many of `CacheRows::originals` follow the keys
 };
 
 using HeaderEntries = std::array<std::int64_t, 19>;
 
-/// Version 1 ends after so many. Its keys all count as text with the present offset.
+/// The length of a header of version 1. It has no `KeyTurn`s, so all its keys count as text with
+/// the current `rope_offset`.
 inline constexpr Index entries_of_version_1 = 17;
 
 struct CacheAccess {
@@ -78,7 +80,7 @@ struct CacheAccess {
   template <class K, class V>
   static KvCache<K, V> from_arrays(const CacheArrays& arrays) {
     const CacheHeader header = checked_header(arrays, Format<K>::code, Format<V>::code);
-    // Nothing bears out the size of a page, so it must not decide how much memory this takes.
+    // No array confirms `page_tokens`, so a corrupt value must not cause a huge allocation.
     KvCache<K, V> cache(
         {header.heads, header.key_dim, header.value_dim, header.page_tokens,
          header.values_in_keys != 0},
@@ -114,6 +116,7 @@ struct CacheAccess {
  private:
   static constexpr const char* call = "from_arrays";
 
+  /// Appends the keys (part 0) or the values (part 1) to `bytes`, head by head.
   template <class Table>
   static void export_rows(const Table& table, std::size_t part, Index heads, Index row_bytes,
                           std::vector<std::uint8_t>& bytes) {
@@ -144,7 +147,8 @@ struct CacheAccess {
     });
   }
 
-  /// Those that no row can use yet may be left from rows that were dropped, and become zeros.
+  /// The encoder's centres, with zeros for those that no row can use yet. Dropped rows may have
+  /// left numbers there.
   template <class AllRows, class S>
   static std::vector<float> used_centres(const AllRows& rows, const Encoder<S>& encoder) {
     std::vector<float> centres(static_cast<std::size_t>(encoder.centre_numbers()));

@@ -14,7 +14,7 @@ inline constexpr bool is_cache = false;
 template <class... Storage>
 inline constexpr bool is_cache<KvCache<Storage...>> = true;
 
-/// A `KeySource`. `Range` is a reference if it was an lvalue.
+/// The `KeySource` that `batch_of` returns. `Range` is a reference if the caches were an lvalue.
 template <class Range>
 struct CacheBatch {
   Range caches;

@@ -65,7 +65,7 @@ struct HeavyHitters {
   }
 };
 
-/// Drops the keys whose lifespan is over. One at position p with lifespan n serves the queries up
+/// Drops the keys whose lifespan is over. A key at position p with lifespan n serves the queries up
 /// to position p + n.
 struct Expired {
   NADARAYA_LAZY

@@ -37,20 +37,20 @@ class KvCache {
   KvCache& operator=(KvCache&&) noexcept = default;
   ~KvCache() = default;
 
-  /// What it was made with.
+  /// The options that it was made with.
   [[nodiscard]] const CacheOptions& options() const { return rows_.options; }
-  /// The keys that it holds.
+  /// The number of keys that it holds.
   [[nodiscard]] Index size() const { return slots_.size(); }
   /// The position that the next key gets: the length of the sequence, with what was evicted.
   [[nodiscard]] Index next_position() const { return slots_.next_position; }
 
-  /// What it knows of each key. The views hold until the cache changes.
+  /// The position, weight and lifespan of each key. The views are valid until the cache changes.
   [[nodiscard]] CacheSlots held_slots() const { return slots_.view(); }
 
-  /// The memory of its pages, shared ones too.
+  /// The bytes of its pages, including those that it shares with copies.
   [[nodiscard]] Index bytes() const { return rows_.pages.bytes() + rows_.originals.bytes(); }
 
-  /// Copies, as they were rounded: size x (heads * dim).
+  /// A copy of the keys, as the storage rounded them: size x (heads * dim).
   [[nodiscard]] Matrix<Scalar> keys() const { return rows_.read({0, size()}, /*of_values=*/false); }
   /// The same for the values.
   [[nodiscard]] Matrix<Scalar> values() const {
@@ -89,20 +89,20 @@ class KvCache {
   }
 
   /// Goes back to when the sequence had this length, by dropping the keys from that position on.
-  /// What was evicted since stays so, and a call throws if it would see such a key. Throws
-  /// unless it is from 0 to `next_position()`.
+  /// Keys that were evicted since then do not return, and a call that would see one throws. Throws
+  /// unless the length is from 0 to `next_position()`.
   void truncate(Index length) {
     detail::require(0 <= length && length <= next_position(), "KvCache::truncate",
                     "the length must be from 0 to ", next_position(), ", but is ", length);
     const Index rope_offset = detail::rope_offset_at(slots_, history_, length);
     Index count = size();
     while (count > 0 && position_of(count - 1) >= length) --count;
-    gone_.clear();
+    listed_.clear();
     for (Index key = 0; key < count && !slots_.rises; ++key) {
-      if (position_of(key) >= length) gone_.push_back(key);
+      if (position_of(key) >= length) listed_.push_back(key);
     }
-    drop_gone();
-    keep_first(count - std::ssize(gone_));
+    drop_listed();
+    keep_first(count - std::ssize(listed_));
     history_.rope_offset = rope_offset;
     detail::end_at(slots_, history_, length);
   }
@@ -110,16 +110,19 @@ class KvCache {
   /// Drops all keys, and starts again at position 0.
   void clear() { truncate(0); }
 
-  /// Of the last `drafts` keys it keeps those on the list, which counts them from 0 and runs from
-  /// the root to the last that was accepted. They are then the next positions of the sequence, and
-  /// only the rounding of a quantised storage may show that there were others. Throws unless the
-  /// list rises within the drafts, and, where those came with positions or a layer's Rope turned
-  /// them by theirs, has one for each step from the lowest.
+  /// Keeps the accepted ones among the last `drafts` keys, and drops the rest. `accepted` counts
+  /// the drafts from 0, and runs from the root to the last accepted one. These keys become the next
+  /// positions of the sequence. Only the rounding of a quantised storage may show that there were
+  /// others.
+  ///
+  /// Throws unless the list rises and stays within the drafts. If the drafts came with positions,
+  /// or a layer's Rope turned them by their positions in the cache, the accepted ones must also be
+  /// at consecutive positions from the lowest.
   void keep_branch(Index drafts, const NumberList<Index>& accepted) {
     const detail::Drafts last(slots_, history_, drafts);
-    last.list_skipped(accepted, gone_);
+    last.list_skipped(accepted, listed_);
     const Index kept = size() - drafts + accepted.size();
-    drop_gone();
+    drop_listed();
     keep_first(kept);
     last.join_sequence();
   }
@@ -133,10 +136,10 @@ class KvCache {
     detail::set_positions(slots_, history_, positions, slots_.turns);
   }
 
-  /// The same for keys that `rope` has turned, which it turns on to their new positions. The gap
-  /// that evicted `RopePositions` left closes too. A key is rounded once more, however often it
-  /// moves, since the cache keeps its first form as well. With `values_in_keys`, the last columns
-  /// of a head turn. Also throws if the Rope has another width.
+  /// The same for keys that `rope` has turned: it turns them on to their new positions. Any gap
+  /// that evicted `RopePositions` left is closed too. The cache keeps each key as it was appended
+  /// and turns that, so a key is rounded only once more however often it moves. With
+  /// `values_in_keys`, the last columns of a head turn. Also throws if the Rope has another width.
   template <std::same_as<Rope> AnyRope>
   void renumber(const NumberList<Index>& positions, const AnyRope& rope) {
     const char* const call = "KvCache::renumber";
@@ -197,23 +200,24 @@ class KvCache {
     for (Index i = 0; i < count; ++i) slots_.lifespans.end()[i - count] = lifespans[i];
   }
 
-  /// Drops the keys that the policy chooses, and returns how many. Throws if it names no slot.
+  /// Drops the keys that the policy chooses, and returns how many. Throws if it names a slot that
+  /// does not exist.
   template <EvictionPolicy Policy>
   Index evict(Policy&& policy) {
-    gone_.clear();
-    policy.choose(slots_.view(), gone_);
-    if (gone_.empty()) return 0;
-    std::sort(gone_.begin(), gone_.end());
-    gone_.erase(std::unique(gone_.begin(), gone_.end()), gone_.end());
-    detail::require(gone_.front() >= 0 && gone_.back() < size(), "KvCache::evict", "there are ",
-                    size(), " slots, but the policy chose some from ", gone_.front(), " to ",
-                    gone_.back());
-    drop_gone();
+    listed_.clear();
+    policy.choose(slots_.view(), listed_);
+    if (listed_.empty()) return 0;
+    std::sort(listed_.begin(), listed_.end());
+    listed_.erase(std::unique(listed_.begin(), listed_.end()), listed_.end());
+    detail::require(listed_.front() >= 0 && listed_.back() < size(), "KvCache::evict", "there are ",
+                    size(), " slots, but the policy chose some from ", listed_.front(), " to ",
+                    listed_.back());
+    drop_listed();
     history_.last_eviction = std::max(history_.last_eviction, next_position());
-    return std::ssize(gone_);
+    return std::ssize(listed_);
   }
 
-  /// These three make it a `KeySource`.
+  /// The sizes. With `key_positions` and `run_at`, this makes the cache a `KeySource`.
   [[nodiscard]] KeyShape key_shape() const { return rows_.key_shape(); }
   /// The position of each key that it holds.
   [[nodiscard]] KeyPositions key_positions(Index /*item*/) const {
@@ -240,7 +244,7 @@ class KvCache {
   friend const detail::SlotTable<>& table_of(const KvCache& cache) { return cache.slots_; }
   friend detail::SlotTable<>& table_of(KvCache& cache) { return cache.slots_; }
 
-  /// Takes back all that is appended after it was made.
+  /// Removes every key that was appended after this object was made.
   struct Undo {
     KvCache& cache;
     Index count = cache.size();
@@ -299,14 +303,14 @@ class KvCache {
     if (positions != nullptr) {
       detail::check_key_positions("KvCache::append", *positions, count);
       // The list may be a view of this cache's own positions, which are about to move.
-      gone_.clear();
-      for (Index i = 0; i < count; ++i) gone_.push_back((*positions)[i]);
+      listed_.clear();
+      for (Index i = 0; i < count; ++i) listed_.push_back((*positions)[i]);
     }
     auto undo = undo_of_appends(*this);
     slots_.reserve(size() + count);
     rows_.append(keys, values);
     for (Index i = 0; i < count; ++i)
-      slots_.add(positions != nullptr ? gone_.begin()[i] : next_position(), history_.rope_offset);
+      slots_.add(positions != nullptr ? listed_.begin()[i] : next_position(), history_.rope_offset);
     history_.counted =
         positions != nullptr ? 0 : std::min(history_.counted + count, detail::far_position);
     undo.commit();
@@ -319,16 +323,16 @@ class KvCache {
     slots_.keep_first(keys);
   }
 
-  void drop_gone() {
-    if (gone_.empty()) return;
-    rows_.erase(gone_);
-    slots_.erase(gone_);
+  void drop_listed() {
+    if (listed_.empty()) return;
+    rows_.erase(listed_);
+    slots_.erase(listed_);
   }
 
   detail::CacheRows<Storage, ValueStorage> rows_;
   detail::SlotTable<> slots_;
   detail::CacheHistory history_;
-  std::vector<Index> gone_;  // the keys that are about to go; kept for its memory
+  std::vector<Index> listed_;  // scratch: the keys to drop, or the positions to append
 };
 
 }  // namespace nadaraya

@@ -51,10 +51,10 @@ class LatentAttention {
     check_norm(parts_.latent_norm, rank());
   }
 
-  /// What it was made with.
+  /// The parts that it was made with.
   [[nodiscard]] const LatentParts<T>& parts() const { return parts_; }
 
-  /// One head, which holds a token's latent and its rotated columns once.
+  /// An empty cache with one head, which holds each token's latent and rotated key columns.
   template <class Storage = T>
   [[nodiscard]] KvCache<Storage> make_cache() const {
     return KvCache<Storage>(
@@ -70,7 +70,7 @@ class LatentAttention {
     return out;
   }
 
-  /// It makes the keys and values from the latents.
+  /// The same, into a matrix that exists. With no cache, it expands the latents to keys and values.
   template <detail::Dense Out, detail::Data X, class... Options>
   requires(!detail::is_cache<std::remove_cvref_t<Options>> &&
            ...) void forward_into(Out&& out, const X& x, Options&&... options) const {
@@ -87,8 +87,9 @@ class LatentAttention {
     project_into(parts_.output, result, mixed, memory);
   }
 
-  /// It attends to the cache with key_value absorbed: its key rows go into the queries, and its
-  /// value rows are applied to the result. That holds for any kernel of the dot product.
+  /// With a cache, it attends to the latents themselves. The key rows of key_value multiply the
+  /// queries, and its value rows multiply the result. That is exact for any kernel of the dot
+  /// product.
   template <detail::Dense Out, detail::Data X, class... S, class... Options>
   void forward_into(Out&& out, const X& x, KvCache<S...>& cache, Options&&... options) const {
     const CacheOptions& has = cache.options();

@@ -28,9 +28,10 @@ struct EncoderLengths : NumberList<Index> {
 /// output(attention(rope(norm(query(x))), rope(norm(key(x))), value(x)))
 ///
 /// An input is a matrix of tokens x width, or a batch as `heads(x, 1, batch)`. The result has a row
-/// for each of its rows. Each call takes the options of `attention`, a kernel among them, and
-/// throws as that does; a cache then stays as it was. With a Rope, a `QueryOffset` must say what
-/// the Rope does, and a call throws if it would mix frequencies with those of the keys in a cache.
+/// for each of its rows. Each call takes the options of `attention`, including a kernel, and throws
+/// as that does; a cache then stays as it was. With a Rope, a `QueryOffset` must agree with the
+/// Rope's position of the first query, and a call throws if the keys in a cache were turned with
+/// other frequencies.
 ///
 /// Tokens join a cache at the positions that `QueryPositions` or a `TreeMask` give them. One more
 /// option, `RopePositions`, moves them for the Rope alone. Each `_into` form writes to a matrix,
@@ -62,11 +63,11 @@ class MultiHeadAttention {
     check_norm(parts_.key_norm, parts_.key.outputs());
   }
 
-  /// What it was made with.
+  /// The parts that it was made with.
   [[nodiscard]] const MultiHeadParts<T>& parts() const { return parts_; }
   /// The width of a query and of a key.
   [[nodiscard]] Index head_dim() const { return parts_.query.outputs() / parts_.heads; }
-  /// The key heads.
+  /// The number of key heads.
   [[nodiscard]] Index kv_heads() const { return parts_.key.outputs() / head_dim(); }
   /// The width of a value.
   [[nodiscard]] Index value_dim() const { return parts_.value.outputs() / kv_heads(); }
@@ -108,9 +109,9 @@ class MultiHeadAttention {
     });
   }
 
-  /// Cross attention, from x to one source of the keys and one of the values, to one for both, or
-  /// to a cache from `make_cross_cache`. A Rope counts both sequences from 0. With a cache it
-  /// throws if the layer has a Rope, since nothing tells where the queries are.
+  /// Cross attention from x. The source is one input for both keys and values, two inputs, or a
+  /// cache from `make_cross_cache`. A Rope counts both sequences from 0. With a cache it throws if
+  /// the layer has a Rope, since the positions of the queries are unknown.
   template <detail::Data X, class Source, class... Rest>
   Matrix<T> cross(const X& x, const Source& source, Rest&&... rest) const {
     Matrix<T> out = new_output(x);
@@ -161,9 +162,10 @@ class MultiHeadAttention {
   }
 
   /// Merged attention: one softmax over the keys of x and those of an encoder's output, which are
-  /// not rotated. The kernel, `Softcap`, `Dropout` and the options for running serve both;
-  /// `EncoderLengths` serves the encoder's; all others serve the keys of x. `encoded` may come from
-  /// `make_cross_cache`. A cache for the decoder's own keys may come before the options.
+  /// not rotated. The kernel, `Softcap`, `Dropout`, an executor and a `Workspace` apply to both
+  /// sets of keys, `EncoderLengths` to the encoder's, and all other options to those of x.
+  /// `encoded` may come from `make_cross_cache`. A cache for the decoder's own keys may come before
+  /// the options.
   template <detail::Data X, class Encoded, class... Rest>
   Matrix<T> merged(const X& x, const Encoded& encoded, Rest&&... cache_and_options) const {
     Matrix<T> out = new_output(x);
@@ -192,7 +194,7 @@ class MultiHeadAttention {
     const Input input = memory.input(x);
     const detail::LayerRope rope(parts_.rope, call, input.tokens, cache, memory.workspace,
                                  options...);
-    detail::require(!rope.is_cut_cache(), call,
+    detail::require(!rope.has_segments_in_cache(), call,
                     "merged needs each query's own position, so with a Rope its cache cannot hold "
                     "Segments");
     const Heads<T> result = output(out, input, memory);

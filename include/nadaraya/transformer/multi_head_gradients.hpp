@@ -11,15 +11,15 @@ namespace nadaraya {
 template <class T>
 struct MultiHeadGradients {
   Matrix<T> input;                ///< of x
-  Matrix<T> key_source;           ///< these two only for cross attention
-  Matrix<T> value_source;         ///< of what the values were projected from
-  ProjectionGradients<T> query;   ///< the `input` of these four is empty
+  Matrix<T> key_source;           ///< of the keys' source, only for cross attention
+  Matrix<T> value_source;         ///< the same for the values
+  ProjectionGradients<T> query;   ///< of the queries' projection; `input` is empty in all four
   ProjectionGradients<T> key;     ///< of the keys' projection
   ProjectionGradients<T> value;   ///< of the values' projection
   ProjectionGradients<T> output;  ///< of the output's projection
-  Eigen::VectorX<T> query_norm;   ///< of that norm's weights
-  Eigen::VectorX<T> key_norm;     ///< of that norm's weights
-  Gradients<T> attention;         ///< with what `Wanted` asks for
+  Eigen::VectorX<T> query_norm;   ///< of the weights of the queries' norm
+  Eigen::VectorX<T> key_norm;     ///< of the weights of the keys' norm
+  Gradients<T> attention;         ///< of the attention itself, with what `Wanted` asks for
 };
 
 namespace detail {

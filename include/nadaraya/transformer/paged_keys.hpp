@@ -36,9 +36,9 @@ class PagedKeys {
     for (Index i = 0; i < shape.batch; ++i) shape.tokens = std::max(shape.tokens, key_count(i));
     return shape;
   }
-  /// The keys of one sequence.
+  /// The number of keys of one sequence.
   [[nodiscard]] Index key_count(Index item) const { return detail::for_item(key_counts_, item); }
-  /// Its queries.
+  /// The number of its queries.
   [[nodiscard]] Index query_count(Index item) const {
     return detail::for_item(query_counts_, item);
   }

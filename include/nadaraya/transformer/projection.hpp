@@ -22,7 +22,7 @@ struct ProjectionGradients {
 template <std::floating_point T = float>
 class Projection {
  public:
-  /// One that is absent.
+  /// An absent projection, with no inputs and no outputs.
   Projection() noexcept = default;  // see RmsNorm
 
   /// Throws unless the bias is empty, or has a number for each output.
@@ -38,9 +38,9 @@ class Projection {
                     bias_.size());
   }
 
-  /// The width of a row before it.
+  /// The width of an input row.
   [[nodiscard]] Index inputs() const { return map_.inputs; }
-  /// The width after it.
+  /// The width of an output row.
   [[nodiscard]] Index outputs() const { return map_.outputs; }
   /// Whether it adds a bias.
   [[nodiscard]] bool has_bias() const { return bias_.size() > 0; }
@@ -169,7 +169,7 @@ class Projection {
     detail::copy_to_view(project(self, x, detail::LayerUse::other, memory), out);
   }
 
-  /// Some of the outputs alone, or the transpose of that, with no bias.
+  /// The projection to some of the outputs, or the transpose of that, with no bias.
   friend Projection slice(const Projection& self, Span outputs, bool transposed) {
     Projection part = self;
     part.bias_ = {};

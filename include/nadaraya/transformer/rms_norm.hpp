@@ -15,8 +15,9 @@ struct RmsNorm {
   NumberList<double> weight;  ///< one for each column
   double epsilon = 1e-6;      ///< added to the mean square
 
-  // No aggregate: GCC 12 mishandles the clean-up of nested ones when an initialiser throws. It
-  // also crashes if it has to deduce `noexcept` for a layer in a default member initialiser.
+  // This is not an aggregate, because GCC 12 mishandles the clean-up of nested aggregates when an
+  // initialiser throws. It also crashes if it has to deduce `noexcept` for a layer in a default
+  // member initialiser.
   RmsNorm() noexcept = default;
   /// Takes the weights and the epsilon.
   RmsNorm(NumberList<double> numbers, double floor = 1e-6)
@@ -129,8 +130,8 @@ struct RmsNormGradients {
   Eigen::VectorX<T> weight;  ///< one for each weight
 };
 
-/// From the gradient of what `norm.apply(x)` leaves, where x is as it was before. It throws as the
-/// member does, which is the same in place.
+/// The gradients for `norm.apply(x)`, from that of its result. x is as it was before. The member
+/// `RmsNorm::backward` does the same in place, and both throw alike.
 template <detail::Dense G, detail::Dense X>
 RmsNormGradients<detail::ScalarOf<G>> backward(const RmsNorm& norm, const G& output_gradient,
                                                const X& x) {

@@ -210,7 +210,7 @@ class Rope {
     assign_axes();
   }
 
-  /// What it was made with.
+  /// The options that it was made with.
   [[nodiscard]] const RopeOptions& options() const { return options_; }
 
   /// The angle per position of each pair, in a call whose largest position is `length - 1`.
@@ -220,7 +220,7 @@ class Rope {
         pairs(), [&](Index pair) { return static_cast<T>(frequency(pair, length)); });
   }
 
-  /// How many times as long `apply` makes the columns that it turns.
+  /// The factor by which `apply` scales the columns that it turns.
   [[nodiscard]] double attention_factor() const { return attention_factor_; }
 
   /// (a, b) -> attention_factor (a cos t - b sin t, b cos t + a sin t), with t = position * f_i.
@@ -266,7 +266,7 @@ class Rope {
     }
     detail::require(count == 0 || std::ssize(axes_) == pairs(), "Rope",
                     "the sections must add up to the ", pairs(), " pairs, but have ", axes_.size());
-    // The first axis gets the turns of those that have run out.
+    // An axis that has used up its pairs leaves its turn to the first axis.
     for (Index pair = 0; count > 0 && options_.interleaves_sections && pair < pairs(); ++pair)
       axes_.begin()[pair] = pair / count < sections.begin()[pair % count] ? pair % count : 0;
   }
@@ -328,7 +328,7 @@ class Rope {
   RopeOptions options_;
   std::vector<double> frequencies_;
   std::vector<Index> axes_;                                // of each pair, if there are sections
-  Index fixed_up_to_ = std::numeric_limits<Index>::max();  // the length up to which they hold
+  Index fixed_up_to_ = std::numeric_limits<Index>::max();  // the last length for `frequencies_`
   double attention_factor_ = 1;
 };
 
@@ -364,9 +364,9 @@ struct RopeGradients {
   Matrix<T> input;  ///< (batch * tokens) x (heads * head_dim)
 };
 
-/// From the gradient of what `rope.apply(x, positions)` leaves, as a matrix of the shape of
-/// `input`. Only the shape of x is used. `Rope::backward` is the same in place. Throws if a shape
-/// is wrong.
+/// The gradient for `rope.apply(x, positions)`, from that of its result, which has the shape of
+/// `RopeGradients::input`. Only the shape of x is used. `Rope::backward` does the same in place.
+/// Throws if a shape is wrong.
 template <detail::Dense G, detail::Data X>
 RopeGradients<detail::ScalarOf<G>> backward(const Rope& rope, const G& output_gradient, const X& x,
                                             const detail::TokenPositions& positions = 0) {

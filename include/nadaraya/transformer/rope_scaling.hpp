@@ -37,8 +37,8 @@ struct YarnScaling {
   double beta_slow = 1;                         ///< the turns at the other
   bool truncate = true;                         ///< rounds the ends of the ramp outward
   std::optional<double> attention_factor = {};  ///< multiplies the turned queries and keys
-  std::optional<double> mscale = {};            ///< the m of the upper g
-  std::optional<double> mscale_all_dim = {};    ///< the m of the lower g
+  std::optional<double> mscale = {};            ///< the m in the numerator
+  std::optional<double> mscale_all_dim = {};    ///< the m in the denominator
 };
 
 /// Pairs that turn more than `high_frequency_factor` times over the original length keep f, and

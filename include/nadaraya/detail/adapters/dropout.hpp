@@ -19,7 +19,8 @@ void drop_pairs(const void* self, const Tile<T>& tile) {
     row_words[i] =
         DropoutHash::of_row(dropout, tile.sequence->item, tile.rows[i].head, tile.rows[i].position);
   }
-  // As the first bits of the fraction of a number from 1 to 2, a draw compares as a T.
+  // A draw becomes the first fraction bits of a number from 1 to 2, so that it can be compared as a
+  // T.
   const auto threshold = static_cast<T>(1 + DropoutHash::threshold(dropout) * 0x1p-23);
   transform(tile.scores, [threshold, factor = static_cast<T>(1 / (1 - dropout.rate)),
                           keys = +key_words, rows = +row_words]<class P>(

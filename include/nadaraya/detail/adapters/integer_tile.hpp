@@ -4,10 +4,10 @@
 //   score = step_q step_k (Q . K)       Q and K have 16 bits, and a step for each row
 //   v_j = step_j V_j                    V has 16 bits or 8; see ops/integer_weights.hpp
 //
-// One large channel makes a row's step too coarse for the others. Taking a centre off would let a
-// hidden key in. So what is too coarse stays in float: a pair whose score would be too far off, and
-// a value most of whose numbers would keep too few bits. Both are judged by themselves alone, so no
-// other key changes a bit of them.
+// One large channel makes a row's step too coarse for the others. Subtracting a centre would make a
+// result depend on hidden keys. So two things stay in float: a pair whose score would be too far
+// off, and a value most of whose numbers would keep too few bits. Each is judged by itself, so no
+// other key changes its bits.
 #pragma once
 
 #include "nadaraya/detail/adapters/stored_integers.hpp"
@@ -110,8 +110,8 @@ class IntegerTile {
 
   static constexpr Index per_word = Weights::per_word;
   static constexpr Index run_keys = Weights::run_keys;
-  // No query or key is longer in its own steps, so by Cauchy and Schwarz no sum of 32 bits
-  // overflows.
+  // The greatest length of a query or a key, in its own steps. By the Cauchy-Schwarz inequality, no
+  // sum of 32 bits then overflows.
   static constexpr float most_length = 46300;
   // A score's RMS error is then at most step_q step_k 46300 / sqrt(6): here 0.0045 or 0.0015.
   static constexpr float most_step = ValueBits == 8 ? 2.4e-7F : 8e-8F;
@@ -168,7 +168,8 @@ class IntegerTile {
                                   capacity_ / per_word);
   }
 
-  /// Finds the steps of some queries or keys, and returns what gives a pack of a row's words.
+  /// Finds the steps of some queries or keys. Returns a function `(row, word)` that gives a pack of
+  /// a row's integers.
   template <class P>
   NADARAYA_INLINE auto words_of(const Rows<float>& rows, float* steps) const {
     const Index columns = round_up(width_, P::lanes);
@@ -264,7 +265,7 @@ class IntegerTile {
       const Index columns = round_up(self.value_dim_, P::lanes);
       self.template find_value_steps<P>(rows, count);
       for (Index word = 0; word < round_up(count, per_word * P::lanes) / per_word; ++word) {
-        // Past the last key, whose weights are 0 there, that key is read again.
+        // Past the last key the weights are 0, and that key is read again.
         Index keys[per_word];
         NADARAYA_UNROLL
         for (int i = 0; i < per_word; ++i)

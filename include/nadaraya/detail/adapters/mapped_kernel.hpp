@@ -16,8 +16,8 @@ struct OnColumns {
 };
 
 /// Maps the rows in place, and returns the kernel that scores them. The two parts of a combination
-/// get their rows side by side, each from the start of a line. Features that have logs go by those,
-/// whatever their size: a choice by the data would let one row change the bits of the others.
+/// get their rows side by side, each from the start of a line. A feature map that has logs always
+/// uses them, because choosing by the data would let one row change the bits of the others.
 template <class K, class T>
 auto without_maps(const K& kernel, Shape shape, Matrix<T>& queries, Matrix<T>& keys) {
   if constexpr (HasLogFeatures<K>) {
@@ -47,8 +47,9 @@ auto without_maps(const K& kernel, Shape shape, Matrix<T>& queries, Matrix<T>& k
   }
 }
 
-/// A call's queries and keys as plain rows, by batch item, head and token. Those in no sequence are
-/// 0, and so is the one row that stands for none: few maps are written for an empty matrix.
+/// A call's queries and keys as plain rows, by batch item, head and token. Rows that are in no
+/// sequence are 0. If there are no rows, it has one of zeros, since few maps handle an empty
+/// matrix.
 template <class T>
 struct PlainRows {
   Shape shape;
@@ -115,7 +116,7 @@ struct PlainRows {
   AnyView served_keys_;
 };
 
-/// Binds the kernel, and returns what has to outlive that.
+/// Binds the kernel, and returns the mapped rows, which the caller must keep while the engine runs.
 template <class T, class K>
 std::shared_ptr<const void> bind_mapped(const K& kernel, Params<T>& params) {
   struct Bound {

@@ -1,5 +1,5 @@
-// Turns a mask into functions of a tile. Its spans rule out whole tiles. If they do not say all, it
-// is also asked pair by pair.
+// Turns a mask into functions of a tile. Its spans rule out whole tiles. If they do not describe it
+// fully, it is also asked pair by pair.
 #pragma once
 
 #include <cstring>

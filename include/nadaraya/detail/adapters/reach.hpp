@@ -24,7 +24,7 @@ class KeyBoxes {
   [[nodiscard]] BoxTree tree(Index head) const {
     return {boxes_ + head * tree_size_, keys_, shape_.query_dim};
   }
-  /// Those of the first part end up as the whole head's.
+  /// The largest |value| in each column of one part. Part 0 ends up with those of the whole head.
   [[nodiscard]] double* value_sizes(Index head, Index part = 0) const {
     return value_sizes_ + (head * parts() + part) * shape_.value_dim;
   }
@@ -112,8 +112,8 @@ QueryBox box_of_queries(const Params<T>& params, const Block& block, const Rows<
   return box;
 }
 
-/// The log of a weight w such that, in each sum of each row, a key of weight w adds no more than
-/// the sum already holds. It stops at the weight that counts as 0.
+/// The log of the largest weight w at which a key adds no more to any sum of any row than that sum
+/// already holds. It is never below the weight that counts as 0.
 template <class T>
 double log_weight_held(const RunningSums<T>& sums, Index rows, const double* largest_terms) {
   double least = std::numeric_limits<double>::max();
@@ -123,7 +123,7 @@ double log_weight_held(const RunningSums<T>& sums, Index rows, const double* lar
       const double sum = std::abs(sums.values[row * sums.stride + c]);
       if (sum < held * largest_terms[c]) held = sum / largest_terms[c];
     }
-    // Its exponent is near enough, and takes no `log`.
+    // The exponent is accurate enough, and saves a `log`.
     const auto exponent = static_cast<int>((bits_of(held) & exponent_bits<double>) >> 52U) - 1023;
     least = std::min(least, sums.running_max[row] +
                                 std::numbers::ln2 * std::max(exponent, least_weight_exponent<T>));
@@ -131,7 +131,7 @@ double log_weight_held(const RunningSums<T>& sums, Index rows, const double* lar
   return least;
 }
 
-/// The keys that it leaves out add, all together, less than the rounding of any sum.
+/// Visits the tiles in reach. The keys that it skips add up to less than the rounding of any sum.
 template <class T>
 void for_each_tile_in_reach(const Schedule<T>& schedule, const Block& block, const Rows<T>& queries,
                             Index most_keys, const SumsSoFar<T>* so_far, Callback<Span> visit) {

@@ -5,10 +5,10 @@
 //   q . x = q . centre + sum over the blocks of  scale * step_q * (Q . n - offset * sum Q)
 //   sum_j w_j x_j = sum_j w_j centre_j + step_u * sum_j U_j (n_j - offset)
 //
-// U_j is w_j scale_j, rounded, and step_u gives the U the sum that they had before. Q and U have 16
-// bits, as two bytes that are multiplied apart: in one, a large channel of a query would round the
-// others to 0, and a dominant key its tail. `Int4` rows are rotated, so the queries and sums are
-// too.
+// U_j is w_j scale_j, rounded, and step_u restores their sum to what it was before rounding. Q and
+// U have 16 bits, as two bytes that are multiplied separately. With one byte, a large channel of a
+// query would round the others to 0, and a dominant key would do the same to the other weights.
+// `Int4` rows are rotated, so the queries and sums are too.
 #pragma once
 
 #include "nadaraya/detail/adapters/stored_run.hpp"
@@ -152,7 +152,7 @@ class StoredIntegers {
   static constexpr Index run_keys = Run::run_keys;
 
   struct QueryBlock {
-    std::array<T, 16> words;  // the integers, and then what they leave in 254ths
+    std::array<T, 16> words;  // the integers, and then their remainders in 254ths
     T step;
     T shift;  // what the offset of the keys' integers adds
   };

@@ -9,7 +9,7 @@
 
 namespace nadaraya::detail {
 
-/// Some rows. Past the last, that one is repeated.
+/// Up to `run_keys` rows. The last one is repeated as padding.
 template <class T>
 struct StoredRun {
   /// The weights of so many keys share a step.
@@ -31,7 +31,8 @@ struct StoredRun {
   Index count;
   Index row_bytes;  // 0 where the rows are listed
 
-  /// Keeps them in rising order, so that no hidden key changes the order of a sum.
+  /// Adds a centre to `used_centres`. They stay in rising order, so that no hidden key changes the
+  /// order of a sum.
   NADARAYA_INLINE void note(Index place) {
     Index* const used = used_centres.data();
     Index i = used_count;
@@ -49,7 +50,7 @@ struct StoredRun {
     return sums_as_float(places) == P(place);
   }
 
-  /// Asks for the rows that are a run after some of these.
+  /// Prefetches the rows that lie one run after these keys.
   NADARAYA_INLINE void prefetch(Span keys) const {
     const auto first = reinterpret_cast<std::uintptr_t>(rows[0]);
     for (Index i = (keys.begin + run_keys) * row_bytes; i < (keys.end + run_keys) * row_bytes;
@@ -57,7 +58,7 @@ struct StoredRun {
       prefetch_line<true>(first + static_cast<std::uintptr_t>(i));
   }
 
-  /// Lists the rows, with their centres and writes their scales as blocks x `run_keys`.
+  /// Lists the rows and their centres, and writes their scales as blocks x `run_keys`.
   template <int Bits>
   NADARAYA_INLINE void open(const StoredRows& from, Span keys, Index blocks, T* scales) {
     count = keys.size();

@@ -12,7 +12,8 @@
 
 namespace nadaraya::detail {
 
-/// Sums of gradients for the rows of a strip and the keys of a tile. All start at the tile's first.
+/// The queries of a strip and the keys of a tile, with the sums of their gradients. Each matrix
+/// starts at the tile's first row or key.
 template <class T>
 struct RowGradients {
   Packed<T> queries;  // the rows themselves, with what is not finite as 0
@@ -23,7 +24,8 @@ struct RowGradients {
   bool* used_key_columns;
 };
 
-/// The scores of a tile are the gradient, in and out. `parameters` is null unless they are wanted.
+/// A kernel's backward pass as a function of a tile, whose scores hold the gradient. `parameters`
+/// is null unless their gradients are wanted.
 template <class T>
 struct KernelBackward {
   const void* self = nullptr;
@@ -39,6 +41,7 @@ struct TableSums {
   double* wide = nullptr;
 };
 
+/// The same for a modifier. `input` is the scores before it.
 template <class T>
 struct ModifierBackward {
   const void* self = nullptr;
@@ -47,13 +50,14 @@ struct ModifierBackward {
   void (*apply)(const void* self, const Tile<T>&, const Scores<T>& input,
                 double* parameters) = nullptr;
 
-  // A table that is indexed as the pairs are can be as large as they, so it is no `parameters`.
+  // A table with an entry for each pair can be very large, so its gradient is kept apart from
+  // `parameters`.
   void (*add_to_table)(const Tile<T>&, const Axes& axes, const TableSums<T>&) = nullptr;
   Axes table_axes = {};
   const TableSums<T>* tables = nullptr;  // the copies of its gradient, if that is wanted
 };
 
-/// A user's parameters as dual numbers, of which one has a slope.
+/// A user's parameters as dual numbers. Number `seeded` has a slope of 1, and the others of 0.
 template <class P, class Number>
 struct SeededParameters {
   std::span<const Number> values;

@@ -32,7 +32,7 @@ void backward_features(const K& kernel, [[maybe_unused]] Index size, const Rows<
   }
 }
 
-/// For a map's features, and for their logs if it has those.
+/// The backward passes of a feature map, and of its logs if it has those.
 template <class T>
 struct Unmaps {
   FeaturesBackward<T> of_features = nullptr;

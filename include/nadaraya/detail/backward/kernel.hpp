@@ -68,8 +68,9 @@ struct TermSlopes {
   P in_parameter;
 };
 
-/// For a measure that is a sum of terms, with the `slopes(q, k, row, column, key)` of one term.
-/// `add(row, column, sum)` gets the gradient of its parameter.
+/// The backward pass of a measure that is a sum of terms over the columns. `slopes(q, k, row,
+/// column, key)` gives the derivatives of one term, and `add(row, column, sum)` gets the gradient
+/// of its parameter.
 template <class T, class Slopes, class Add>
 void backward_terms(const Tile<T>& tile, const RowGradients<T>& sums, const Slopes& slopes,
                     const Add& add) {
@@ -116,7 +117,7 @@ void backward_distance(const Tile<T>& tile, const RowGradients<T>& sums, const B
       });
 }
 
-/// From the gradient of the scores to that of the measure, which is made anew.
+/// Turns the gradient of the scores into that of the measure, which it computes again.
 template <class T, class K>
 void backward_profile(const K& kernel, const Tile<T>& tile, double* parameters) {
   const bool wants_scale =
@@ -205,8 +206,8 @@ KernelBackward<T> bind_kernel_backward(const K& kernel) {
       }};
 }
 
-/// Replaces the gradients of the rows that `without_maps` gave, with `rest`, by those of the rows
-/// it took.
+/// The backward pass of `without_maps`, which returned `rest`. `of_queries` and `of_keys` come in
+/// as the gradients of the mapped rows, and leave as those of the original rows.
 template <class K, class Rest, class T>
 void backward_maps(const K& kernel, const Rest& rest, const Matrix<T>& queries,
                    const Matrix<T>& keys, Matrix<T>& of_queries, Matrix<T>& of_keys) {

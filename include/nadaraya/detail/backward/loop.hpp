@@ -1,6 +1,7 @@
-// The backward pass. With the normalised weights p, the gradient g of the output, and
-// d_i = g_i . out_i, a value gets sum_i p_ij g_i and a log weight gets p_ij (g_i . v_j - d_i).
-// The gradient of the log of the total comes off d_i. Dropout scales g_i in the first two places.
+// The backward pass. With the normalised weights p, the gradient g of the output, and d_i = g_i .
+// out_i, a value gets sum_i p_ij g_i and a log weight gets p_ij (g_i . v_j - d_i). If the loss
+// depends on the log of the total, that gradient is subtracted from d_i. Dropout scales g_i
+// everywhere but in d_i.
 #pragma once
 
 #include "nadaraya/detail/backward/chain_rule.hpp"
@@ -10,36 +11,36 @@
 
 namespace nadaraya::detail {
 
-/// Each block of queries makes one addition to the gradients of a key and a value. With this many,
-/// what the additions round away is kept, and goes into the next.
+/// Each block of queries makes one addition to the gradients of a key and a value. From this many
+/// blocks on, the additions use Kahan's compensation.
 inline constexpr Index many_blocks = 128;
 
 template <class T>
 struct BackwardParams {
   AnyQueries<T> gradient;
   Heads<const T> out;                          // empty where nothing is divided
-  const Normalizer<T>* normalizers = nullptr;  // and `dots` gets each d, both by `row_index`
-  T* dots = nullptr;
-  const T* of_log_weights = nullptr;  // likewise, if the loss depends on them
+  const Normalizer<T>* normalizers = nullptr;  // by `row_index`
+  T* dots = nullptr;                           // gets each d, by `row_index`
+  const T* of_log_weights = nullptr;           // by `row_index`, if the loss depends on them
   KernelBackward<T> kernel;
   std::span<const ModifierBackward<T>> modifiers;
   bool wants_kernel = false;
   bool wants_modifiers = false;
   Heads<T> of_queries, of_keys, of_values;  // zeros, with contiguous rows
-  Heads<T> lost_of_keys, lost_of_values;    // the same, for a sequence with `many_blocks`
+  Heads<T> lost_of_keys, lost_of_values;    // Kahan's compensation; see `many_blocks`
 
   [[nodiscard]] Normalizer<T> normalizer_at(Index index) const {
     return normalizers != nullptr ? normalizers[index] : Normalizer<T>{0, 1, false};
   }
 
-  /// Whether the loss does not depend on a row. That then adds nothing, whatever it holds.
+  /// Whether the loss does not depend on a row. Such a row adds nothing, even if it holds a NaN.
   [[nodiscard]] bool is_unused(Index index, const T* g) const {
     return all_zero(g, gradient.view.shape.dim) &&
            (of_log_weights == nullptr || of_log_weights[index] == 0);
   }
 
-  /// Sets and returns the d of a row, from its g. The fill of a query with no weight depends on
-  /// nothing.
+  /// Sets and returns the d of a row, from its g. It is 0 for a query with no weight, whose result
+  /// is a constant.
   T find_dot(Index index, const T* g, Index batch, Index head, Index query) const {
     T dot = 0;
     if (!normalizer_at(index).is_empty && !is_unused(index, g)) {
@@ -55,7 +56,7 @@ struct BackwardParams {
     return dots[index] = dot;
   }
 
-  /// The kernel's come first, and then each modifier's.
+  /// Where a modifier's parameters start in the list of all. The kernel's come first.
   [[nodiscard]] Index parameters_before(std::size_t modifier) const {
     Index count = wants_kernel ? kernel.parameter_count : 0;
     for (std::size_t i = 0; wants_modifiers && i < modifier; ++i)
@@ -64,8 +65,7 @@ struct BackwardParams {
   }
 };
 
-/// Moves sums to where they belong: to += from, for `rows` x `columns` elements, and `from` becomes
-/// zero up to a whole line.
+/// to += from, for `rows` x `columns` elements. It then zeroes `from`, up to a whole line.
 template <class T>
 void move_sums(const Packed<T>& from, Index rows, Index columns, T* to, Index to_stride) {
   vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
@@ -130,14 +130,15 @@ class BackwardLoop {
         of_keys_(take_rows<T>(memory, tile_keys_, width())),
         of_values_(take_rows<T>(memory, tile_keys_, value_dim())),
         of_key_columns_(tall(memory, width(), tile_keys_)) {
-    // Each task leaves them at zero.
+    // The sums of the keys and values are cleared once for each worker. Each task leaves them at
+    // zero.
     if (memory.block == nullptr || memory.was_used) return;
     std::fill(first_sum_, memory.take<T>(0), T{0});
   }
 
-  /// The block against some pieces of its sequence's keys, the last one first. The sums of its
-  /// queries go on from those in the result, so it does not matter how the pieces are spread over
-  /// calls.
+  /// Runs the block against some pieces of its sequence's keys, the last one first. The queries'
+  /// sums continue from those in the result, so the bits do not depend on how the pieces are spread
+  /// over calls.
   void run(Block block, Index piece_keys, Span pieces, double* parameters, Index table_copy = 0) {
     block_ = block;
     parameters_ = parameters;
@@ -288,8 +289,9 @@ class BackwardLoop {
     });
   }
 
-  /// Adds the weights times g to the gradients of the values. In the product, a weight of 0 times
-  /// a NaN would let that reach a hidden value. So a row of g that is not finite goes by itself.
+  /// Adds the weights times g to the gradients of the values. In the product, a weight of 0 times a
+  /// NaN would let the NaN reach a hidden value. So numbers of g that are not finite are added one
+  /// by one.
   void add_to_values(const Scores<T>& weights, Index first_row, Span keys) const {
     const Packed<T> to = of_values_.from(keys.begin, 0);
     Packed<T> g = gradient_.from(first_row, 0);
@@ -367,7 +369,7 @@ class BackwardLoop {
   RowKind* kinds_;
   Packed<T> of_queries_;
   T* settled_;
-  T* first_sum_;  // the next three lie together
+  T* first_sum_;  // where the next three start, which lie together
   Packed<T> of_keys_, of_values_, of_key_columns_;
   Block block_;
   Span loaded_;

@@ -34,7 +34,8 @@ void backward_formula(const M& modifier, const Tile<T>& tile, const Scores<T>& i
   }
 }
 
-/// A table is added, so it passes the gradient on as it is.
+/// Adds the gradient of the scores to that of a table. The gradient of the scores passes through
+/// unchanged.
 template <class T, class M>
 void backward_table(const M& table, const Tile<T>& tile, double* parameters) {
   for (Index row = 0; parameters != nullptr && row < tile.scores.rows; ++row) {

@@ -1,6 +1,6 @@
-// The gradients of a call's tables of biases. They are summed where they are returned, and in a few
-// more copies if the tables are small and shared by many heads or batch items. Where many pairs
-// share an entry, all copies are of double, and apart from the result.
+// The gradients of a call's tables of biases. Tasks add directly to the result. A small table that
+// many heads or batch items share gets a few more copies, so that more tasks can run at once. If
+// many pairs share an entry, the tasks add only to copies in double.
 #pragma once
 
 #include <optional>
@@ -64,6 +64,7 @@ class TableGradients {
   /// Null if there is no table.
   TableOrder* order() { return order_ ? &*order_ : nullptr; }
 
+  /// Adds the copies to the results.
   void add_up() const {
     for (const Table& table : tables_) {
       executor_.for_pieces(table.more.cols(), cleared_piece, [&](Span some) {
@@ -82,7 +83,7 @@ class TableGradients {
     Matrix<T>* result;
     bool is_wide;
     Matrix<T> more = {};             // a row for each further copy
-    Matrix<DoubleFor<T>> wide = {};  // or for each copy
+    Matrix<DoubleFor<T>> wide = {};  // a row for each copy, if it `is_wide`
     std::vector<TableSums<T>> copies = {};
   };
 

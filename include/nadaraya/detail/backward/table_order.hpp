@@ -1,6 +1,7 @@
-// An order for the cells of a backward pass that add to a table of biases. Heads and batch items
-// may share the table, so two cells that touch the same entries run in different rounds, the
-// earlier unit's first. The order follows from the shapes alone, and so do the bits.
+// An order for the cells of a backward pass that add to a table of biases; tasks.hpp explains
+// units, bands, pieces and cells. Heads and batch items may share the table, so two cells that
+// touch the same entries run in different rounds, the earlier unit's first. The order follows from
+// the shapes alone, and so do the bits.
 #pragma once
 
 #include <vector>
@@ -64,7 +65,8 @@ class TableOrder {
     Index round;
   };
 
-  /// The first round from the wanted one on that comes after all others on these entries.
+  /// Records a cell, and returns its round: the first from `wanted.round` on that follows all
+  /// earlier cells on the same entries.
   static Index claim(std::vector<Touch>& touched, Touch wanted) {
     const auto covers = [](Span a, Span b) { return a.begin <= b.begin && b.end <= a.end; };
     for (const Touch& other : touched) {
@@ -82,7 +84,7 @@ class TableOrder {
   Axes axes_;
   Index kv_heads_;
   Index copies_;
-  std::vector<Index> sharers_;               // so far, of each part of the table
+  std::vector<Index> sharers_;               // the units so far that use each part of the table
   std::vector<std::vector<Touch>> touched_;  // for each part and copy
   std::vector<std::vector<TableCell>> rounds_;
 };

@@ -1,9 +1,10 @@
-// The tasks of the backward pass. Queries and keys both collect sums, so a key head of a sequence,
-// here a unit, is a grid of cells: bands of its blocks of queries, by pieces of its keys.
+// The tasks of the backward pass. Both queries and keys collect sums, so tasks must not share
+// either. A unit is one key head of one sequence. Its blocks of queries are grouped into bands, and
+// its keys are cut into pieces. A cell is one band against one piece.
 //
 // A block always meets its pieces from the last to the first, and a piece its blocks from the first
-// to the last. One task can do that band by band. So can many, one diagonal of the grid at a time,
-// since no two cells of a diagonal share a row. Both ways give the same bits.
+// to the last. One task can run a unit band by band. Many tasks can run it one diagonal of cells at
+// a time, since no two cells of a diagonal share a row. Both ways give the same bits.
 #pragma once
 
 #include "nadaraya/detail/backward/loop.hpp"
@@ -20,8 +21,8 @@ class BackwardTasks {
         params_(schedule.params),
         units_(std::ssize(params_.sequences) * params_.shape.kv_heads),
         count_(back.parameters_before(back.modifiers.size())) {
-    // It keeps five matrices for a tile of keys, where the forward pass keeps two. So that they
-    // share the same 256 KiB of cache, the keys and values get 96.
+    // The backward pass keeps five matrices for a tile of keys, and the forward pass two. To fit
+    // the same 256 KiB of cache, the keys and values get 96 KiB.
     const Index row_bytes = (params_.shape.query_dim + params_.shape.value_dim) * Index{sizeof(T)};
     schedule.tiling.tile_keys = std::clamp<Index>(
         (Index{96} << 10) / std::max<Index>(1, row_bytes) & -32, 64, schedule.tiling.tile_keys);
@@ -33,7 +34,8 @@ class BackwardTasks {
 
   /// Returns the parameters' gradients. `order` is for a pass that adds to tables of pairs.
   std::vector<double> run(TableOrder* order = nullptr) {
-    // Each band sums them by itself if that takes up to 4 MiB for all, and else each task does.
+    // Each band has its own list of the parameters' sums if all lists fit in 4 MiB. Otherwise each
+    // task has one.
     const Index room = std::max<Index>(1, (Index{1} << 19) / std::max<Index>(1, count_));
     sums_by_band_ = units_ * bands_ <= (order != nullptr ? 32 * room : room);
     const Index tasks = sums_by_band_      ? units_

@@ -60,10 +60,10 @@ struct AnyKeys {
 template <class T>
 class KeyTile;
 
-/// Another way to run a tile's two products, such as on integers. `self` is a worker's own, from
-/// `lay_out`. A product returns false to leave the work to the tile, and then does so for the whole
-/// tile. `is_new` says that the keys, or the values, in the tile's slot have changed since it last
-/// cleared that.
+/// Another way to run a tile's two products, such as on integers. `self` is the worker's state,
+/// which `lay_out` returns. A product may return false to leave the work to the `KeyTile`, and must
+/// then do so for the whole tile. `is_new` is set when the keys, or the values, in the tile's slot
+/// change, and the product clears it.
 template <class T>
 struct OtherProducts {
   void* (*lay_out)(const Shape&, Index block_rows, Index tile_keys, Index slot_count, Arena&);
@@ -72,9 +72,9 @@ struct OtherProducts {
   bool (*add_values)(void* self, KeyTile<T>&, const Product<T>&, Span keys, bool& is_new);
 };
 
-/// Each layout is packed when it is first asked for, and then serves all the rows of a block. A
-/// worker may also keep a head's tiles, each in a slot, for its next blocks. That changes no
-/// result.
+/// The keys and values that are loaded. Each layout is packed when it is first asked for, and then
+/// serves all the rows of a block. A worker may also keep a head's tiles, each in a slot, for its
+/// next blocks. That changes no result.
 template <class T>
 class KeyTile {
  public:
@@ -110,7 +110,8 @@ class KeyTile {
     if (other_ != nullptr) other_->start_block(others_own_, queries);
   }
 
-  /// `number` counts the tile among those of its sequence, or is -1 for one that is not to be kept.
+  /// Locates some keys. `number` counts the tile among those of its sequence, or is -1 if the tile
+  /// is not to be kept.
   void load(Index batch, Index head, Span keys, Index number) {
     const bool is_kept = 0 <= number && number + 1 < slot_count_ && !are_narrow();
     slot_ = slots_ + (is_kept ? number + 1 : 0);
@@ -157,9 +158,9 @@ class KeyTile {
     return packed;
   }
 
-  /// Sets a stored value to 0, after its packed copy was. A block of few rows reads the stored
-  /// values, and the packed ones would give it other last bits. So the change is made in a copy
-  /// that has the same format and order.
+  /// Zeroes a value in the stored rows, as the caller has done in the packed ones. A block of few
+  /// rows reads the stored values, and the packed ones would give it other last bits. The change is
+  /// made in a copy that has the same format and order.
   NADARAYA_COLD void clear_stored_value(Index key, Index column) {
     auto& [rows, decoder] = stored_.values;
     const bool by_columns = is_column_major(rows);
@@ -184,8 +185,8 @@ class KeyTile {
               copy + key * bytes + decoder->bytes_for(column + 1), std::byte{0});
   }
 
-  /// They would fill at most half a pack, so the keys go along the lanes instead. With few keys,
-  /// the sums across the lanes would cost more than that saves.
+  /// Whether a value fills at most half a pack. The product then puts the keys along the lanes
+  /// instead, unless they are too few to pay for the sums across the lanes.
   [[nodiscard]] bool has_narrow_values() const { return are_narrow() && count() > 2 * lanes_; }
 
   /// scores = queries . keys, on some columns of the tile's `keys`, which start at a whole line.
@@ -193,8 +194,7 @@ class KeyTile {
     if (other_ != nullptr && columns.size() == width_ &&
         other_->dot(others_own_, *this, scores, queries.data, keys, slot_->are_keys_new))
       return;
-    // Each score of a thin product ends in a sum across the lanes, which only wide rows make up
-    // for.
+    // Each score of a thin product ends in a sum across the lanes, which pays only for wide rows.
     const bool is_thin = rows_ <= std::clamp<Index>(width_ / 6, 8, most_rows_in_place);
     if (is_thin && columns.size() == width_ && stored_.keys.rows.column_stride == 1 &&
         width_ >= lanes_) {
@@ -243,7 +243,7 @@ class KeyTile {
     bool has_key_columns = false;
     bool has_values = false;
     bool was_changed = false;
-    bool are_keys_new = true;  // to the other products
+    bool are_keys_new = true;  // the `is_new` of `OtherProducts`
     bool are_values_new = true;
   };
 

@@ -81,7 +81,7 @@ class Output {
       normalizer = {*sums.running_max, divisor == 0 && total == 0 ? 1 : static_cast<T>(divisor),
                     false};
     } else {
-      normalizer.shift = static_cast<T>(sink);  // which is the whole total
+      normalizer.shift = static_cast<T>(sink);  // the sink is the whole total
     }
     *sums.total = normalizer.divisor;
     if (results_.normalizers != nullptr)

@@ -33,7 +33,8 @@ struct TileKernel {
   const Skipping<T>* skipping = nullptr;
 };
 
-/// concepts/mask.hpp has the meanings. A function is null if the mask has no such answer.
+/// A mask as functions of a tile; concepts/mask.hpp has their meanings. A function is null if the
+/// mask does not provide it.
 struct TileMask {
   using SpanFunction = void (*)(const void* self, Index batch, std::span<const QueryRow>,
                                 Span* positions);
@@ -41,7 +42,7 @@ struct TileMask {
   const void* self = nullptr;
   SpanFunction narrow = nullptr;     // intersects each row's span with the mask's
   SpanFunction find_gaps = nullptr;  // at most one mask of a call has this
-  // These two are null if the spans say all.
+  // These two are null if the spans describe the mask fully.
   Coverage (*coverage)(const void* self, const Region&) = nullptr;
   void (*fill_row)(const void* self, const TilePairs&, Index row, bool* visible) = nullptr;
   bool is_prefix = false;
@@ -91,7 +92,7 @@ struct AnyQueries {
 template <class T>
 struct Params {
   Shape shape;
-  std::span<Sequence> sequences;  // they hold each query once
+  std::span<Sequence> sequences;  // each query is in exactly one
   AnyQueries<T> queries;
   AnyKeys<T> keys;
   TileKernel<T> kernel;

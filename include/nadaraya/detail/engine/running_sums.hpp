@@ -46,7 +46,7 @@ struct RunningSums {
   NADARAYA_ONCE void merge(const RunningSums<T, Other>& other, Index rows) const {
     for (Index row = 0; row < rows; ++row) {
       const T top = std::max(running_max[row], other.running_max[row]);
-      // Never 0, which would turn an infinite sum into NaN.
+      // The factor is never 0, which would turn an infinite sum into NaN.
       const auto rescale = [=](double from) {
         return from == top ? 1 : std::exp(std::max(from - top, -700.0));
       };
@@ -66,8 +66,9 @@ struct RunningSums {
   }
 };
 
-/// What a pass has summed so far, which tells how far a kernel without an edge has to reach. A far
-/// key with a large value or sample weight can matter where its kernel weight alone would not.
+/// What a pass has summed so far. For a kernel whose weight is never exactly 0, this tells which
+/// keys are too far away to count. A distant key with a large value or sample weight can matter
+/// where its kernel weight alone would not.
 template <class T>
 struct SumsSoFar {
   RunningSums<T> sums;

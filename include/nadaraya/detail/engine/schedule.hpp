@@ -7,8 +7,8 @@
 
 namespace nadaraya::detail {
 
-/// Calls `body(task, memory)` for each task, with an arena of its worker's own. To find its size,
-/// `lay_out` first takes from an empty arena what a body will. `work` is in multiply-adds.
+/// Calls `body(task, memory)` for each task, with its worker's arena. To find the arena's size,
+/// `lay_out` first takes from an empty one what a body will take. `work` is in multiply-adds.
 NADARAYA_ONCE inline void run_tasks(const AnyExecutor& executor, WorkspaceLoan& workspace,
                                     Index tasks, double work, Callback<Arena&> lay_out,
                                     Callback<Index, Arena&> body) {
@@ -54,7 +54,8 @@ struct Schedule {
   }
 
  private:
-  /// As with token-major keys. Each head then finds the addresses that the last has looked up.
+  /// Whether the heads of a token lie in one page of memory, as with token-major keys. Running the
+  /// heads together then saves address translations.
   [[nodiscard]] bool heads_share_pages() const {
     const Sequence& first = params.sequences.front();
     if (params.shape.kv_heads < 2 || first.keys.empty()) return false;
@@ -65,7 +66,7 @@ struct Schedule {
   }
 };
 
-/// adapters/reach.hpp has these two.
+/// The two steps of skipping keys that are out of reach. adapters/reach.hpp implements them.
 template <class T>
 struct Skipping {
   void (*build_boxes)(const Params<T>&, WorkspaceLoan&);

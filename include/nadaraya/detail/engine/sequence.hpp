@@ -16,13 +16,13 @@ struct Sequence {
   const Index* key_positions = nullptr;    // without them the keys count from 0
   const Index* query_positions = nullptr;  // one for each query
   Index unordered_keys = 0;          // the last keys, as of a tree of drafts; see `count_unordered`
-  bool has_given_positions = false;  // of the keys that its queries would sit at
+  bool has_given_positions = false;  // whether the keys at the queries came with positions
 
   Index item = 0;  // its number in the call, where each packed segment counts as a batch item
 
   const Index* query_rows = nullptr;  // where the call had the queries, if they were reordered
 
-  // If it is one query of a whole sequence, whose key i is the whole's `key_indices[i]`.
+  // With `SelectedKeys`, this is one query of `whole`, and its key i is key `key_indices[i]` there.
   const Sequence* whole = nullptr;
   const Index* key_indices = nullptr;
 
@@ -84,8 +84,8 @@ struct Sequence {
   }
 };
 
-/// How many positions are left after the longest run from the start that never falls, and that no
-/// later position lies before.
+/// How many of the last positions are out of order. The ones before them never fall, and are no
+/// larger than any of them.
 inline Index count_unordered(std::span<const Index> positions) {
   const auto rest = std::is_sorted_until(positions.begin(), positions.end());
   if (rest == positions.end()) return 0;
@@ -110,7 +110,7 @@ struct QueryRow {
   Index position;
 };
 
-/// Where the numbers that a call keeps for each query and head lie.
+/// The index of a query and head in the arrays that have a number for each.
 inline Index row_index(const Shape& shape, const Sequence& sequence, Index query, Index head) {
   return (sequence.first_row(shape) + query) * shape.heads + head;
 }

@@ -11,7 +11,7 @@
 
 namespace nadaraya::detail {
 
-/// It gets a tile, and the first of the block's rows that this holds. It may overwrite the scores.
+/// Takes a tile, and the index of its first row in the block. It may overwrite the scores.
 template <class T>
 using TileVisitor = Callback<const Tile<T>&, Index>;
 
@@ -47,8 +47,8 @@ class TileLoop {
     }
   }
 
-  /// Visits each tile that has a visible pair. Hidden pairs hold the score of no weight. Keys that
-  /// are merely far are skipped only if the pass shows its sums.
+  /// Visits each tile that has a visible pair. Hidden pairs hold the score of no weight. Keys whose
+  /// weight is tiny but not 0 are skipped only if `sums` is given.
   void run(const Block& block, TileVisitor<T> visit, const SumsSoFar<T>* sums = nullptr) {
     const auto visit_keys = [&](Span keys) {
       load_keys(keys);
@@ -69,7 +69,8 @@ class TileLoop {
     }
   }
 
-  /// 0 is the plain weights before their log, and i + 1 is the input of modifier i.
+  /// The scores that a step started from. Index 0 is the plain weights before their log, and i + 1
+  /// is the input of modifier i.
   [[nodiscard]] Scores<T> stage(const Tile<T>& tile, std::size_t index) const {
     return {stages_ + static_cast<Index>(index) * strip_rows * stride_, stride_, tile.scores.rows,
             tile.scores.columns};

@@ -130,7 +130,8 @@ class Tiling {
     const Index room =
         (Index{1} << 21) / std::max<Index>(1, unsplit * rows * std::max<Index>(32, width));
     const Index most = unsplit < 16 ? std::min(room, wanted_tasks / 2 / unsplit) : 1;
-    // Merging splits of one tile costs many rows about 5%, so only the fewest tasks get those.
+    // With many rows, merging splits of one tile costs about 5%. So only a sequence with one or two
+    // tasks gets splits that small.
     const Index size = unsplit <= 2 && !sequence.skips_by_reach ? least : 1024;
     sequence.splits = std::max<Index>(1, std::min(keys / size, most));
     sequence.split_keys = round_up(divide_up(keys, sequence.splits), 256);

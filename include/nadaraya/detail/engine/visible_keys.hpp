@@ -92,7 +92,8 @@ class VisibleKeys {
     Span gap;   // those in the gaps of all rows
   };
 
-  /// Keys that are out of order are held against these one by one.
+  /// A row's span and gap as positions. Keys that are out of order are tested against these one by
+  /// one.
   struct Positions {
     Span span;
     Span gap;

@@ -23,7 +23,7 @@ inline Index latest_centre(Index number) {
 struct Centring {
   float* centres;  // of its head
   Index number;
-  bool is_new;  // a row that is written again never becomes a centre, since others may use that
+  bool is_new;  // only a new row may become a centre, since other rows may use the old one
 };
 
 struct Larger {
@@ -33,7 +33,8 @@ struct Larger {
   }
 };
 
-/// The largest |number| of each of four blocks. The last of `count` stands in for those after it.
+/// The largest |number| in each of four blocks. If `count` is below four, the last block is
+/// repeated.
 template <class P>
 NADARAYA_INLINE void largest_in_blocks(const float* numbers, Index count, float* largest) {
   P packs[4];
@@ -48,8 +49,9 @@ NADARAYA_INLINE void largest_in_blocks(const float* numbers, Index count, float*
   store_four(packs, largest, Larger{});
 }
 
-/// Subtracts a centre from a new row of whole blocks, and returns where in `centres` that
-/// starts. It is one of the last two if that at least halves the row, and else the zeros.
+/// Subtracts a centre from a new row of whole blocks, and returns the offset of that centre in
+/// `centres`. It takes the nearer of the last two centres if that at least halves the row, and else
+/// the zeros.
 template <class P>
 NADARAYA_INLINE Index subtract_centre(float* row, Index columns, const Centring& centring) {
   float* const centres = centring.centres;

@@ -11,7 +11,7 @@ namespace nadaraya::detail {
 /// The columns that a quantised format stores together. Its rows are whole blocks.
 inline constexpr Index block_columns = 32;
 
-/// An object of it is one row, opened for reading. This is the format of plain numbers.
+/// The format of plain numbers. An object of a format is one row, opened for reading.
 template <class S>
 struct Format {
   /// Only the four real types are plain: their rows may have any stride, and end anywhere. All
@@ -26,7 +26,7 @@ struct Format {
                                     : std::same_as<S, Eigen::bfloat16>
                                         ? 0x1.fefffep127
                                         : std::numeric_limits<SumType<S>>::max();
-  /// What a cache's exported arrays call it. No two have the same; docs/engines.md lists them.
+  /// The format's unique number in a cache's exported arrays; docs/engines.md lists them.
   static constexpr Index code = std::same_as<S, float>         ? 1
                                 : std::same_as<S, double>      ? 2
                                 : std::same_as<S, Eigen::half> ? 3
@@ -67,7 +67,7 @@ struct Decoder {
   void (*dot)(const Product<T>&, const StoredRows&);
   void (*multiply)(const Product<T>&, const StoredRows&);
   Index (*bytes_for)(Index columns);
-  Index joint_columns;     // that are stored together
+  Index joint_columns;     // the columns that are stored together
   Index integer_bits = 0;  // 8 or 4 for the rows of int8.hpp and int4.hpp, else 0
 };
 

@@ -44,7 +44,8 @@ NADARAYA_INLINE void hadamard(const Load& load, float* to) {
   for (int i = 0; i < packs; ++i) x[i].store(to + i * P::lanes);
 }
 
-/// to = H (factor from), where `from` has `columns` numbers and `to` whole blocks. They may be one.
+/// to = H (factor from), where `from` has `columns` numbers and `to` whole blocks. They may be the
+/// same array.
 template <class P>
 NADARAYA_INLINE void hadamard_row(const float* from, Index columns, float factor, float* to) {
   for (Index first = 0; first < columns; first += block_columns) {

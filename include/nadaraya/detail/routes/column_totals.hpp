@@ -6,8 +6,9 @@
 
 namespace nadaraya::detail {
 
-/// For each batch item, head and key: the largest log weight, the total relative to that, and what
-/// rounding has lost of the total.
+/// Where a row's three sums start in the table, for the keys of a tile. For each batch item, head
+/// and key, the table has the largest log weight, the total relative to that, and what rounding has
+/// lost of the total.
 template <class T>
 std::array<T*, 3> column_sums_of(T* table, const Tile<T>& tile, Index row) {
   const Shape& shape = *tile.shape;
@@ -18,6 +19,7 @@ std::array<T*, 3> column_sums_of(T* table, const Tile<T>& tile, Index row) {
   return {running_max, running_max + stride, running_max + 2 * stride};
 }
 
+/// Runs the first pass, and returns the modifier.
 template <class T>
 TileFunction<T> divide_by_column_totals(const Params<T>& params, WorkspaceLoan& workspace) {
   const Index stride = params.shape.keys + line<T>;

@@ -25,8 +25,9 @@ class SummedHead {
     const Index rows = block_.queries.size() * params_.shape.group();
     const Index axes = terms_.axes;
     const Index count = block_.keys.size();
-    // Once the points are sorted into boxes, a row of `width` results for each query takes their
-    // place: its shift, and then its sums. Fresh memory costs as much as the sums do.
+    // Once the points are sorted into boxes, their memory is reused for a row of `width` results
+    // for each query: its shift, and then its sums. Touching fresh memory would take as long as the
+    // sums.
     const Index width = 1 + terms_.count;
     const Index size = std::max(count * (axes + terms_.charges - 1) + rows * axes, rows * width);
     const std::unique_ptr<Wide[]> numbers = large_array<Wide>(size);
@@ -115,7 +116,7 @@ class SummedHead {
       for (Index i = 0; i < rows; ++i) {
         const Wide* const row = found + (first + i) * (1 + terms_.count);
         const T shift = static_cast<T>(std::max<Wide>(row[0], std::numeric_limits<T>::lowest()));
-        // What a float's shift rounds away.
+        // Makes up for rounding the shift to T.
         const Wide rest = row[0] == shift ? 1 : std::exp(std::clamp<Wide>(row[0] - shift, -20, 20));
         sums.running_max[i] = shift;
         sums.total[i] = static_cast<T>(row[1] * rest);

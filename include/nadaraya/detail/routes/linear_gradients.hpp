@@ -67,8 +67,8 @@ class LinearGradientTask {
   [[nodiscard]] Index batch() const { return block_.sequence->batch; }
   [[nodiscard]] Index value_columns() const { return round_up(value_dim_, line<T>); }
 
-  /// Asks for the next chunk of these rows. The processor does not foresee them, since the task
-  /// reads several arrays by turns, and in its second pass backwards.
+  /// Prefetches the next chunk of these rows. The processor does not do that by itself, since the
+  /// task reads several arrays in turn, and its second pass runs backwards.
   void prefetch_next(const StoredRows& rows, Index width) const {
     if (rows.addresses != nullptr || rows.column_stride != 1) return;
     const Index step = rows.row_stride * rows.element_bytes;
@@ -99,7 +99,8 @@ class LinearGradientTask {
   }
   [[nodiscard]] Packed<T> as_state(T* sums) const { return {sums, odd_stride<T>(map_.size)}; }
 
-  /// Returns the keys that only some of these queries see. They see all before those.
+  /// Sets `shown_`, and returns the keys that only some of these queries see. All of them see the
+  /// keys before those.
   Span start_chunk(Span queries) {
     block_.queries = queries;
     const Span keys = block_.keys;
@@ -116,7 +117,7 @@ class LinearGradientTask {
     return {is_first ? std::max(keys.begin, own[0].end - 1) : prefixes[0].end, end};
   }
 
-  /// The inputs of the map. Those of an idle query count as 0.
+  /// Copies the queries, before the feature map. Idle rows become 0.
   void load_queries(const Packed<T>& to) const {
     params_.queries.copy(block_, group_, to.data, to.row_stride);
     prefetch_next_queries(params_.queries.view);
@@ -125,6 +126,7 @@ class LinearGradientTask {
     }
   }
 
+  /// Sets `gradient_` to G, and marks the idle rows. The first pass also finds each d.
   void load_gradient(bool has_dots) {
     back_.gradient.copy(block_, group_, gradient_.data, gradient_.row_stride);
     prefetch_next_queries(back_.gradient.view);
@@ -187,8 +189,9 @@ class LinearGradientTask {
     }
   }
 
-  /// The queries' features get pairs * keys. A hidden pair's 0 times NaN would be NaN, so with such
-  /// a key each row stops at its own last one. That gives the same bits.
+  /// Adds pairs * keys to the gradient of the queries' features. A hidden pair's 0 times NaN would
+  /// be NaN, so if a key is not finite, each row stops at its own last key. That gives the same
+  /// bits.
   void add_to_queries(Span keys) const {
     const Index step = is_finite_block(keys_, keys.size(), columns_) ? row_count() : 1;
     for (Index row = 0; row < row_count(); row += step) {
@@ -271,7 +274,7 @@ class LinearGradientTask {
     has_queries_ = has_queries_ || std::count(is_idle_, is_idle_ + row_count(), false) > 0;
   }
 
-  /// What some keys and their values get from the queries in the state.
+  /// Sets the gradients that some keys and their values get from the queries in the state.
   void read(Span keys) {
     load_keys(keys);
     const Packed<T> state = as_state(state_.whole());
@@ -300,7 +303,7 @@ class LinearGradientTask {
     next_key_ = keys.begin;
   }
 
-  /// No earlier query sees these keys.
+  /// Stores the gradients of the remaining keys from `first` on, which no earlier query sees.
   void finish_keys_from(Index first) {
     if (!has_queries_) next_key_ = std::min(next_key_, first);
     while (next_key_ > first) {
@@ -324,13 +327,13 @@ class LinearGradientTask {
   Packed<T> transposed_;
   Packed<T> key_columns_, pairs_;
   Span* shown_;
-  bool* is_idle_;  // the row has no weight, or is unused, or needs the logs
+  bool* is_idle_;  // a row that adds nothing here: it has no weight or gradient, or needs logs
   Block block_;
   // Forwards, the first key that is not in the state. Backwards, the first whose gradient is done.
   Index next_key_ = 0;
   Index ahead_ = 0;  // from a chunk to the next, in rows
   bool is_transposed_ = false;
-  bool has_queries_ = false;  // in the state, other than idle ones
+  bool has_queries_ = false;  // whether the state has any query that is not idle
 };
 
 template <class T>

@@ -16,7 +16,7 @@ bool needs_logs(const FeatureMap<T>& map, const Normalizer<T>& by) {
   return map.apply_logs != nullptr && !by.is_empty && (by.shift != 0 || !is_safe_total(by.divisor));
 }
 
-/// A task: one key head of one sequence. It adds to what the other queries gave.
+/// A task: one key head of one sequence. It adds to the gradients from `LinearGradientTask`.
 template <class T>
 class LogGradientTask {
  public:
@@ -75,7 +75,7 @@ class LogGradientTask {
            !back_.is_unused(index_of(row), gradient_.address(row, 0));
   }
 
-  /// Hands G to the sums, and returns -L.
+  /// Makes G the current row of the sums, and returns -L.
   [[nodiscard]] double take_row(Index row) const {
     const Normalizer<T> by = back_.normalizer_at(index_of(row));
     logs_.sums.set_row(gradient_.address(row, 0), -back_.dots[index_of(row)]);
@@ -102,7 +102,7 @@ class LogGradientTask {
     }
   }
 
-  /// Adds the queries that see this key, and no later one, to the sums.
+  /// Adds the queries that see this key to the sums, unless they are there already.
   void add_queries_that_see(Index key) {
     for (; !wanted_.empty(); --wanted_.end) {
       const Index query = wanted_.end - 1;
@@ -154,7 +154,7 @@ class LogGradientTask {
   std::array<Span, chunk> prefixes_;
   Block block_;
   Span wanted_;  // holds the queries that need the logs, and are not yet in the backward sums
-  Index last_key_ = 0;  // the end of those that they see
+  Index last_key_ = 0;  // one past the last key that they see
   bool has_queries_ = false;
 };
 

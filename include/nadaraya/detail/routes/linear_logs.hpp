@@ -14,7 +14,8 @@
 
 namespace nadaraya::detail {
 
-/// Whether the features that underflowed cannot matter to this total, and none overflowed.
+/// Whether a total is large enough that underflowed features cannot matter, and small enough that
+/// none overflowed.
 template <class T>
 bool is_safe_total(T total) {
   constexpr auto least = static_cast<T>(by_precision<T>(0x1p-64, 0x1p-500));
@@ -33,7 +34,8 @@ bool are_safe(const RunningSums<T>& sums) {
                                                   [](T x) { return std::abs(x) > least; });
 }
 
-/// The m and S, over rows of `width` numbers and one more. It reads and writes `row()`.
+/// The m and S of the formula, for rows of `width` numbers and one more. Its operations read or
+/// write one current row.
 template <class T>
 class LogSums {
  public:
@@ -116,7 +118,8 @@ class LogSums {
   double *sums_, *tops_, *weights_, *factors_, *row_;
 };
 
-/// The keys of one head of one sequence, which join the sums only once a query asks for them.
+/// The `LogSums` over the keys of one head of one sequence. A key is added only once a query needs
+/// it.
 template <class T>
 class KeysInLogs {
  public:
@@ -147,7 +150,7 @@ class KeysInLogs {
     loaded_ = some;
   }
 
-  /// `end` never falls from one call to the next.
+  /// Adds the keys up to `end`, which must not fall from one call to the next.
   void add_keys_before(const Block& block, Index end) {
     if (added_ == 0) sums.clear();
     for (Index key = block.keys.begin + added_; key < end; ++key, ++added_) {

@@ -12,8 +12,9 @@
 
 namespace nadaraya::detail {
 
-/// What the route assumes of the masks: all heads of a query see the same first keys with no hole,
-/// and the next query sees those and at most one more. `is_prefix` only says that it pays to look.
+/// Whether the masks allow this route: all heads of a query see the same first keys with no hole,
+/// and the next query sees those and at most one more. A mask's `is_prefix` is only a hint that the
+/// check is worth making.
 template <class T>
 bool shows_growing_prefixes(const Params<T>& params) {
   for (const TileMask& mask : params.masks) {
@@ -57,7 +58,7 @@ void find_prefixes(const Params<T>& params, const Block& block, QueryRow* rows, 
     prefixes[i] = {sequence.keys.begin, sequence.keys.begin + sequence.keys_at(prefixes[i]).size()};
 }
 
-/// In multiply-adds.
+/// The work of the forward pass, in multiply-adds.
 template <class T>
 double linear_work(const Shape& shape, const FeatureMap<T>& features) {
   return static_cast<double>(shape.batch * shape.heads * (shape.queries + shape.keys)) *
@@ -113,7 +114,7 @@ class LinearState {
   }
 
  private:
-  /// It follows the matrix, as one more row.
+  /// sum_j phi(k_j), which follows the matrix as one more row.
   [[nodiscard]] T* key_sum(T* state) const { return state + features_ * stride_; }
 
   Index features_;
@@ -158,8 +159,8 @@ class LinearTask {
 
  private:
   // Multiples of the 6 rows of a register tile. The pairs of a chunk grow with its square.
-  static constexpr Index short_chunk = 24;  // queries that meet keys pair by pair
-  static constexpr Index long_chunk = 96;   // rows at once where none do
+  static constexpr Index short_chunk = 24;  // the queries of a chunk under a mask
+  static constexpr Index long_chunk = 96;   // the rows of a chunk with no pairs to score
   static constexpr Index scored_rows = 12;
   static constexpr Index score_stride = round_up(short_chunk, line<T>);
 
@@ -216,7 +217,8 @@ class LinearTask {
     written_ = keys.end;
   }
 
-  /// A few rows at a time, since the first queries see only the first keys.
+  /// Scores the pairs within a chunk. It takes a few rows at a time, since the first queries see
+  /// only the first keys.
   void add_pairs(Span keys, Index all_rows) {
     transpose_rows(keys_, keys.size(), features_.size, chunk_.key_columns);
     // A weight of 0 times NaN would let a hidden value through. Each row then stops at its own last

@@ -1,7 +1,7 @@
 // Sequences that share their first keys, as requests with one system prompt do, read them from
 // memory once. Tasks that start at the same key run one after another, and so find it in the cache.
 //
-// No task computes anything else than it would alone, so the bits of the result stay the same.
+// Only the order of the tasks changes, so the bits of the result stay the same.
 #pragma once
 
 #include "nadaraya/detail/engine/schedule.hpp"

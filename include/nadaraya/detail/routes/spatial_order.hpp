@@ -84,6 +84,7 @@ class SortedSequence {
               });
   }
 
+  /// Writes the rows of `unsorted_` to `to` in spatial order, and returns that order.
   std::span<OrderedPoint> sort_rows(Index count, T* to) const {
     const std::span points(points_, static_cast<std::size_t>(count));
     params_.executor.for_pieces(count, sorted_piece, [&](Span some) {

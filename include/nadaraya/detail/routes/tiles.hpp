@@ -47,7 +47,7 @@ class BlockSums {
         settled_(schedule.tiling.block_rows, params_.shape.value_dim, memory),
         rescale_(memory.take<T>(strip_rows + line<T>)) {}
 
-  /// For a block whose sums need not outlive its task.
+  /// The worker's own sums, for a block whose sums need not outlive its task.
   [[nodiscard]] const RunningSums<T>& own() const { return own_; }
 
   void add_up(const Block& block, const RunningSums<T>& sums) {
@@ -67,8 +67,9 @@ class BlockSums {
   }
 
  private:
-  /// Beside one dominant key, each small addition to a float is rounded away, and a long tail with
-  /// them. So every few tiles the sums settle into doubles, and start again from 0.
+  /// After one dominant key, a float rounds each small addition away, and so loses a long tail of
+  /// keys. So every few tiles the sums are moved into doubles, and start again from 0. With
+  /// `carefully`, values that are not finite take the slow path above.
   void add_up(const Block& block, const RunningSums<T>& sums, Index rows, bool carefully) {
     const bool logarithmic = params_.is_logarithmic();
     // A tile makes 32 additions to a sum where its values are read in place, and else 2.
@@ -101,8 +102,8 @@ class BlockSums {
       for (Index row = 0; carefully && row < scores.rows; ++row)
         rescale_[row] = std::max(rescale_[row], std::numeric_limits<T>::min());
     } else {
-      // Where nothing is divided, the total only tells whether there was a weight, so none may
-      // cancel.
+      // If the result is not normalised, the total only tells whether there was any weight. It then
+      // sums the absolute weights, which cannot cancel.
       params_.kernel.add_totals(scores, !params_.normalization.divides, sums.total);
     }
     if (params_.dropout) params_.dropout(tile);

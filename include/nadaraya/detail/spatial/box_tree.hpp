@@ -21,8 +21,8 @@ struct Extent {
   }
 };
 
-/// Widens a box of `width` columns to a point's value in one of them. What is not finite has to
-/// reach the result, so it is near to everything, in all columns.
+/// Widens a box of `width` columns to hold a point's value in one column. A point that is not
+/// finite must reach the result, so it makes the box infinite in all columns.
 inline void widen(Extent* box, Index width, Index column, double x) {
   if (is_finite(x)) {
     box[column].add({x, x});

@@ -14,8 +14,8 @@ namespace nadaraya::detail {
 /// In more dimensions no order makes the cells small.
 inline constexpr Index most_ordered_columns = 6;
 
-/// In double and from no origin, so that neither an outlier nor a far cluster costs the others
-/// their digits.
+/// A point, and the index of its row. The coordinates are in double and are not centred, so that an
+/// outlier or a distant cluster costs the other points no digits.
 struct OrderedPoint {
   std::array<double, most_ordered_columns> at;
   Index index;
@@ -38,7 +38,8 @@ std::size_t widest_column(std::span<const OrderedPoint> points) {
   return widest;
 }
 
-/// Returns the size of the first part, which is a power of two.
+/// Splits the points along their widest column. Returns the size of the first part, which is a
+/// power of two.
 NADARAYA_LAZY
 std::size_t split_cell(std::span<OrderedPoint> points) {
   const std::size_t half = std::bit_floor(points.size() - 1);
@@ -61,9 +62,9 @@ void split_in_space(std::span<OrderedPoint> points) {
 /// The points that one task takes.
 inline constexpr Index sorted_piece = 4096;
 
-/// The first split of a large cell, on all threads. Two bounds from a sample enclose the point at
-/// which it splits. The points are dealt into those below, between and above them, and only the few
-/// in between are left to select from. No step depends on the number of threads.
+/// `split_cell` for a large cell, on all threads. Two bounds from a sample enclose the splitting
+/// point. The points are partitioned into those below, between and above the bounds, and
+/// `nth_element` then runs on one part alone. No step depends on the number of threads.
 NADARAYA_LAZY
 void split_large_cell(std::span<OrderedPoint> points, OrderedPoint* spare,
                       const AnyExecutor& executor) {
@@ -108,8 +109,8 @@ void split_large_cell(std::span<OrderedPoint> points, OrderedPoint* spare,
                    [c](const OrderedPoint& a, const OrderedPoint& b) { return a.at[c] < b.at[c]; });
 }
 
-/// The cells of one size at a time, since those are independent. `spare` has room for all points,
-/// or is null if one thread will do.
+/// `split_in_space` on all threads. It splits all cells of one size at a time, since those are
+/// independent. `spare` has room for all points, or is null to use one thread.
 NADARAYA_LAZY
 void split_all_in_space(std::span<OrderedPoint> points, OrderedPoint* spare,
                         const AnyExecutor& executor) {
@@ -141,8 +142,8 @@ void gather_rows(const T* rows, Index width, std::span<const OrderedPoint> point
   });
 }
 
-/// Sorts `points` by where the rows that they name lie, in the bandwidth's units, and gathers
-/// those.
+/// Sorts `points` by the location of their rows, in units of the bandwidth, and copies the rows to
+/// `to` in that order.
 template <class T>
 void sort_in_space(const T* rows, Index width, const Bandwidth* bandwidth,
                    std::span<OrderedPoint> points, T* to, OrderedPoint* spare = nullptr,

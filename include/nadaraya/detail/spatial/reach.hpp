@@ -1,5 +1,5 @@
 // Finds the keys within a kernel's reach of a block of queries, by a tree of boxes over runs of
-// consecutive keys. It skips the more, the closer together consecutive points lie.
+// consecutive keys. It works best where consecutive points lie close together.
 #pragma once
 
 #include <cmath>
@@ -18,9 +18,9 @@ struct Reach {
   bool is_compact = false;  // the weight is exactly 0 beyond one radius
 };
 
-/// Calls `visit` with runs of at most `most` keys that may be in reach of the box. Before each,
-/// `find_least` sets its argument to the least log weight that still counts, or leaves it if all
-/// do.
+/// Calls `visit` with runs of at most `most` keys that may be in reach of the box. Before each run,
+/// `find_least` sets its argument to the least log weight that still counts, or leaves it unchanged
+/// if all weights count.
 NADARAYA_LAZY
 void for_each_run_in_reach(const Reach& reach, const BoxTree& tree, const QueryBox& box, Span keys,
                            Index most, Callback<double&> find_least, Callback<Span> visit) {

@@ -1,6 +1,8 @@
-// The backward pass through one chunk of a memory. It undoes the steps of memory_chunks.hpp in
-// reverse: the next state, the reads, the errors, and last the running products of the gates, of
-// which it has kept each stage. So it divides by no gate either.
+// The backward pass through one chunk of a memory. It takes the steps of memory_chunks.hpp in
+// reverse: the next state, the errors, the reads, and last the running products of the gates. It
+// keeps those products after each token, so it never divides by a gate.
+//
+// `of_x` is the gradient of x, and `undo_x` is the backward pass of step x.
 #pragma once
 
 #include "nadaraya/linear/detail/input_gradients.hpp"
@@ -36,9 +38,9 @@ class ChunkGradients : MemoryChunks<T> {
         products_{memory.take<T>(std::max(probes_ * chunk, width_) * chunk), chunk},
         of_key_columns_{memory.take<T>(width_ * chunk), chunk} {}
 
-  /// `head.state` is the state before the chunk. `of_state` is the gradient of that after it, and
-  /// becomes the gradient of that before. Returns false, with nothing done, if the features need
-  /// scales.
+  /// `head.state` is the state before the chunk. `of_state` comes in as the gradient of the state
+  /// after the chunk, and leaves as that of the state before. Returns false, with nothing done, if
+  /// the features need scales.
   bool run(const MemoryHead<T>& head, Span tokens, const Packed<T>& of_state) {
     count_ = tokens.size();
     if (!Base::load(head, tokens)) return false;
@@ -59,7 +61,7 @@ class ChunkGradients : MemoryChunks<T> {
     return true;
   }
 
-  /// Whether all gradients so far are. If not, a NaN may have reached tokens that do not touch it.
+  /// Whether all gradients so far are finite. If not, a NaN may have spread to unrelated tokens.
   [[nodiscard]] bool were_finite() const { return is_finite_; }
 
  private:
@@ -82,7 +84,7 @@ class ChunkGradients : MemoryChunks<T> {
           momentum(decay + columns) {}
   };
 
-  /// After so many tokens.
+  /// The shares after this many tokens of the chunk.
   [[nodiscard]] Shares stage(Index tokens) const {
     return {stages_ + tokens * stage_size_, channels_, key_columns_};
   }
@@ -92,6 +94,7 @@ class ChunkGradients : MemoryChunks<T> {
     return {memory.take<T>(rows * probes_ * chunk), probes_ * chunk};
   }
 
+  /// Runs the forward pass again, keeps each stage of the shares, and clears the gradients.
   void repeat_forward(const MemoryHead<T>& head, Span tokens) {
     Base::find_shares(head, tokens, [&](Index done) {
       const Shares to = stage(done);
@@ -109,7 +112,7 @@ class ChunkGradients : MemoryChunks<T> {
     std::fill_n(of_rows_.data, (params_.group + 1) * chunk * stride_, T{0});
   }
 
-  /// A normalised output is the sums over their last column.
+  /// Sets `of_recalled_`. A normalised output is the sums divided by their last column.
   void load_output_gradient(const MemoryHead<T>& head, Span tokens) const {
     const Index width = params_.shape.value_dim;
     std::fill_n(of_recalled_.data, probes_ * chunk * value_stride_, T{0});
@@ -275,8 +278,9 @@ class ChunkGradients : MemoryChunks<T> {
                            NADARAYA_INLINE_LAMBDA { return g + more.template load<P>(t, c); });
   }
 
-  /// The reverse of `probe_state`, for one of all the probes' rows. With one gate for all channels
-  /// it leaves the gradient of the plain products in `of_scores_`, for two matrix products.
+  /// The backward pass of `probe_state`, for one row of one probe. With one gate for all channels,
+  /// it leaves the gradient of the plain products in `of_scores_`, and `undo_shares` finishes with
+  /// two matrix products.
   void undo_probe(Index row, const Shares& at) const {
     vectorized<T>([at, of = of_shares(), x = rows_ + row * stride_, of_x = of_rows_.address(row, 0),
                    of_decayed = of_decayed_.address(row, 0), of_scores = of_scores_.address(row, 0),

@@ -1,6 +1,7 @@
-// Keeps the features of a normalised memory in range. Each row c of the state has a log scale
-// m_c <= 0, and holds its sums over e^m_c. That is 0 unless all keys that the row remembers are
-// tiny. A change of scale is one more gate, and a factor on a query cancels out of its output:
+// Keeps the features of a normalised memory in range. Each row c of the state has a log scale m_c
+// <= 0, and holds its sums divided by e^m_c. The scale is 0 unless all keys that the row remembers
+// are tiny. A change of scale from m to m' acts as one more gate, and a common factor on a query
+// cancels out of its output. So the decay, the key and the query become:
 //
 //   G_c e^(m_c - m'_c),   k_c e^-m'_c,   q_c e^(m_c - shift)
 #pragma once
@@ -9,7 +10,7 @@
 
 namespace nadaraya::detail {
 
-/// The log of the least feature that needs no scale. The product of two has all its digits.
+/// The log of the least feature that needs no scale. The product of two such does not underflow.
 inline constexpr double least_log_feature = -30;
 
 /// Whether the first `width` features of each row need no scale. A NaN does not count.
@@ -37,7 +38,8 @@ void scale_query(T* logs, const T* scales, Index width) {
     logs[c] = static_cast<T>(std::exp(double{logs[c]} + scales[c] - shift));
 }
 
-/// The next scale of a row that keeps sums of the size `kept`, and gets a key's feature.
+/// The next scale of a row whose remaining sums have the size `kept`, when a key's feature is
+/// added.
 template <class T>
 T next_scale(T scale, double kept, T log_feature) {
   const double largest = std::max<double>(scale + std::log(kept), log_feature);

@@ -1,5 +1,6 @@
-// Where the gradients of a memory's inputs go, and the way back through what `MemoryHead::load`
-// does to them. Each head of the state has columns of its own here, so that no two tasks write one.
+// Stores the gradients of a memory's inputs, after taking them back through the norm, the feature
+// map and the scale of `MemoryHead::load`. Each head of the state has its own columns here, so no
+// two tasks write the same number.
 #pragma once
 
 #include "nadaraya/detail/backward/features.hpp"
@@ -7,7 +8,7 @@
 
 namespace nadaraya::detail {
 
-/// The reverse of `normalize_rows`, which `inputs` have not yet been through.
+/// The backward pass of `normalize_rows`. `inputs` are the rows before it.
 template <class T>
 void backward_normalize(const Rows<T>& gradient, const T* inputs, T epsilon) {
   vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
@@ -48,8 +49,8 @@ struct MemoryBackward {
                   head.params.shape.value_dim, to, {});
   }
 
-  /// `rows` is the gradient of what was loaded, or of its logs. `scratch` has room for as many
-  /// rows.
+  /// Stores the gradient of some queries, keys or values. `rows` is the gradient of what `load`
+  /// gave, or of its logs. `scratch` has room for as many rows.
   void store_rows(const MemoryHead<T>& head, typename MemoryHead<T>::Part part, Index member,
                   Span tokens, const Rows<T>& rows, T* scratch, bool of_logs = false) const {
     const MemoryParams<T>& params = head.params;

@@ -1,9 +1,9 @@
 // The weight of features on the tiles, from their logs a and b:  log w = log sum_c e^(a_c + b_c).
 //
-// A row is mapped to three parts: its features over the largest, their logs, and the log of the
-// largest. The first two are padded to whole lines. Most pairs then need only the product of the
-// first parts. Where a query and a key peak in different features, that product is tiny, and the
-// pair is summed from the logs.
+// A row is mapped to three parts: its features divided by the largest, their logs, and the log of
+// the largest. The first two are padded to whole lines. Most pairs then need only the product of
+// the first parts. Where a query and a key peak in different features, that product is tiny, and
+// the pair is summed from the logs.
 #pragma once
 
 #include "nadaraya/detail/backward/kernel.hpp"
@@ -79,7 +79,8 @@ struct LogProduct {
   }
 };
 
-/// `Logs` is a kernel whose maps give the logs of the features.
+/// The kernel that makes those three parts. `Logs` is a kernel whose maps give the logs of the
+/// features.
 template <class Logs>
 struct FeaturesInLogs {
   using Geometry = Mapped;

@@ -19,12 +19,13 @@ void assert_fits_state() {
       "nadaraya: a state of double takes double, and one of float takes float, half or bfloat16");
 }
 
+/// Checks the arguments in three steps: the constructor, `learn_from` and `write_to`.
 template <class T>
 class MemoryCall {
  public:
   MemoryParams<T> params;
   Workspace* workspace = nullptr;
-  bool may_throw = false;  // halfway through, from the caller's feature map
+  bool may_throw = false;  // whether the caller's feature map may throw during the update
 
   template <Data Q, class... Options>
   MemoryCall(const char* call, const MemoryState<T>& state, const Q& queries, Options&... options)

@@ -4,7 +4,10 @@
 //   U_t = n_t U0 + sum_{j <= t} n_tj k_j^T e_j
 //
 // so reads, errors and the next state are matrix products. The shares p, u, m and n are running
-// products of gates. Nothing is ever divided by one, so a strong decay does no harm.
+// products of gates. Nothing is divided by a gate, so a strong decay cannot overflow.
+//
+// A probe is a set of rows that reads the state: each query head of the group, and then the keys if
+// the rule needs errors.
 #pragma once
 
 #include "nadaraya/detail/backward/scratch_rows.hpp"
@@ -51,26 +54,26 @@ class MemoryChunks {
     }
   }
 
-  /// The next state does not go on from the last.
+  /// Makes `add_to_sum` start afresh. Call it when the state has been changed in another way.
   void start_sum() { plain_additions_ = 0; }
 
  protected:  // for chunk_gradients.hpp
-  // The probes are the queries of the group, and then the keys if errors are needed.
   [[nodiscard]] T* row(Index probe, Index t) const { return rows_ + (probe * chunk + t) * stride_; }
   [[nodiscard]] T* scores(Index probe, Index t) const {
     return scores_ + (probe * chunk + t) * chunk;
   }
   [[nodiscard]] T* recalled(Index probe) const { return recalled_ + probe * chunk * value_stride_; }
 
-  /// Returns false, with the state as it was, if the features need scales or a result is not
-  /// finite. In a product, a NaN would reach the tokens before it, and those past a gate of 0.
+  /// Returns false, with the state unchanged, if the features need scales or a result is not
+  /// finite. In a matrix product, a NaN would reach earlier tokens, and would survive a gate of 0.
   bool try_chunk(const MemoryHead<T>& head, Span tokens) {
     const Index count = tokens.size();
     const Index columns = params_.value_columns();
     if (!load(head, tokens)) return false;
     find_shares(head, tokens, [](Index /*done*/) {});
     find_errors(head, tokens, 0);
-    // All that the next state is made of shows in the outputs, if there are any.
+    // A NaN that would enter the next state shows in the outputs. With none, the inputs are
+    // checked.
     if (params_.group == 0 && !(all_finite(chunk_.key_columns.block(width_, chunk)) &&
                                 all_finite(chunk_.values.block(count, columns)) &&
                                 all_finite(head.state.block(depth_, columns))))
@@ -84,7 +87,7 @@ class MemoryChunks {
     return true;
   }
 
-  /// Returns whether the features need no scales.
+  /// Loads the chunk's queries, keys and values. Returns whether the features need no scales.
   bool load(const MemoryHead<T>& head, Span tokens) {
     const Index group = params_.group;
     bool is_plain = true;
@@ -98,7 +101,8 @@ class MemoryChunks {
     return is_plain;
   }
 
-  /// Calls `show(done)` with the shares after each number of tokens, from 0 on.
+  /// Finds the shares token by token, with the probes' scores. Calls `show(done)` after each number
+  /// of tokens, from 0 on.
   void find_shares(const MemoryHead<T>& head, Span tokens, Callback<Index> show) {
     const Recurrence& rule = params_.rule;
     std::fill_n(shares_, channels_ * chunk, T{0});
@@ -114,7 +118,7 @@ class MemoryChunks {
       head.load_decay(tokens.begin + t, decay_);
       decay_shares(t, head.at(rule.momenta, tokens.begin + t));
       show(t + 1);
-      // A key's score with itself is not read, so it may see its own write.
+      // A key's score with itself is never read, so the shares may already include its own write.
       if (corrects_ && !rule.errs_before_forgetting) probe_state(params_.group, t);
       for (Index probe = 0; probe < params_.group; ++probe) probe_state(probe, t);
     }
@@ -143,8 +147,8 @@ class MemoryChunks {
     });
   }
 
-  /// What one row reads of S0 and U0, and its scores with the chunk's keys, under the shares so
-  /// far.
+  /// For one row of a probe, under the shares so far: its factors for reading S0 and U0, and its
+  /// scores with the chunk's keys.
   void probe_state(Index probe, Index t) const {
     vectorized<T>([x = row(probe, t), out = scores(probe, t),
                    decayed = decayed_ + (probe * chunk + t) * stride_,
@@ -172,8 +176,8 @@ class MemoryChunks {
     });
   }
 
-  /// Reads the state with the probes from `first` on, and turns the values into the errors. What
-  /// the keys recalled becomes the errors before their rates.
+  /// Reads the state with the probes from `first` on, and replaces the values by the errors. What
+  /// the keys recalled is replaced by the errors before they are multiplied by their rates.
   void find_errors(const MemoryHead<T>& head, Span tokens, Index first) {
     const Index count = tokens.size();
     const Index columns = params_.value_columns();
@@ -193,13 +197,13 @@ class MemoryChunks {
     }
   }
 
-  /// Completes what one head's queries recall.
+  /// Adds the chunk's own writes to what one head's queries recall.
   void attend(Index probe, Index count) const {
     chunk_.attend({recalled(probe), value_stride_, count, params_.value_columns()},
                   {scores(probe, 0), chunk}, count);
   }
 
-  /// The keys times their shares in the next state.
+  /// Sets `carried_` to the keys times their shares in the next state.
   void carry_keys(const T* shares, Index share_stride) const {
     transform(Rows<T>{carried_.data, chunk, width_, chunk},
               [=, keys = chunk_.key_columns.data]<class P>(const P&, Index c, Index j)
@@ -208,8 +212,9 @@ class MemoryChunks {
                   });
   }
 
-  /// `add(to, rescale)` sets to = rescale * to + a product, for S or its gradient. Once that has
-  /// been a plain sum for long, what each addition rounds away is kept, and goes into the next.
+  /// Updates S or its gradient by `add(to, rescale)`, which sets to = rescale * to + a product.
+  /// After many chunks with no decay the sum is large, so the additions then use Kahan's
+  /// compensation.
   template <class Add>
   void add_to_sum(const Packed<T>& sum, const Add& add) {
     constexpr Index most_plain = 256;
@@ -228,7 +233,7 @@ class MemoryChunks {
                    {carried_.data, chunk}, count, rescale);
     };
     carry_keys(shares_, params_.rule.per_channel ? chunk : 0);
-    // A rule that corrects its errors corrects those of rounding too.
+    // A rule that writes errors also corrects those of rounding, and needs no compensation.
     corrects_ ? write(head.state, {kept_}) : add_to_sum(head.state, write);
     if (!params_.shape.momentum) return;
     transform(
@@ -258,7 +263,7 @@ class MemoryChunks {
   T* decay_;
   T* kept_;           // p
   T* from_momentum_;  // u
-  T* lost_;           // by the additions to a long sum
+  T* lost_;           // what `add_to_sum` has rounded away
   Index plain_additions_ = 0;
   std::array<T, chunk> momentum_shares_{};
   T momentum_kept_ = 1;

@@ -33,7 +33,7 @@ struct MemoryParams {
   }
   [[nodiscard]] Index state_rows() const { return shape.key_dim * (shape.momentum ? 2 : 1); }
 
-  /// Beside an epsilon, features that underflow have no weight.
+  /// Whether the state uses feature_scales.hpp. With an epsilon, tiny features do not matter.
   [[nodiscard]] bool has_scales() const {
     return shape.normalized && shape.epsilon == 0 && features.apply_logs != nullptr;
   }
@@ -67,14 +67,14 @@ struct MemoryHead {
   [[nodiscard]] Packed<T> momentum() const { return state.from(width(), 0); }
   [[nodiscard]] T* scales() const { return state.address(params.state_rows(), 0); }
 
-  /// Whether these features and the state go together with no scales; see feature_scales.hpp.
+  /// Whether these features are in range and all scales of the state are 0; see feature_scales.hpp.
   [[nodiscard]] bool needs_no_scales(const Rows<T>& features) const {
     return !params.has_scales() ||
            (are_in_range(features, width()) &&
             std::all_of(scales(), scales() + width(), [](T scale) { return scale == 0; }));
   }
 
-  /// The rows as the caller has them.
+  /// Copies rows of the input unchanged. `member` counts the query heads of the group.
   void copy(Part part, Index member, Span tokens, T* to, Index stride) const {
     // Where the data has fewer heads than the state, each serves several neighbours.
     const Index own = head * params.data[part].shape.heads / params.shape.heads;
@@ -83,7 +83,8 @@ struct MemoryHead {
         tokens.size(), params.data[part].shape.dim, {to, stride}, {});
   }
 
-  /// Queries come normed, mapped and scaled, keys normed and mapped, and values with the 1 for z.
+  /// Copies rows, and prepares them. Queries and keys are normed and mapped, and queries scaled.
+  /// Values get a last column of 1 for z.
   void load(Part part, Index member, Span tokens, T* to, Index stride) const {
     const Index columns = params.data[part].shape.dim;
     copy(part, member, tokens, to, stride);
@@ -135,7 +136,7 @@ struct MemoryHead {
     return gate.empty() ? 0 : static_cast<T>(gate.get(batch, head, token, 0));
   }
 
-  /// A normalised output with no weight at all is 0.
+  /// Writes rows of the output. A normalised output with no weight at all is 0.
   void store(Index member, Span tokens, T* sums, Index stride) const {
     T* const divisors = sums + params.shape.value_dim;
     for (Index i = 0; i < tokens.size() && params.shape.normalized; ++i) {
@@ -149,7 +150,7 @@ struct MemoryHead {
                   rows_of(params.out, batch, head * params.group + member, tokens.begin));
   }
 
-  /// `scratch` holds two rows of the state and four keys.
+  /// Writes one token's outputs from the state. `scratch` holds two rows of the state and a query.
   void read(Index token, T* scratch) const {
     T* const query = scratch + 2 * state.row_stride;
     for (Index member = 0; member < params.group; ++member) {
@@ -159,7 +160,8 @@ struct MemoryHead {
     }
   }
 
-  /// It moves the scales and U to those after the token. The decay does the same for S.
+  /// Loads one token's key, value and gates. If scales are in use, it moves them and U to their
+  /// values after the token, and puts the same change for S into the decay.
   MemoryStep<T> load_step(Index token) const {
     const Index columns = params.key_columns();
     T* const scratch = scales() + columns;
@@ -176,6 +178,7 @@ struct MemoryHead {
     return in;
   }
 
+  /// Finds the next scale of row c, and applies it to the key, the decay and U.
   void rescale_row(Index token, Index c, const MemoryStep<T>& in) const {
     const Index columns = params.shape.value_dim + 1;
     const auto largest = [&](Index row) {
@@ -189,7 +192,7 @@ struct MemoryHead {
     const T next =
         next_scale(scales()[c], std::max(of_s, of_u), writes ? in.key[c] : minus_infinity<T>());
     const double rescale = std::exp(double{std::exchange(scales()[c], next)} - next);
-    // Only what a gate of 0 multiplies can lie beyond the range.
+    // A factor can overflow only where it is about to meet a gate of 0.
     const auto bounded = [](double x) {
       return static_cast<T>(std::min<double>(x, std::numeric_limits<T>::max()));
     };
@@ -200,7 +203,7 @@ struct MemoryHead {
       set_scaled(momentum().address(c, 0), in.rescale[c], momentum().address(c, 0), columns);
   }
 
-  /// A gate of 0 forgets even a NaN, which a product with it would not.
+  /// Zeroes what a gate of 0 forgets. Multiplying by 0 would keep a NaN.
   void clear_forgotten(const MemoryStep<T>& in) const {
     if (in.eta == 0) std::fill(momentum().data, scales(), T{0});
     if (!params.rule.per_channel && in.rescale == nullptr && in.decay[0] != 0) return;

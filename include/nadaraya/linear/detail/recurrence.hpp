@@ -15,7 +15,7 @@ struct Recurrence {
   enum class GateForm { log, share_lost } gate_form = GateForm::log;
   const NumberList<double>* fixed_decay = nullptr;
   bool per_channel = false;
-  AnyView rates = {};  // with them, the error is written, and else the value
+  AnyView rates = {};  // beta or theta; without them the value is written, not the error
   bool errs_before_forgetting = false;
   AnyView momenta = {};
 

@@ -1,5 +1,6 @@
-// The backward pass of a scan. A state for each token would fill the memory, so a first pass keeps
-// one for every few chunks. Going back, those in between are made anew from it.
+// The backward pass of a scan. A state for each token would take too much memory, so a first pass
+// keeps a checkpoint every few chunks. Going back, the states in between are computed again from
+// it.
 #pragma once
 
 #include "nadaraya/linear/detail/chunk_gradients.hpp"
@@ -40,7 +41,8 @@ class ScanGradientTask {
   static constexpr Index run_chunks = 8;  // their states fit a second-level cache
   static constexpr Index run_tokens = run_chunks * chunk;
 
-  /// By chunks, it gives up at the first gradient that is not finite.
+  /// Goes through the sequence from its end. Unless it goes by tokens, it stops and returns false
+  /// at the first gradient that is not finite.
   bool go_back(const MemoryHead<T>& head, const Packed<T>& of_state, bool by_tokens) {
     for (Index run = divide_up(head.sequence.size(), run_tokens) - 1; run >= 0; --run) {
       const Span tokens = Tiling::piece(head.sequence, run_tokens, run);
@@ -103,8 +105,8 @@ class ScanGradientTask {
   T* token_states_;  // within a chunk
 };
 
-/// A gradient with a number for each head of the state and each token, from which that of an input
-/// with fewer heads, or with 1 on an axis, is summed.
+/// The gradient of an input that may be shared between heads, tokens or batch items. The tasks
+/// write a number for each of those, and `summed` adds them up to the input's own shape.
 template <class T>
 class SpreadGradient {
  public:
@@ -141,8 +143,8 @@ class SpreadGradient {
   Matrix<T> numbers_;
 };
 
-/// Returns the gradients of the queries, the keys, the values, and the gates that forget, write and
-/// carry. `of_state` goes from the gradient of the last state to that of the first.
+/// Returns the gradients of the queries, the keys, the values, the decays, the rates and the
+/// momenta. `of_state` comes in as the gradient of the last state, and leaves as that of the first.
 template <class T>
 std::array<Matrix<T>, 6> run_scan_gradients(const MemoryCall<T>& call, MemoryBackward<T> back,
                                             const MemoryState<T>& state, MemoryState<T>& of_state) {

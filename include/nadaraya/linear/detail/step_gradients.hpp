@@ -1,6 +1,6 @@
-// The backward pass through one token of a memory, in plain loops. It serves where the products of
-// a chunk cannot: for features that need scales, and for numbers that are not finite. Here a
-// factor of 0 hides any other, so a gate of 0 and a gradient of 0 both stop a NaN.
+// The backward pass through one token of a memory, in plain loops. It replaces chunk_gradients.hpp
+// for features that need scales, and for numbers that are not finite. Here 0 times anything is 0,
+// so a gate of 0 and a gradient of 0 both stop a NaN.
 #pragma once
 
 #include <numeric>
@@ -44,8 +44,8 @@ class StepGradients {
     }
   }
 
-  /// `head.state` is a copy of the state before the token, which this spoils. `of_state` goes from
-  /// the gradient of the state after it to that of the one before.
+  /// `head.state` is a copy of the state before the token, and is overwritten. `of_state` comes in
+  /// as the gradient of the state after the token, and leaves as that of the state before.
   void undo_write(const MemoryHead<T>& head, Index token, const Packed<T>& of_state) const {
     const Recurrence& rule = params_.rule;
     const bool corrects = !rule.rates.empty();
@@ -108,7 +108,8 @@ class StepGradients {
     for (Index j = 0; j < columns_; ++j) row[j] = times(row[j], factor);
   }
 
-  /// From `of_row_`, the gradient of these features. It spoils them.
+  /// Stores the gradient of a query or a key. `of_row_` is the gradient of its `features`, which
+  /// are overwritten.
   void store_row(const MemoryHead<T>& head, typename MemoryHead<T>::Part part, Index member,
                  Index token, T* features) const {
     const Index columns = params_.key_columns();

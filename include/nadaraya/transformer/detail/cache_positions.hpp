@@ -1,11 +1,12 @@
-// What becomes of a cache's positions and history when it goes back, keeps a branch of drafts, or
-// is renumbered. The rows are the cache's own job.
+// How `truncate`, `keep_branch` and `renumber` change a cache's positions and history. The cache
+// changes its rows itself.
 #pragma once
 
 #include "nadaraya/transformer/detail/rope_offsets.hpp"
 
 namespace nadaraya::detail {
 
+/// Whether key i is at position i, with none evicted.
 template <class Table>
 bool counts_from_zero(const Table& table) {
   return table.rises && table.size() == table.next_position;
@@ -69,7 +70,7 @@ class Drafts {
     }
   }
 
-  /// Gives the drafts that are left the next positions of the sequence.
+  /// Gives the remaining drafts the next positions of the sequence.
   void join_sequence() const noexcept {
     history_.rope_offset = offset_;
     Index length = root_;
@@ -92,13 +93,14 @@ class Drafts {
   CacheHistory& history_;
   Index first_ = 0;  // their first slot
   Index root_;       // their lowest position
-  Index offset_;     // before them
-  bool is_listed_;
+  Index offset_;     // the Rope's offset before them
+  bool is_listed_;   // whether any came with a position of its own
   bool had_rope_positions_ = false;
 };
 
-/// Each key's turn at its new position, with the gaps closed that evicted `RopePositions` left.
-/// Among keys from arrays of version 1 such a gap has an unknown size, so it throws if one changes.
+/// Each key's `KeyTurn` at its new position. The gaps that evicted `RopePositions` left are closed.
+/// Arrays of version 1 do not record such gaps, so keys from those must all move by the same
+/// amount, or it throws.
 template <class Table>
 auto turns_at(const Table& table, const CacheHistory& history, const NumberList<Index>& positions) {
   auto turns = table.turns;
@@ -124,7 +126,8 @@ auto turns_at(const Table& table, const CacheHistory& history, const NumberList<
   return turns;
 }
 
-/// Makes a new sequence of the keys, with these turns. It changes nothing if it throws.
+/// Gives the keys new positions and turns, and forgets all evictions. It changes nothing if it
+/// throws.
 template <class Table, class Turns>
 void set_positions(Table& table, CacheHistory& history, const NumberList<Index>& positions,
                    const Turns& turns) {

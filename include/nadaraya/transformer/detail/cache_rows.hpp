@@ -9,7 +9,7 @@
 
 namespace nadaraya::detail {
 
-/// A `KeySource`.
+/// The rows are a `KeySource` themselves, which `read` relies on.
 template <class K, class V>
 struct CacheRows {
   using T = SumType<K>;
@@ -18,8 +18,8 @@ struct CacheRows {
   Encoder<K> keys;
   Encoder<V> values;
   PageTable<> pages;
-  /// The first keys as they were appended, once any has been turned on. Each turn starts from
-  /// these, so that the roundings do not add up.
+  /// The first keys as they were appended. It is empty until `renumber` turns a key. Each turn
+  /// starts from these, so that the roundings do not add up.
   PageTable<> originals;
   /// The number that the next row gets, which picks its centre. Key i has a number of at least i,
   /// and the numbers rise.
@@ -85,8 +85,8 @@ struct CacheRows {
     originals.erase(gone);
   }
 
-  /// Stores a key anew, after `turn(row)` has changed its original as a row of heads * key_dim. If
-  /// that returns false, the key is its original again.
+  /// Decodes the original of a key to a row of heads * key_dim, lets `turn(row)` change it, and
+  /// stores the result. If `turn` returns false, the original itself is stored.
   template <class Turn>
   void turn_key(Index key, const Turn& turn) {
     const Index first = originals.size();

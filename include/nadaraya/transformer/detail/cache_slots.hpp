@@ -9,17 +9,19 @@
 
 namespace nadaraya::detail {
 
-/// How a Rope has turned a key. The offsets are from its position; see rope_offsets.hpp.
+/// How a Rope has turned a key. An offset is the Rope's position minus the key's position in the
+/// cache; see rope_offsets.hpp.
 struct KeyTurn {
   Index before = 0;  // the offset that text in its place would have had
-  Index own = 0;     // that of its largest position on any axis
-  Index moved = 0;   // by `renumber`, since it was appended
+  Index own = 0;     // the offset of its largest position on any axis
+  Index moved = 0;   // how far `renumber` has turned it since it was appended
 
   [[nodiscard]] Index after() const { return std::max(before - 1, own); }
   [[nodiscard]] bool is_text_at(Index offset) const { return before == offset && own == offset; }
 };
 
-/// It is a template only so that a file with no cache does not compile it.
+/// The entries of all keys, oldest first. It is a template only so that a file with no cache does
+/// not compile it.
 template <class Position = Index, class Turn = KeyTurn>
 struct SlotTable {
   std::vector<Position> positions;
@@ -39,7 +41,7 @@ struct SlotTable {
     make_room(turns, count);
   }
 
-  /// There must be room for it.
+  /// Call `reserve` first, so that this cannot throw.
   void add(Index position, Index rope_offset) {
     rises = rises && (positions.empty() || position > positions.back());
     positions.push_back(position);

@@ -37,15 +37,15 @@ class Encoder {
     centres_.resize(static_cast<std::size_t>(centre_numbers()));
   }
 
-  /// For a cache's arrays: [heads, `centre_count`, padded width], or none. They are empty until the
-  /// first row.
+  /// The size of the centres, which are [heads, `centre_count`, padded width], or 0 for a format
+  /// with none. `centres()` is empty until the first row is written.
   [[nodiscard]] Index centre_numbers() const {
     return F::is_centred ? checked_product("KvCache", {heads_, centre_count, padded_}) : 0;
   }
   [[nodiscard]] const std::vector<float>& centres() const { return centres_; }
   void set_centres(const std::vector<float>& centres) { centres_ = centres; }
 
-  /// Whether stored bytes can be the row of this number.
+  /// Whether imported bytes name a centre that the row of this number can have.
   [[nodiscard]] bool may_be_row(const std::byte* row, Index number) const {
     if (!F::is_centred || width_ == 0) return true;
     std::int32_t start = 0;
@@ -95,14 +95,15 @@ class Encoder {
  private:
   static constexpr Index staged_rows = 16;
 
-  /// A head's rows lie far apart, so a processor would not fetch the next ones by itself.
+  /// Prefetches the same column `staged_rows` rows on. A head's rows lie too far apart for the
+  /// processor to do that by itself.
   template <class X>
   NADARAYA_INLINE static void prefetch_later(const X* number, Index stride) {
     prefetch_line<true>(reinterpret_cast<std::uintptr_t>(number) +
                         static_cast<std::uintptr_t>(staged_rows * stride) * sizeof(X));
   }
 
-  /// Returns false if a number is out of range, or is not finite.
+  /// Encodes the rows. Returns false if a number is out of range or not finite.
   bool store(const Rows<const T>& rows, const Centring& first, std::byte* to) {
     const auto largest = static_cast<T>(F::largest);
     return vectorized<T>([=, padded = padded_, bytes = row_bytes(),

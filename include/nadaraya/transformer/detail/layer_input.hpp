@@ -1,4 +1,4 @@
-// What the attention layers share: their input, and the care for a cache.
+// What the attention layers share: the shape of a call, and undoing a failed append to a cache.
 #pragma once
 
 #include "nadaraya/transformer/detail/layer_rope.hpp"

@@ -22,7 +22,7 @@ enum class LayerUse {
   count
 };
 
-/// Row-major rows that lie elsewhere.
+/// A map of row-major rows with any stride.
 template <class T>
 using RowsIn = Eigen::Map<
     std::conditional_t<std::is_const_v<T>, const Matrix<std::remove_const_t<T>>, Matrix<T>>, 0,
@@ -75,7 +75,8 @@ struct LayerInput {
   Index tokens;
 };
 
-/// With a `Workspace` among the options, it allocates nothing once that has grown.
+/// The executor and the buffers of one call. With a `Workspace` among the options, it allocates
+/// nothing once that has grown.
 template <class T>
 class LayerMemory {
  public:
@@ -89,7 +90,7 @@ class LayerMemory {
         executor(executor_among(options...)),
         workspace(name, workspace_among(options...), /*is_outer=*/true) {}
 
-  /// They last until the next rows for the same use.
+  /// Rows in the buffer `use`. They are valid until that buffer is asked for again.
   RowsIn<T> rows(LayerUse use, Index count, Index columns) {
     // Eigen 3.4 would offset the null pointer of an empty block.
     T* const data =

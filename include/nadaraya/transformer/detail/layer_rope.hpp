@@ -10,8 +10,9 @@ namespace nadaraya::detail {
 
 enum class Side { queries, keys };
 
-/// Each batch item or segment is turned as it would be alone, without its padding. Its queries and
-/// keys share their frequencies. It borrows its arguments.
+/// Applies a layer's Rope, if it has one, at the positions that the options and the cache give.
+/// Each batch item or segment is turned as it would be alone, without its padding, and its queries
+/// and keys share their frequencies. It borrows its arguments.
 class LayerRope {
  public:
   /// For a call with no cache, in which positions count from 0.
@@ -35,8 +36,8 @@ class LayerRope {
     start_after_cache(table_of(cache), memory);
   }
 
-  /// Whether a token's position may differ from its place in its own segment.
-  [[nodiscard]] bool is_cut_cache() const { return is_cut_; }
+  /// Whether the cache holds `Segments`, so that positions do not start at 0 in each segment.
+  [[nodiscard]] bool has_segments_in_cache() const { return has_segments_; }
 
   /// Appends the tokens' rows at their positions.
   template <class Cache, class... Views>
@@ -45,14 +46,15 @@ class LayerRope {
     cache.append_at(positions_, rows...);
   }
 
-  /// Once the tokens are in the cache for good. Text goes on after the largest of `RopePositions`.
+  /// Records the turns in the cache, once the append can no longer be undone. Later text goes on
+  /// after the largest of the `RopePositions`.
   template <class Cache>
   void record_in(Cache& cache) const {
     if (rope_ == nullptr || shape_.queries == 0) return;
     CacheHistory& history = history_of(cache);
     history.rope_length = std::max<Index>(1, length_);
     history.is_turned_by_caller = 0;
-    if (!is_given_) return;
+    if (!has_rope_positions_) return;
     // One past the largest position so far, for the Rope and in the cache.
     Index next = first_ + history_.rope_offset;
     Index end = first_;
@@ -115,25 +117,26 @@ class LayerRope {
   NADARAYA_ONCE void start_after_cache(const Table& cache, WorkspaceLoan& memory) {
     const char* const call = shape_.call;
     const Index tokens = shape_.queries;
-    is_given_ = table_.has_value();
+    has_rope_positions_ = table_.has_value();
     list_positions(memory);
     if (rope_ == nullptr) return;
-    // A cache has one run of positions and one set of frequencies. Within a segment, the
-    // differences of those positions are still right.
-    is_cut_ = std::exchange(segments_, nullptr) != nullptr;
+    // A cache has one run of positions and one set of frequencies for all segments. Within a
+    // segment, the differences of those positions are still right.
+    has_segments_ = std::exchange(segments_, nullptr) != nullptr;
     const bool is_padded = key_lengths_ != nullptr && (*key_lengths_)[0] < shape_.keys;
     key_lengths_ = nullptr;
     query_lengths_ = nullptr;
     shape_.keys = tokens;
     const Index lowest =
         positions_.empty() ? first_ : *std::min_element(positions_.begin(), positions_.end());
-    require(is_given_ || tokens == 0 || is_text_from(cache, history_, lowest), call,
+    require(has_rope_positions_ || tokens == 0 || is_text_from(cache, history_, lowest), call,
             "the cache has had RopePositions beyond position ", lowest,
             ", so tokens that go back there need them too");
     const Index before = history_.rope_length > 0 ? history_.rope_length : first_;
     length_ = table_ ? RopeAccess::length_of(*rope_, shape_, *table_)
                      : first_ + history_.rope_offset + tokens;
-    require(!(is_cut_ || is_padded) || RopeAccess::has_same_frequencies(*rope_, length_, 0), call,
+    require(!(has_segments_ || is_padded) || RopeAccess::has_same_frequencies(*rope_, length_, 0),
+            call,
             "past its original_length the Rope's frequencies follow the length of a sequence, so a "
             "cache cannot hold Segments or padding; give each sequence a cache of its own");
     require(cache.size() == 0 || tokens == 0 ||
@@ -143,7 +146,8 @@ class LayerRope {
             ": clear the cache, and give it all tokens in one call");
   }
 
-  /// Finds the positions that `QueryPositions` or a `TreeMask` give, and the Rope's for them.
+  /// Sets `positions_` from `QueryPositions` or a `TreeMask`, and `table_` from those unless
+  /// `RopePositions` have set it.
   template <class Position = Index>
   void list_positions(WorkspaceLoan& memory) {
     if (listed_ == nullptr && tree_ == nullptr) return;
@@ -159,7 +163,8 @@ class LayerRope {
     if (!table_) table_.emplace(rows_in<Position>(own + count, count, 1, 1));
   }
 
-  /// Where both sides have the same tokens, the lengths of one also mark the other's padding.
+  /// The length of a sequence without its padding. If there are as many queries as keys,
+  /// `KeyLengths` alone marks the padding of both.
   [[nodiscard]] Index length_in_use(Index item, Span queries, Span keys) const {
     const auto in_use = [&](Span tokens, const NumberList<Index>* own,
                             const NumberList<Index>* other) {
@@ -191,7 +196,7 @@ class LayerRope {
               "a layer takes RopePositions once, and only if it has a Rope");
       table_ = table_of(option);
     }
-    // Masks and biases may not put the first query elsewhere than the Rope does.
+    // Masks and biases must put the first query where the Rope does.
     if constexpr (std::same_as<X, QueryOffset>) {
       for (Index i = 0; i < option.size() && rope_ != nullptr; ++i)
         require(option[i] == first_, shape_.call, "the Rope puts the first query at ", first_,
@@ -203,11 +208,11 @@ class LayerRope {
   Shape shape_;
   Index first_ = 0;
   CacheHistory history_;
-  Index length_ = 0;                   // of a table or a cache
-  std::span<const Index> positions_;   // in the cache, where they do not count up
-  std::optional<IntegerTable> table_;  // by which the Rope turns, likewise
-  bool is_cut_ = false;
-  bool is_given_ = false;  // whether the table is of `RopePositions`
+  Index length_ = 0;                   // picks the frequencies, with a table or a cache
+  std::span<const Index> positions_;   // in the cache; empty if they count up from `first_`
+  std::optional<IntegerTable> table_;  // the Rope's positions; likewise
+  bool has_segments_ = false;
+  bool has_rope_positions_ = false;
   const Segments* segments_ = nullptr;
   const KeyLengths* key_lengths_ = nullptr;
   const QueryLengths* query_lengths_ = nullptr;
@@ -215,7 +220,7 @@ class LayerRope {
   const TreeMask* tree_ = nullptr;
 };
 
-/// Any option of a layer but those that only it knows.
+/// Passes an option on to attention, and `std::nullopt` in place of `RopePositions`.
 template <class Option>
 decltype(auto) for_attention(Option& option) {
   return only_if<!std::same_as<OptionType<Option>, RopePositions>>(option);

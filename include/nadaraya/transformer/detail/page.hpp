@@ -29,7 +29,7 @@ class Page {
            slot * layout_.row_bytes[part];
   }
 
-  /// The two ranges may overlap.
+  /// Copies the slots `used` of a page to `slot` and on. The two ranges may overlap.
   void copy(Index slot, const Page& from, Span used) const noexcept {
     for (Index head = 0; head < layout_.heads; ++head) {
       for (std::size_t part = 0; part < 2; ++part) {

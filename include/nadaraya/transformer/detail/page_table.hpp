@@ -38,7 +38,7 @@ class PageTable {
     return total;
   }
 
-  /// The page of a key, and the slots in use from that key's on.
+  /// The page of a key, and its slots in use from that key on.
   [[nodiscard]] std::pair<const Page*, Span> find(Index key) const {
     const auto run = run_of(key);
     return {run->page.get(), {run->used.begin + key - run->first_key, run->used.end}};
@@ -54,7 +54,8 @@ class PageTable {
     while (std::ssize(spares_) < pages) spares_.push_back(std::make_shared<Page>(layout_));
   }
 
-  /// Calls `write(page, slot, tokens)` for each piece. If that throws, the earlier pieces stay.
+  /// Adds `count` keys, and calls `write(page, slot, tokens)` for the part of them in each page. If
+  /// that throws, the earlier parts stay.
   template <class Write>
   void append(Index count, const Write& write) {
     for (Index done = 0; done < count;) {
@@ -89,8 +90,8 @@ class PageTable {
     });
   }
 
-  /// Takes out keys, given in rising order, and ignores those past the last. Rows move within their
-  /// page only, and never more than have to: a sliding window moves next to nothing.
+  /// Takes out keys, given in rising order, and ignores those past the last. Rows move only within
+  /// their page, from whichever side has fewer. So a sliding window moves almost none.
   void erase(std::span<const Index> keys) noexcept {
     for_each_run(keys, close_gaps);
     auto kept = runs_.begin();
@@ -123,8 +124,9 @@ class PageTable {
            1;
   }
 
-  /// A copy on another thread may just have let go of the page. Reading the count does not order
-  /// its reads before our writes, but giving up a reference does.
+  /// Whether this table alone has the page. A copy on another thread may just have released it.
+  /// `use_count` does not order that thread's reads before our writes, but releasing a reference
+  /// does.
   static bool is_unshared(const Run& run) noexcept {
     if (run.page.use_count() != 1) return false;
     std::shared_ptr(run.page).reset();
@@ -141,12 +143,13 @@ class PageTable {
     return page;
   }
 
-  /// A few pages are kept for later, so that a cache of steady size allocates none.
+  /// Keeps a few freed pages as spares, so that a cache of steady size allocates none.
   void release(Run& run) noexcept {
     if (is_unshared(run) && spares_.size() < spares_.capacity())
       spares_.push_back(std::move(run.page));
   }
 
+  /// Copies the page if it is shared.
   void own(Run& run) {
     if (is_unshared(run)) return;
     auto copy = fresh_page();
@@ -154,6 +157,7 @@ class PageTable {
     run.page = std::move(copy);
   }
 
+  /// Calls `visit(run, its keys)` for each run that has some of these rising keys.
   template <class Visit>
   void for_each_run(std::span<const Index> keys, const Visit& visit) {
     for (Run& run : runs_) {
@@ -165,6 +169,7 @@ class PageTable {
     }
   }
 
+  /// The rows that would move if the gaps of these keys were closed from the front, or the back.
   static Index rows_before(const Run& run, std::span<const Index> keys) {
     return keys.back() - run.first_key + 1 - std::ssize(keys);
   }

@@ -6,11 +6,11 @@
 
 namespace nadaraya::detail {
 
-/// What a cache remembers in order to refuse a call that it can no longer answer rightly.
+/// What a cache remembers of its past, so that it can refuse a call that it would answer wrongly.
 struct CacheHistory {
-  Index last_eviction = 0;  // the length of the sequence then
+  Index last_eviction = 0;  // the length of the sequence at that time
   Index rewound_until = 0;  // queries before this position lack keys that were evicted after them
-  Index rope_length = 0;    // whose frequencies a layer turned the keys by; 0 if no layer did
+  Index rope_length = 0;    // the length whose frequencies turned the keys; 0 if none did
   Index rope_offset = 0;    // see rope_offsets.hpp
   // Keys before this position came from arrays of version 1, which lack their offsets.
   Index rope_offset_from = 0;
@@ -18,8 +18,8 @@ struct CacheHistory {
   Index is_turned_by_caller = 0;  // 1 if `rope_length` is from `renumber`, and not from a layer
 };
 
-/// After `truncate`, a query may come again from before an eviction. It is refused unless its masks
-/// hide all keys that are gone.
+/// After `truncate`, a query may sit at a position from before an eviction. Throws unless its masks
+/// hide all the evicted keys.
 template <class T>
 void check_rewind(const CacheSlots& cache, const CacheHistory& history, const Shape& shape,
                   const Sequence& sequence, AnyOptions<T> options) {

@@ -1,6 +1,7 @@
-// After `RopePositions`, a layer turns text by its position in the cache plus an offset, so that it
-// goes on after the largest position so far. Each key notes what it did to that offset. So when
-// keys are dropped or moved, the offset becomes what the remaining ones would have left alone.
+// Text here means tokens that come with no `RopePositions`. A layer turns text by its position in
+// the cache plus an offset, so that it goes on after the largest of any earlier `RopePositions`.
+// Each key records the offset before and after it. So when keys are dropped or moved, the offset
+// can be found again from the remaining ones.
 #pragma once
 
 #include <optional>
@@ -10,7 +11,7 @@
 
 namespace nadaraya::detail {
 
-/// The offset after going back to where the keys that would tell it were evicted.
+/// Stands for an offset that cannot be found again, because the keys that recorded it were evicted.
 inline constexpr Index unknown_offset = far_position;
 
 /// The offset that the sequence had at a length.
@@ -33,7 +34,7 @@ Index rope_offset_at(const Table& table, const CacheHistory& history, Index leng
   return gap.begin == length - 1 ? early : unknown_offset;
 }
 
-/// Whether all from a position on is text with the present offset.
+/// Whether all tokens from a position on are text with the current offset.
 template <class Table>
 bool is_text_from(const Table& table, const CacheHistory& history, Index position) {
   const Index offset = history.rope_offset;

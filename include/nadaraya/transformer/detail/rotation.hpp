@@ -15,8 +15,8 @@ struct Angles {
   std::array<T, most> cosines;
   std::array<T, most> sines;
 
-  /// From angles in full turns, which are readable up to a whole line. Taking the whole turns off
-  /// first is exact, so the size of an angle costs no digits here.
+  /// Takes angles in full turns, from an array that is padded to a whole line. Subtracting the
+  /// whole turns first is exact, so a large angle loses no digits here.
   void set(const double* turns, Index count, double factor) {
     vectorized<double>([=, to_cos = cosines.data(), to_sin = sines.data()]<class P>()
                            NADARAYA_INLINE_LAMBDA {
@@ -38,6 +38,7 @@ NADARAYA_INLINE void rotate_pair(S& first, S& second, T cosine, T sine) {
   second = convert<S>(b * cosine + a * sine);
 }
 
+/// Rotates the interleaved pairs in two packs.
 template <class P, int... Lane>
 NADARAYA_INLINE void rotate_neighbours(P& low, P& high, const P& cosine, const P& sine,
                                        std::integer_sequence<int, Lane...> /*lanes*/) {
