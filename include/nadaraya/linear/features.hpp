@@ -163,23 +163,17 @@ struct TaylorFeatures {
   }
 
   template <class T>
-  [[nodiscard]] Matrix<T> backward(Matrix<T> gradient, Matrix<T> rows) const {
+  [[nodiscard]] Matrix<T> backward(Matrix<T> gradient, const Matrix<T>& rows) const {
     const Index d = rows.cols();
-    Matrix<T> found(rows.rows(), d);
-    detail::set_scaled(rows.data(), root<T>(d), rows.data(), rows.size());
-    for (Index row = 0; row < rows.rows(); ++row) {
-      T* const g = &gradient(row, 0);
-      const T* const x = rows.data() + row * d;
-      T* const of_x = found.data() + row * d;
-      std::copy_n(g + 1, d, of_x);
-      for (Index a = 0, next = 1 + d; a < d; next += d - a++) {
-        g[next] /= std::numbers::sqrt2_v<T>;
-        detail::add_scaled(of_x + a, x[a], g + next, d - a);
-        of_x[a] += detail::dot_of(g + next, x + a, d - a);
-      }
+    const Matrix<T> x = root<T>(d) * rows;
+    Matrix<T> back = gradient.middleCols(1, d);
+    for (Index a = 0, next = 1 + d; a < d; next += d - a++) {
+      gradient.col(next) /= std::numbers::sqrt2_v<T>;
+      back.rightCols(d - a) += x.col(a).asDiagonal() * gradient.middleCols(next, d - a);
+      back.col(a) +=
+          gradient.middleCols(next, d - a).cwiseProduct(x.rightCols(d - a)).rowwise().sum();
     }
-    detail::set_scaled(found.data(), root<T>(d), found.data(), found.size());
-    return found;
+    return root<T>(d) * back;
   }
 
   void check(const Shape& shape) const {

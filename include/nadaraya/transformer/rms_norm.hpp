@@ -59,22 +59,26 @@ struct RmsNorm {
     if (width == 0) return;
     // A few runs and weights at a time, so that nothing is allocated.
     constexpr Index most = 256;
+    T* starts[most];
     T inverses[most];
     T factors[most];
     const Index step = x.strides().dim;
     const Index across = x.shape().dim / width;
     const Index all_runs = x.shape().tokens * across;
-    const auto run = [&](Index i) { return &x(0, 0, i / across, i % across * width); };
     for (Index first = 0; first < all_runs; first += most) {
       const Index runs = std::min(most, all_runs - first);
-      for (Index i = 0; i < runs; ++i) inverses[i] = inverse_rms(run(first + i), step);
+      for (Index i = 0; i < runs; ++i) {
+        starts[i] = &x(0, 0, (first + i) / across, (first + i) % across * width);
+        inverses[i] = inverse_rms(starts[i], step);
+      }
       for (Index column = 0; column < width; column += most) {
         const Index count = std::min(most, width - column);
         for (Index c = 0; c < count; ++c) factors[c] = static_cast<T>(weight[column + c]);
-        for (Index i = 0; i < runs; ++i) {
-          T* const to = run(first + i) + column * step;
-          if (step == 1) detail::multiply_by_scaled(to, inverses[i], factors, count);
-          for (Index c = 0; step != 1 && c < count; ++c) to[c * step] *= inverses[i] * factors[c];
+        for (Index i = 0; i < runs && step == 1; ++i)
+          detail::multiply_by_scaled(starts[i] + column, inverses[i], factors, count);
+        for (Index i = 0; i < runs && step != 1; ++i) {
+          for (Index c = 0; c < count; ++c)
+            starts[i][(column + c) * step] *= inverses[i] * factors[c];
         }
       }
     }

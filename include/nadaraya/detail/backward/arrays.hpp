@@ -7,7 +7,7 @@
 namespace nadaraya::detail {
 
 template <class T>
-auto as_array(T* data, Index count) {
+inline auto as_array(T* data, Index count) {
   return Eigen::ArrayX<std::remove_const_t<T>>::Map(data, count);
 }
 
@@ -30,7 +30,7 @@ Sum sum_of(const T* data, Index count) {
 
 /// a . b
 template <class T>
-T dot_of(const T* a, const T* b, Index count) {
+inline T dot_of(const T* a, const T* b, Index count) {
   return (as_array(a, count) * as_array(b, count)).sum();
 }
 
@@ -46,19 +46,19 @@ void add_array(To* to, const From* from, Index count) {
 
 /// to = factor * from. The two may be the same array.
 template <class T>
-void set_scaled(T* to, T factor, const T* from, Index count) {
+inline void set_scaled(T* to, T factor, const T* from, Index count) {
   as_array(to, count) = factor * as_array(from, count);
 }
 
 /// to += factor * from
 template <class T>
-void add_scaled(T* to, T factor, const T* from, Index count) {
+inline void add_scaled(T* to, T factor, const T* from, Index count) {
   as_array(to, count) += factor * as_array(from, count);
 }
 
 /// to *= factor * from
 template <class T>
-void multiply_by_scaled(T* to, T factor, const T* from, Index count) {
+inline void multiply_by_scaled(T* to, T factor, const T* from, Index count) {
   as_array(to, count) *= factor * as_array(from, count);
 }
 
