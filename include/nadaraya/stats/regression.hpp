@@ -88,11 +88,7 @@ class KernelRegression {
     const auto at = smoother().locate(queries);
     const detail::BandParts<T> band(model_, at, request.level, request.kind,
                                     detail::executor_among(options...));
-    const auto restored = [&](const Matrix<T>& results) {
-      return at.template restored<detail::AnswerTo<Q>>(results);
-    };
-    return {restored(band.fit), restored(band.standard_error), restored(band.edge(-1)),
-            restored(band.edge(1))};
+    return band.template restored<ConfidenceBand<detail::AnswerTo<Q>>>(at);
   }
 
   /// The weighted mean squared error, over all responses, of predicting each row from the others. A

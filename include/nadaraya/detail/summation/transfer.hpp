@@ -186,18 +186,6 @@ class Transfer {
     return values;
   }
 
-  /// `shells` sums the |coefficients| by the order that first leaves them out, and `last` those
-  /// of the two highest degrees. At a step or a kink, the unsampled ones add up to less than
-  /// `nodes` times these.
-  static Errors errors_of(const TransferPlan<T>& plan, const T* shells, T last, T size) {
-    Errors errors;
-    T sum = static_cast<T>(plan.nodes) * last;
-    for (Index order = plan.max_order; order >= 0; --order)
-      errors.cut[order] = sum += shells[order];
-    errors.size = size;
-    return errors;
-  }
-
   /// A matrix [l][k] for each axis and power.
   Errors build_factors(const TransferPlan<T>& plan, const Array<T>* gaps) {
     const Profile<T>& profile = plan.profile;
@@ -212,17 +200,8 @@ class Transfer {
       for (Index power = 0; power < powers; ++power) {
         const Array<T> found = coefficients_of(plan, values, 2);
         coefficients_.insert(coefficients_.end(), found.begin(), found.end());
-        T shells[most_order + 1] = {};
-        T last = 0;
-        const T size = largest_size(values);
-        for (Index l = 0; l < n; ++l) {
-          for (Index k = 0; k < n; ++k) {
-            shells[std::min(std::max(k, l), plan.max_order)] += std::abs(found[l * n + k]);
-            if (std::max(k, l) >= n - 2) last += std::abs(found[l * n + k]);
-            values[l * n + k] *= gaps[c][l * n + k] / profile.units[c];
-          }
-        }
-        of_factors.push_back(errors_of(plan, shells, last, size));
+        of_factors.push_back(errors_of(plan, found, largest_size(values)));
+        for (Index i = 0; i < n * n; ++i) values[i] *= gaps[c][i] / profile.units[c];
       }
     }
     Errors worst;
@@ -274,7 +253,7 @@ class Transfer {
       for (Index i = 0; i < values.count(); ++i) values[i] *= weights[i];
       const T size = largest_size(values);
       const Array<T> found = coefficients_of(plan, std::move(values), 2 * axes);
-      worst.raise_to(errors_of_whole(plan, found, size));
+      worst.raise_to(errors_of(plan, found, size));
       for (const auto& l : plan.graded) {
         for (const auto& k : plan.graded) {
           Index at = 0;
@@ -287,7 +266,10 @@ class Transfer {
     return worst;
   }
 
-  static Errors errors_of_whole(const TransferPlan<T>& plan, const Array<T>& found, T size) {
+  /// From the coefficients, as [l][k] for each axis in turn. `shells` sums their sizes by the order
+  /// that first leaves them out, and `last` those of the two highest degrees. At a step or a kink,
+  /// the unsampled ones add up to less than `nodes` times `last`.
+  static Errors errors_of(const TransferPlan<T>& plan, const Array<T>& found, T size) {
     const Index n = plan.nodes;
     T shells[most_order + 1] = {};
     T last = 0;
@@ -304,7 +286,11 @@ class Transfer {
         if (std::max(highest, k) >= n - 2) last += coefficient;
       }
     }
-    return errors_of(plan, shells, last, size);
+    Errors errors{size};
+    T sum = static_cast<T>(n) * last;
+    for (Index order = plan.max_order; order >= 0; --order)
+      errors.cut[order] = sum += shells[order];
+    return errors;
   }
 
   /// One axis at a time.

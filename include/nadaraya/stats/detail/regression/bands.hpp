@@ -121,11 +121,16 @@ struct BandParts {
     for (Index n = 0; const Index i : own) std::copy_n(&means(n++, 0), fit.cols(), &fit(i, 0));
   }
 
-  /// The lower edge for a side of -1, and the upper for 1.
-  [[nodiscard]] Matrix<T> edge(T side) const {
-    return matrix_of(fit.rows(), fit.cols(), [&](Index i, Index r) {
-      return fit(i, r) + side * spans[i] * standard_error(i, r);
-    });
+  /// As a `ConfidenceBand`, with the queries in the caller's order.
+  template <class Result, class Out = typename decltype(Result::fit)::Scalar>
+  [[nodiscard]] NADARAYA_ONCE Result restored(const Locations<T>& at) const {
+    const auto edge = [&](T side) {
+      return at.template restored<Out>(matrix_of(fit.rows(), fit.cols(), [&](Index i, Index r) {
+        return fit(i, r) + side * spans[i] * standard_error(i, r);
+      }));
+    };
+    return {at.template restored<Out>(fit), at.template restored<Out>(standard_error), edge(-1),
+            edge(1)};
   }
 
  private:

@@ -35,11 +35,10 @@ std::optional<Smoother<T>> narrowed(const Smoother<T>& smoother, double factor,
 /// The factor with the least leave-one-out error, if its gain is over 0.7 standard errors, and
 /// else 1. `errors_at(factor)` gives each row's squared error, or nothing if that is too narrow.
 /// `first` is the widest factor that can matter, and the search goes so many `octaves` below it.
-template <class T>
-double best_narrowing(Callback<double, Eigen::VectorX<T>&> errors_at,
-                      const Eigen::VectorX<T>& shares, double first, double octaves) {
-  Eigen::VectorX<T> given;
-  errors_at(1, given);
+template <class T, class ErrorsAt>
+double best_narrowing(const ErrorsAt& errors_at, const Eigen::VectorX<T>& shares, double first,
+                      double octaves) {
+  Eigen::VectorX<T> given = errors_at(1);
   // A few wild predictions, as at lone rows, must not decide.
   const T limit = 16 * shares.dot(given);
   if (!is_finite(limit) || limit < 1e-24) return 1;
@@ -47,8 +46,7 @@ double best_narrowing(Callback<double, Eigen::VectorX<T>&> errors_at,
   double best = 1;
   Eigen::VectorX<T> least = given;
   const auto is_near_best = [&](double factor) {
-    Eigen::VectorX<T> errors;
-    if (factor < 1) errors_at(factor, errors);
+    Eigen::VectorX<T> errors = factor < 1 ? errors_at(factor) : Eigen::VectorX<T>();
     if (errors.size() == 0) return false;
     for (T& error : errors) error = std::min(error, limit);
     const T mean = shares.dot(errors);
@@ -76,9 +74,9 @@ double best_narrowing(const Smoother<T>& smoother, int degree, Index least_neigh
   Eigen::VectorX<T> shares = sample.at.template restored<T>(sample.weights(), 0);
   shares /= sample.total_weight();
   Eigen::VectorX<T> variances;  // of each response, so that all count alike
-  const auto errors_at = [&](double factor, Eigen::VectorX<T>& errors) {
+  const auto errors_at = [&](double factor) {
     const auto other = factor < 1 ? narrowed(smoother, factor, least_neighbors) : std::nullopt;
-    if (factor < 1 && !other) return;
+    if (factor < 1 && !other) return Eigen::VectorX<T>();
     const Smoother<T>& trial = other ? *other : smoother;
     const Matrix<T> e = trial.sample().at.template restored<T>(
         Residuals<T>(trial, trial.basis(degree), executor).values, 0);
@@ -88,7 +86,7 @@ double best_narrowing(const Smoother<T>& smoother, int degree, Index least_neigh
     };
     if (factor == 1) variances = vector_of(e.cols(), variance);
     const T unit = variances.minCoeff() / static_cast<T>(e.cols());
-    errors = vector_of(e.rows(), [&](Index i) {
+    return vector_of(e.rows(), [&](Index i) {
       return unit * sum_over(e.cols(), [&](Index r) { return squared(e(i, r)) / variances[r]; });
     });
   };

@@ -17,7 +17,7 @@ T nth_smallest(Eigen::VectorX<T> values, Index n) {
   return values[n];
 }
 
-/// Pairs of a value and its weight, in rising order. There must be one at least.
+/// Pairs of a value and its weight, in rising order.
 template <class T>
 struct SortedValues {
   std::vector<std::pair<T, T>> pairs;
@@ -35,7 +35,7 @@ struct SortedValues {
   [[nodiscard]] T value(Index i) const { return pairs.begin()[i].first; }
   [[nodiscard]] T weight(Index i) const { return pairs.begin()[i].second; }
 
-  /// The least value with this share of the weight at or below it.
+  /// The least value with this share of the weight at or below it. There must be a value.
   [[nodiscard]] T quantile(double share) const {
     // The margin keeps rounding from deciding an exact tie.
     const T wanted = share * sum_over(size(), [&](Index i) { return weight(i); }) * (1 - 1e-9);

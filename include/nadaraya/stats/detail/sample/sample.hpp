@@ -73,7 +73,7 @@ class PaddedColumns {
   }
 
   /// The listed rows.
-  [[nodiscard]] PaddedColumns pick(const std::vector<Index>& listed) const {
+  [[nodiscard]] NADARAYA_ONCE PaddedColumns pick(const std::vector<Index>& listed) const {
     return {std::ssize(listed), cols(),
             [&](Index i, Index c) { return numbers_(listed.begin()[i], c); }};
   }
@@ -119,20 +119,18 @@ struct Locations {
 
   [[nodiscard]] Index size() const { return x.rows(); }
   [[nodiscard]] Index width() const { return x.cols(); }
-  [[nodiscard]] Index origin(Index i) const {
-    return origins.empty() ? i : origins[static_cast<std::size_t>(i)];
-  }
+  [[nodiscard]] Index origin(Index i) const { return origins.empty() ? i : origins.begin()[i]; }
 
   [[nodiscard]] Locations pick(const std::vector<Index>& listed) const {
-    Locations some{x.pick(listed), given_rows};
-    for (const Index i : listed) some.origins.push_back(origin(i));
+    Locations some{x.pick(listed), given_rows, listed};
+    for (Index& i : some.origins) i = origin(i);
     return some;
   }
 
   /// The rows in the order of a k-d tree, in which the tiles can skip what is out of reach.
   [[nodiscard]] std::vector<Index> spatial_order(const Bandwidth* bandwidth) const {
-    std::vector<OrderedPoint> points;
-    for (Index i = 0; i < size(); ++i) points.push_back({{}, i});
+    std::vector<OrderedPoint> points(static_cast<std::size_t>(size()));
+    for (Index i = 0; OrderedPoint & point : points) point.index = i++;
     const Matrix<T> rows = x.matrix();
     Matrix<T> sorted(size(), width());
     sort_in_space(rows.data(), width(), bandwidth, points, sorted.data());
@@ -215,6 +213,8 @@ struct Sample {
   Eigen::VectorX<T> given_weights;  // empty if there are none
 
   Sample() = default;
+  Sample(Locations<T> rows, PaddedColumns<T> responses)
+      : at(std::move(rows)), y(std::move(responses)) {}
 
   Sample(const char* call, PaddedColumns<T> x, PaddedColumns<T> responses,
          const SampleWeights* given)
@@ -268,15 +268,13 @@ struct Sample {
 
   /// The listed rows, in that order.
   [[nodiscard]] Sample pick(const std::vector<Index>& listed) const {
-    Sample some;
-    some.at = at.pick(listed);
-    some.y = y.pick(listed);
+    Sample some(at.pick(listed), y.pick(listed));
     if (given_weights.size() > 0)
       some.given_weights =
           vector_of(some.size(), [&](Index i) { return weight(listed.begin()[i]); });
     return some;
   }
-  void keep(const std::vector<Index>& listed) { *this = pick(listed); }
+  NADARAYA_ONCE void keep(const std::vector<Index>& listed) { *this = pick(listed); }
 
   /// The rows in the order of their numbers, so that nothing depends on the order they came in.
   [[nodiscard]] Sample sorted() const {

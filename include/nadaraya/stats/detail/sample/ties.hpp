@@ -29,22 +29,20 @@ class Levels {
   /// as it puts exactly one step apart. On an uneven grid, such as the logs of counts, it makes the
   /// median value far more frequent than the rarest.
   [[nodiscard]] bool are_copied() const {
-    std::vector<T> gaps;
-    std::vector<Index> counts{levels_[0].rows};
-    for (std::size_t i = 1; i < levels_.size(); ++i) {
-      gaps.push_back(levels_[i].value - levels_[i - 1].value);
-      counts.push_back(levels_[i].rows);
-    }
-    std::sort(gaps.begin(), gaps.end());
-    std::sort(counts.begin(), counts.end());
+    const Index count = std::ssize(levels_);
+    const Level* const all = levels_.data();
+    const SortedValues<T> gaps(
+        count - 1, [=](Index i) { return std::pair(all[i + 1].value - all[i].value, 1); });
     Index commonest = 0;
-    for (auto low = gaps.begin(), high = low; high != gaps.end(); ++high) {
-      while (*low < 0.99 * *high) ++low;
-      commonest = std::max<Index>(commonest, high - low + 1);
+    for (Index low = 0, high = 0; high < gaps.size(); ++high) {
+      while (gaps.value(low) < 0.99 * gaps.value(high)) ++low;
+      commonest = std::max(commonest, high - low + 1);
     }
-    const Index repeated = counts.end() - std::upper_bound(counts.begin(), counts.end(), 1);
-    return repeated > 2 * commonest + std::ssize(counts) / 20 &&
-           counts[counts.size() / 2] <= 5 * counts[0];
+    const auto rows = vector_of(count, [=](Index i) { return static_cast<T>(all[i].rows); });
+    const Index repeated =
+        std::count_if(all, all + count, [](const Level& own) { return own.rows > 1; });
+    return repeated > 2 * commonest + count / 20 &&
+           nth_smallest(rows, count / 2) <= 5 * rows.minCoeff();
   }
 
   /// The step of the rounding: the 70% quantile, over the rows, of the distance to the next value.

@@ -34,13 +34,8 @@ class Basis {
   const MonomialStep& operator[](Index a) const { return functions_[static_cast<std::size_t>(a)]; }
 
   /// Gaps are multiplied by this power of two, which keeps their higher powers in range.
-  [[nodiscard]] double scale(Index column) const {
-    return scales_[static_cast<std::size_t>(column)];
-  }
-
-  [[nodiscard]] double period(Index column) const {
-    return periods_[static_cast<std::size_t>(column)];
-  }
+  [[nodiscard]] double scale(Index column) const { return scales_.begin()[column]; }
+  [[nodiscard]] double period(Index column) const { return periods_.begin()[column]; }
   /// Whether no gap is scaled or wrapped.
   [[nodiscard]] bool has_plain_gaps() const { return has_plain_gaps_; }
 

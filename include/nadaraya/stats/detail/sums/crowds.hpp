@@ -10,9 +10,7 @@ template <class T>
 class Crowds {
  public:
   Crowds(const Locations<T>& at, Index neighbors) {
-    Sample<T> sorted;
-    sorted.at = {at.x, at.size()};
-    sorted = sorted.sorted();
+    const Sample<T> sorted = Sample<T>({at.x, at.size()}, {}).sorted();
     for (const Span run : sorted.equal_runs(/*with_y=*/false)) {
       if (run.size() <= std::max<Index>(neighbors, 32)) continue;
       std::vector<Index>& rows = crowds_.emplace_back();
@@ -26,9 +24,7 @@ class Crowds {
   /// row's share of the crowd's weight. A power of 1 gives the mean of y. If y holds variances, a
   /// power of 2 gives the variance of that mean.
   [[nodiscard]] Sample<T> merged(const Variables<T>& v, int power) const {
-    Sample<T> sample;
-    sample.at = v.keys;
-    sample.y = v.y;
+    Sample<T> sample(v.keys, v.y);
     auto& weights = sample.given_weights =
         vector_of(v.keys.size(), [&](Index i) { return v.weight(i); });
     for (const std::vector<Index>& rows : crowds_) {

@@ -1,20 +1,11 @@
-// One pass of the engine's tiles over a sample.
+// Runs a pass on the tiles. With `NearestNeighbors`, each query has its own bandwidth.
 #pragma once
 
 #include "nadaraya/stats/detail/sums/any_kernel.hpp"
-#include "nadaraya/stats/detail/sums/variables.hpp"
+#include "nadaraya/stats/detail/sums/crowds.hpp"
+#include "nadaraya/stats/detail/sums/neighbors.hpp"
 
 namespace nadaraya::detail {
-
-/// What one pass sums. With `left_out`, the queries are rows of the sample, and each leaves out
-/// itself and so many rows before and after it in the caller's order.
-template <class T>
-struct Pass {
-  const Locations<T>& at;
-  const Basis& basis;
-  const AnyExecutor& executor;
-  std::optional<Index> left_out = {};
-};
 
 /// The loop that a pass runs on its tiles: that of the moments, or of the variances.
 template <class T>
@@ -23,6 +14,7 @@ struct PassLoop {
   const AnyExecutor& executor;
   int power;  // of the weights in its sums
   Callback<const Schedule<T>&, const Variables<T>&> body;
+  Callback<Index, const T*> take_crowded;  // see `Crowds::sum_others`
 
   /// The kernel sees these queries and keys, and the polynomial those of `v`.
   void run(const AnyKernel<T>& kernel, const Heads<const T>& queries, const ViewKeys<T, T>& keys,
@@ -34,15 +26,52 @@ struct PassLoop {
   }
 };
 
-/// The weights, and beside them their logs.
+/// An interface, so that only an estimator that names the option compiles the class below.
 template <class T>
-PaddedColumns<T> with_logs(const Eigen::VectorX<T>& weights) {
-  PaddedColumns<T> both(weights.size(), 2);
-  for (Index i = 0; i < weights.size(); ++i) {
-    both(i, 0) = weights[i];
-    both(i, 1) = weights[i] > 0 ? std::log(weights[i]) : minus_infinity<T>();
+struct Neighborhoods {
+  virtual ~Neighborhoods() = default;
+
+  /// See `CommonUnits::bandwidth`.
+  [[nodiscard]] virtual const Bandwidth& units() const = 0;
+  virtual void run(const PassLoop<T>& loop, const AnyKernel<T>& kernel, Variables<T> v) const = 0;
+};
+
+template <class T>
+class NearestRows final : public Neighborhoods<T> {
+ public:
+  NearestRows(const Sample<T>& sample, const Bandwidth& bandwidth, Index count)
+      : count_(count), crowds_(sample.at, count), in_units_(sample, bandwidth) {}
+
+  static std::shared_ptr<const Neighborhoods<T>> make(const Sample<T>& sample,
+                                                      const Bandwidth& bandwidth, Index count) {
+    return std::make_shared<NearestRows>(sample, bandwidth, count);
   }
-  return both;
-}
+
+  [[nodiscard]] const Bandwidth& units() const override { return in_units_.bandwidth(); }
+
+  void run(const PassLoop<T>& loop, const AnyKernel<T>& kernel, Variables<T> v) const override {
+    v.units = &units();
+    const Matrix<T> queries = in_units_(v.queries.x);
+    const Matrix<T> points = in_units_(v.keys.x);
+    const Index rank = std::min(count_ + (v.left_out ? 1 : 0), v.keys.size());
+    Eigen::VectorX<T> radii = neighbor_distances(queries, points, rank, loop.executor);
+    for (T& radius : radii) radius = std::max<T>(radius * (1 + 1e-12), 1e-100);
+    const SharedKernel<T> adapted = kernel.with_bandwidth(per_query(radii));
+    if (crowds_.empty()) return loop.run(*adapted, const_view_of(queries), view_keys(points), v);
+
+    const Sample<T> keys = crowds_.merged(v, loop.power);
+    const PaddedColumns<T> both = with_logs(keys.given_weights);
+    const Matrix<T> merged = in_units_(keys.at.x);
+    loop.run(
+        *adapted, const_view_of(queries), view_keys(merged),
+        {v.queries, keys.at, keys.y, v.basis, both.column(0), both.column(1), v.left_out, v.units});
+    if (v.left_out) crowds_.sum_others(v, loop.power, loop.take_crowded);
+  }
+
+ private:
+  Index count_;
+  Crowds<T> crowds_;
+  CommonUnits<T> in_units_;
+};
 
 }  // namespace nadaraya::detail

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "nadaraya/stats/detail/sums/fast_moments.hpp"
-#include "nadaraya/stats/detail/sums/neighborhoods.hpp"
+#include "nadaraya/stats/detail/sums/pass.hpp"
 
 namespace nadaraya::detail {
 

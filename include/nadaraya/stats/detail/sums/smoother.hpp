@@ -155,11 +155,10 @@ class Smoother {
                                     const PaddedColumns<T>& noise) const {
     const auto exactly = [&](const Pass<T>& some, const Matrix<T>& lines) {
       Matrix<T> found;
-      with_tiles(some, noise, 2, [&](const Schedule<T>& schedule, const Variables<T>& v) {
+      const auto run = [&](const Schedule<T>& schedule, const Variables<T>& v) {
         run_variances(schedule, v, lines, found);
-      });
-      if (!some.left_out || !neighborhoods_) return found;
-      neighborhoods_->sum_others(variables(some, noise), 2, [&](Index query, const T* sums) {
+      };
+      with_tiles(some, noise, 2, run, [&](Index query, const T* sums) {
         for (Index r = 0; r < noise.cols(); ++r)
           found(query, r) = sums[0] > 0 ? sums[1 + r] / sums[0] / sums[0] : 0;
       });
@@ -226,23 +225,22 @@ class Smoother {
   }
 
   void exact_moments(const Pass<T>& pass, const PaddedColumns<T>& y, TakeMoments<T> finish) const {
-    with_tiles(pass, y, 1, [&](const Schedule<T>& schedule, const Variables<T>& v) {
+    const auto run = [&](const Schedule<T>& schedule, const Variables<T>& v) {
       run_moments(schedule, v, finish);
-    });
-    if (!pass.left_out || !neighborhoods_) return;
-    Matrix<T> m(pass.basis.size(), pass.basis.size() + y.cols());
-    neighborhoods_->sum_others(variables(pass, y), 1, [&](Index query, const T* sums) {
-      std::fill_n(m.data(), m.size(), T{0});
-      m(0, 0) = sums[0];
+    };
+    with_tiles(pass, y, 1, run, [&](Index query, const T* sums) {
+      Eigen::VectorX<T> m = Eigen::VectorX<T>::Zero(variables(pass, y).moments());
+      m[0] = sums[0];
       std::copy_n(sums + 1, y.cols(), m.data() + pass.basis.size());
       finish(query, 0, m.data());
     });
   }
 
-  /// Runs `body` on the exact tiles. Its sums are of w^power y.
+  /// The last three arguments are those of a `PassLoop`.
   void with_tiles(const Pass<T>& pass, const PaddedColumns<T>& y, int power,
-                  Callback<const Schedule<T>&, const Variables<T>&> body) const {
-    const PassLoop<T> loop{call_, pass.executor, power, body};
+                  Callback<const Schedule<T>&, const Variables<T>&> body,
+                  Callback<Index, const T*> take_crowded) const {
+    const PassLoop<T> loop{call_, pass.executor, power, body, take_crowded};
     const Variables<T> v = variables(pass, y);
     if (neighborhoods_ && pass.at.size() > 0) return neighborhoods_->run(loop, *kernel_, v);
     const auto queries = const_view_of(pass.at.x.all());

@@ -7,6 +7,16 @@
 
 namespace nadaraya::detail {
 
+/// What one pass sums. With `left_out`, the queries are rows of the sample, and each leaves out
+/// itself and so many rows before and after it in the caller's order.
+template <class T>
+struct Pass {
+  const Locations<T>& at;
+  const Basis& basis;
+  const AnyExecutor& executor;
+  std::optional<Index> left_out = {};
+};
+
 template <class T>
 struct Variables {
   const Locations<T>& queries;
@@ -23,6 +33,17 @@ struct Variables {
   /// The moments of a query are basis x (basis + responses), of which the upper triangle is set.
   [[nodiscard]] Index moments() const { return basis.size() * (basis.size() + responses()); }
 };
+
+/// The weights, and beside them their logs.
+template <class T>
+PaddedColumns<T> with_logs(const Eigen::VectorX<T>& weights) {
+  PaddedColumns<T> both(weights.size(), 2);
+  for (Index i = 0; i < weights.size(); ++i) {
+    both(i, 0) = weights[i];
+    both(i, 1) = weights[i] > 0 ? std::log(weights[i]) : minus_infinity<T>();
+  }
+  return both;
+}
 
 /// It gets a query, its shift, and its moments, in which the weights are divided by e^shift.
 template <class T>
