@@ -1,6 +1,13 @@
 // The analysis of the Mauna Loa CO2 that docs/statistics.md walks through: a trend, its growth, the
 // season, and a forecast.
-#include <nadaraya/nadaraya.hpp>
+#include <nadaraya/kernels/combined.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/kernels/mapped.hpp>
+#include <nadaraya/stats/bandwidth.hpp>
+#include <nadaraya/stats/bandwidth_rules.hpp>
+#include <nadaraya/stats/density.hpp>
+#include <nadaraya/stats/fit_gaussian_process.hpp>
+#include <nadaraya/stats/regression.hpp>
 
 #include "examples/support/co2.hpp"
 #include "examples/support/plot.hpp"
@@ -14,7 +21,7 @@ using nw::Index;
 using support::number;
 using support::Series;
 
-/// The mean of the weeks in each period of so many years that has some.
+/// The mean of each period that has a measurement. `period` is in years.
 Series means_over(const Series& weeks, double period) {
   const Eigen::ArrayXd periods = (weeks.year.array() / period + 1e-9).floor();
   Series means{VectorXd(periods.size()), VectorXd(periods.size())};
@@ -27,7 +34,7 @@ Series means_over(const Series& weeks, double period) {
   return {means.year.head(count), means.ppm.head(count)};
 }
 
-/// Returns what the trend leaves.
+/// Returns the residuals of the trend.
 VectorXd remove_trend(const Series& months) {
   const auto search = [&](Index radius) {
     return nw::cross_validate_bandwidth(months.year, months.ppm, nw::Gaussian{}, nw::Degree{1},
@@ -102,7 +109,7 @@ void draw_forecast(const Series& months, const std::filesystem::path& picture) {
 }
 
 void run(const support::Arguments& arguments) {
-  const std::filesystem::path folder = arguments.empty() ? "." : arguments[0];
+  const std::filesystem::path folder = support::folder_in(arguments);
   const Series weeks = support::read_co2(CO2_FILE);
   const Series months = means_over(weeks, 1.0 / 12);
   const VectorXd season = remove_trend(months);

@@ -2,7 +2,12 @@
 // predict the strength of concrete from its recipe and its age. Strength follows ratios such as
 // that of water to cement, which no choice of a bandwidth for each column can express.
 #include <iterator>
-#include <nadaraya/nadaraya.hpp>
+#include <nadaraya/backward.hpp>
+#include <nadaraya/kernels/distance.hpp>
+#include <nadaraya/kernels/mapped.hpp>
+#include <nadaraya/masks/position.hpp>
+#include <nadaraya/smooth.hpp>
+#include <nadaraya/stats/bandwidth.hpp>
 #include <sstream>
 
 #include "examples/support/adam.hpp"
@@ -87,8 +92,7 @@ void run(const support::Arguments& arguments) {
   plot.curve(numbers, left_out, "Leave-one-out");
   plot.curve(numbers, held_out, "Held out");
   plot.curve(numbers, Eigen::VectorXd::Constant(steps, fixed), "Tuned bandwidths");
-  const auto picture =
-      std::filesystem::path(arguments.empty() ? "." : arguments[0]) / "deep_kernel.svg";
+  const auto picture = support::folder_in(arguments) / "deep_kernel.svg";
   plot.save(picture);
   std::cout << "Drew " << picture.string() << '\n';
 }

@@ -17,10 +17,12 @@ using support::Series;
 /// Runs the engine and the reference, and prints their times and how far they differ.
 template <class Fast, class Plain>
 auto compare(const std::string& name, const Fast& fast, const Plain& plain) {
-  auto result = fast();
-  auto expected = result;
-  const double fast_seconds = support::seconds_for([&] { result = fast(); });
-  const double plain_seconds = support::seconds_for([&] { expected = plain(); });
+  auto result = fast();  // the first call warms the caches
+  const support::Stopwatch watch;
+  result = fast();
+  const double fast_seconds = watch.seconds();
+  const auto expected = plain();
+  const double plain_seconds = watch.seconds() - fast_seconds;
   std::cout << name << "\n  engine " << number(1e3 * fast_seconds, 3) << " ms, reference "
             << number(1e3 * plain_seconds, 3) << " ms, largest difference "
             << number((result - expected).cwiseAbs().maxCoeff(), 2) << '\n';

@@ -16,7 +16,8 @@ nw::Matrix<double> on_circle(const VectorXd& angles) {
       .finished();
 }
 
-void draw(const std::filesystem::path& folder) {
+void run(const support::Arguments& arguments) {
+  const std::filesystem::path folder = support::folder_in(arguments);
   std::mt19937 random(1);
   const auto uniform = [&] { return static_cast<double>(random()) / 0x1p31 - 1; };
   const VectorXd x = 3 * VectorXd::NullaryExpr(80, uniform);
@@ -47,8 +48,4 @@ void draw(const std::filesystem::path& folder) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  return support::run_program(argc, argv, [](const support::Arguments& arguments) {
-    draw(arguments.empty() ? "." : arguments[0]);
-  });
-}
+int main(int argc, char** argv) { return support::run_program(argc, argv, run); }

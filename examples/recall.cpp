@@ -78,7 +78,7 @@ void run(const support::Arguments& arguments) {
               << support::number(shares[10], 3) << " of " << counts[10] << '\n';
     plot.curve(counts, shares, named.first);
   }
-  const auto picture = std::filesystem::path(arguments.empty() ? "." : arguments[0]) / "recall.svg";
+  const auto picture = support::folder_in(arguments) / "recall.svg";
   plot.save(picture);
   std::cout << "Drew " << picture.string() << '\n';
 }

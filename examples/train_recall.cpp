@@ -40,8 +40,8 @@ struct Task {
   }
 };
 
-// A mixer gets the projected tokens: queries, keys, values, and two gates for each head. It calls
-// `judge` with its output, gets the gradient of that, and returns the gradient of its input.
+// A mixer's input is the projected tokens: queries, keys, values, and two gates for each head. It
+// passes its output to `judge`, which returns that output's gradient. It returns the input's.
 constexpr Index width = heads * dim;
 constexpr Index projected = 3 * width + 2 * heads;
 using Judge = std::function<Rows(const Rows&)>;
@@ -116,8 +116,7 @@ void run(const support::Arguments& arguments) {
               << "% right over the last 50 steps\n";
     plot.curve(Eigen::VectorXd::LinSpaced(steps, 1, steps), accuracy, name);
   }
-  const auto picture =
-      std::filesystem::path(arguments.empty() ? "." : arguments[0]) / "train_recall.svg";
+  const auto picture = support::folder_in(arguments) / "train_recall.svg";
   plot.save(picture);
   std::cout << "Drew " << picture.string() << '\n';
 }

@@ -1,11 +1,14 @@
 // What every example's main function needs.
 #pragma once
 
+#include <algorithm>
 #include <charconv>
 #include <chrono>
 #include <exception>
+#include <filesystem>
 #include <iostream>
 #include <string>
+#include <thread>
 #include <vector>
 
 namespace support {
@@ -34,11 +37,21 @@ inline long to_count(const std::string& name, const std::string& text) {
   return count;
 }
 
-template <class Work>
-double seconds_for(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+/// Where a lesson draws its pictures.
+inline std::filesystem::path folder_in(const Arguments& arguments) {
+  return arguments.empty() ? "." : arguments[0];
 }
+
+inline long core_count() { return std::max(1U, std::thread::hardware_concurrency()); }
+
+class Stopwatch {
+ public:
+  [[nodiscard]] double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
 
 }  // namespace support

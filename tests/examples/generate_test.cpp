@@ -21,6 +21,7 @@ class TinyLlama : public InFolder {
   json header;
   std::string data;
   const nw::Threads serial{1};
+  nw::Workspace workspace;
   const Tokens with_own_head{2, 4, 3, 5, 4, 6, 2, 4, 3, 5, 4, 6};
 
   TinyLlama() {
@@ -90,7 +91,9 @@ TEST_F(TinyLlama, DecodingEqualsOnePass) {
   auto cache = model.blocks[0].attention.make_cache();
   const auto logits = [&](const std::vector<int>& tokens) {
     const auto attend = [&](std::size_t, const generate::Attention& layer,
-                            const generate::Rows& x) { return layer(x, cache, nw::Causal{}); };
+                            const generate::Rows& x) {
+      return generate::attend_causally(layer, x, cache, serial, workspace);
+    };
     return model.logits(model.forward(tokens, cache.next_position(), attend, serial), serial);
   };
   const Matrix<float> whole = logits({3, 1, 6});
@@ -257,7 +260,9 @@ TEST_F(TinyLlama, RopeScalingsMatchTransformersPastTheOriginalLength) {
     const generate::Model model = load();
     auto cache = model.blocks[0].attention.make_cache();
     const auto attend = [&](std::size_t, const generate::Attention& layer,
-                            const generate::Rows& x) { return layer(x, cache, nw::Causal{}); };
+                            const generate::Rows& x) {
+      return generate::attend_causally(layer, x, cache, serial, workspace);
+    };
     generate::Rows hidden;
     for (const Tokens& part : {Tokens{3, 1, 6}, {2}, {4}, {5}, {0}})
       hidden = model.forward(part, cache.next_position(), attend, serial);

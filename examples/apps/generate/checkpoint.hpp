@@ -61,6 +61,13 @@ class Checkpoint {
     return *found;
   }
 
+  /// A function that gives one row of an embedding. The others stay in the file.
+  [[nodiscard]] auto table(const std::string& name, Index rows, Index width) const {
+    return [all = &tensor(name + ".weight", {rows, width})](Index i) {
+      return all->row(i).matrix<float>();
+    };
+  }
+
   /// As in transformers, config.json says whether there is a bias. One that is only in the file is
   /// not used.
   [[nodiscard]] nw::Projection<> linear(const std::string& name, Index outputs, Index inputs,

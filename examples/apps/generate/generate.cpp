@@ -1,4 +1,6 @@
 // Continues a prompt greedily. The text goes to standard output, and all else to standard error.
+#include <nlohmann/json.hpp>
+
 #include "examples/apps/generate/model.hpp"
 #include "examples/apps/generate/tokenizer.hpp"
 #include "examples/apps/support/command_line.hpp"
@@ -23,6 +25,7 @@ void draw(const Picture& picture, const Model& model, const Tokenizer& tokenizer
   std::vector<std::string> labels(tokens.size());
   std::transform(tokens.begin(), tokens.end(), labels.begin(),
                  [&](int token) { return tokenizer.decode(token); });
+  nw::Workspace workspace;
   const auto attend = [&](std::size_t block, const Attention& layer, const Rows& x) {
     if (static_cast<Index>(block) == picture.layer) {
       support::save_weight_map(
@@ -33,7 +36,8 @@ void draw(const Picture& picture, const Model& model, const Tokenizer& tokenizer
               .cast<double>(),
           labels);
     }
-    return layer(x, nw::Causal{}, threads);
+    auto cache = layer.make_cache();
+    return attend_causally(layer, x, cache, threads, workspace);
   };
   (void)model.forward(tokens, 0, attend, threads);
 }
@@ -51,8 +55,7 @@ void run(const support::Arguments& command_line) {
        {"--draw", &svg, "draw the weights of a head over the prompt,", "FILE.svg"},
        {"--layer", &layer, "of this layer (0)"},
        {"--head", &head, "and with this number (0)"}});
-  const nw::Threads threads(
-      thread_count.value_or(std::max(1U, std::thread::hardware_concurrency())));
+  const nw::Threads threads(thread_count.value_or(support::core_count()));
   const Picture picture{svg, layer.value_or(0), head.value_or(0)};
 
   const std::filesystem::path folder = arguments[0];
@@ -63,13 +66,12 @@ void run(const support::Arguments& command_line) {
   if (prompt.empty()) throw std::runtime_error("the prompt is empty");
   if (picture.path) draw(picture, model, tokenizer, prompt, threads);
 
-  using Clock = std::chrono::steady_clock;
-  const Clock::time_point start = Clock::now();
+  const support::Stopwatch watch;
   std::vector<double> times;
   const std::vector<int> added = model.continuation(
       prompt, most_tokens ? *most_tokens : model.decoding.shortened(64, std::ssize(prompt)),
       threads, [&](int token) {
-        times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+        times.push_back(watch.seconds());
         if (times.size() == 1) std::cout << arguments[1];
         if (!model.decoding.stops_at(token)) std::cout << tokenizer.decode(token) << std::flush;
       });

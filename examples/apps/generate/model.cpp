@@ -1,8 +1,15 @@
 #include "examples/apps/generate/model.hpp"
 
+#include "examples/apps/generate/checkpoint.hpp"
 #include "examples/apps/generate/rope_config.hpp"
 
 namespace generate {
+
+Rows attend_causally(const Attention& layer, const Rows& x, nw::KvCache<float>& cache,
+                     const nw::Threads& threads, nw::Workspace& workspace,
+                     const std::optional<nw::ProductBits>& bits) {
+  return layer(x, cache, nw::Causal{}, bits, threads, workspace);
+}
 
 Rows Norm::operator()(Rows x) const {
   if (bias.size() > 0) x.colwise() -= x.rowwise().mean().eval();
@@ -26,9 +33,8 @@ Rows Model::embed(std::span<const int> tokens, Index first_position) const {
     if (token < 0 || token >= head_.outputs())
       throw std::runtime_error("tokenizer.json has the token " + std::to_string(token) +
                                ", but the model has only " + std::to_string(head_.outputs()));
-    x.row(i) = token_embeddings_->row(token).matrix<float>();
-    if (position_embeddings_ != nullptr)
-      x.row(i) += position_embeddings_->row(first_position + i).matrix<float>();
+    x.row(i) = token_embedding_(token);
+    if (position_embedding_) x.row(i) += position_embedding_(first_position + i);
     ++i;
   }
   return x;
@@ -39,8 +45,8 @@ Rows Model::forward(std::span<const int> tokens, Index first_position, const Att
   const Index length = first_position + std::ssize(tokens);
   if (!steady_up_to || length <= *steady_up_to)
     return run_blocks(embed(tokens, first_position), attend, threads);
-  // transformers leaves cached keys as they were turned when the frequencies change. A layer does
-  // not mix them by itself, so it gets a Rope for just this length.
+  // When the frequencies change, transformers keeps the cached keys as they were rotated. A layer
+  // refuses to mix frequencies, so it gets a Rope that is fixed at those of this length.
   const nw::Rope rope = frozen_at(blocks.front().attention.parts().rope.value(), length);
   const auto stretched = [&](std::size_t block, const Attention& layer, const Rows& x) {
     auto parts = layer.parts();
@@ -81,7 +87,7 @@ std::vector<int> Model::continuation(std::vector<int> prompt, Index most,
   std::vector caches(blocks.size(), blocks.front().attention.make_cache());
   nw::Workspace workspace;
   const auto attend = [&](std::size_t block, const Attention& layer, const Rows& x) {
-    return layer(x, caches[block], nw::Causal{}, product_bits, threads, workspace);
+    return attend_causally(layer, x, caches[block], threads, workspace, product_bits);
   };
   const Index start = std::ssize(prompt);
   const Index full_length = start + std::min(most, std::numeric_limits<Index>::max() - start);
@@ -113,15 +119,15 @@ Model::Model(const std::filesystem::path& folder) {
       if (layer != "full_attention")
         throw std::invalid_argument("layer_types has " + layer.dump() + ", which is not supported");
     }
-    // In transformers these shorten the cache of any family, but Qwen3 has a switch for the first.
+    // In transformers these shorten the cache. Qwen3 has use_sliding_window for that.
     for (const std::string key : {"sliding_window", "attention_chunk_size"}) {
       if (is_set(config, key) && !is_set(config, "layer_types") && type != "qwen3")
         harmless_up_to_[key] = size_in(config, key);
     }
-    weights_.emplace(folder, type == "gpt2" ? "transformer." : "model.");
+    weights_ = std::make_shared<Checkpoint>(folder, type == "gpt2" ? "transformer." : "model.");
     type == "gpt2" ? load_gpt2(config) : load_llama(config);
   });
-  // The first file replaces all that the second says on decoding.
+  // If there is a generation_config.json, config.json has no say in decoding.
   const auto own = folder / "generation_config.json";
   with_json(exists(own) ? own : folder / "config.json",
             [&](const json& config) { load_decoding(config); });
@@ -130,19 +136,19 @@ Model::Model(const std::filesystem::path& folder) {
 void Model::load_decoding(const json& config) {
   decoding = Decoding(config, head_.outputs());
   if (!steady_up_to) return;
-  // These cut the text into other calls, and so turn the keys by other frequencies.
+  // These change how many tokens each pass reads, and so the frequencies that rotate a key.
   if (!setting(config, "use_cache", true)) harmless_up_to_["use_cache"] = *steady_up_to;
   for (const char* key : {"prefill_chunk_size", "prompt_lookup_num_tokens"}) {
     if (is_set(config, key)) harmless_up_to_[key] = *steady_up_to;
   }
 }
 
-/// Tying only stands in for a tensor that is missing.
+/// The embeddings and the head. If they are tied, each stands in for the other when it is missing.
 void Model::load_ends(const std::string& embeddings, Index vocabulary, Index width, bool are_tied) {
-  const Checkpoint& w = weights_.value();
+  const Checkpoint& w = *weights_;
   const std::string head = are_tied && !w.has("lm_head.weight") ? embeddings : "lm_head";
   const std::string table = are_tied && !w.has(embeddings + ".weight") ? head : embeddings;
-  token_embeddings_ = &w.tensor(table + ".weight", {vocabulary, width});
+  token_embedding_ = w.table(table, vocabulary, width);
   head_ = w.linear(head, vocabulary, width);
 }
 
@@ -156,7 +162,7 @@ void Model::load_gpt2(json config) {
   expect(config, "activation_function", "gelu_new");
   expect(config, "scale_attn_weights", true);
   expect(config, "scale_attn_by_inverse_layer_idx", false);
-  const Checkpoint& w = weights_.value();
+  const Checkpoint& w = *weights_;
   const Index width = size_in(config, "n_embd");
   const Index inner = size_in(config, "n_inner", 4 * width);
   const Index vocabulary = size_in(config, "vocab_size");
@@ -167,7 +173,7 @@ void Model::load_gpt2(json config) {
   };
   most_positions = size_in(config, "n_positions");
   load_ends("wte", vocabulary, width, setting(config, "tie_word_embeddings", true));
-  position_embeddings_ = &w.tensor("wpe.weight", {most_positions, width});
+  position_embedding_ = w.table("wpe", most_positions, width);
   for (Index i = 0; i < size_in(config, "n_layer"); ++i) {
     const std::string p = "h." + std::to_string(i) + ".";
     const auto part = [&](Index index) {
@@ -192,7 +198,7 @@ void Model::load_gpt2(json config) {
 void Model::load_llama(const json& config) {
   expect(config, "hidden_act", "silu");
   expect(config, "use_sliding_window", false);
-  const Checkpoint& w = weights_.value();
+  const Checkpoint& w = *weights_;
   const bool is_qwen = config.at("model_type") == "qwen3";
   const Index width = size_in(config, "hidden_size");
   const Index inner = size_in(config, "intermediate_size");

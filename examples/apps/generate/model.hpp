@@ -1,16 +1,29 @@
 // A decoder of the GPT-2, Llama or Qwen3 family.
 #pragma once
 
+#include <filesystem>
 #include <functional>
-#include <nadaraya/nadaraya.hpp>
+#include <nadaraya/core/threads.hpp>
+#include <nadaraya/masks/position.hpp>
+#include <nadaraya/product_bits.hpp>
+#include <nadaraya/transformer/multi_head_attention.hpp>
 
-#include "examples/apps/generate/checkpoint.hpp"
 #include "examples/apps/generate/decoding.hpp"
 
 namespace generate {
 
+namespace nw = nadaraya;
+using nlohmann::json;
+using nw::Index;
 using Rows = nw::Matrix<float>;
 using Attention = nw::MultiHeadAttention<>;
+
+class Checkpoint;
+
+/// Causal attention that appends to a cache. It is compiled here once, for all programs.
+Rows attend_causally(const Attention& layer, const Rows& x, nw::KvCache<float>& cache,
+                     const nw::Threads& threads, nw::Workspace& workspace,
+                     const std::optional<nw::ProductBits>& bits = {});
 
 /// The RMS norm, or with a bias the layer norm.
 struct Norm {
@@ -66,9 +79,9 @@ class Model {
 
   /// Settings that are not supported, but do nothing up to a length.
   std::map<std::string, Index> harmless_up_to_;
-  std::optional<Checkpoint> weights_;
-  const support::Tensor* token_embeddings_ = nullptr;
-  const support::Tensor* position_embeddings_ = nullptr;
+  std::shared_ptr<const Checkpoint> weights_;
+  std::function<Rows(Index)> token_embedding_;
+  std::function<Rows(Index)> position_embedding_;  // only in GPT-2
   Norm final_norm_;
   nw::Projection<> head_;
 };

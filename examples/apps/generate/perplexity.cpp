@@ -1,4 +1,6 @@
 // What each cache storage and eviction policy costs a model in perplexity.
+#include <nadaraya/transformer/cache_arrays.hpp>
+
 #include "examples/apps/generate/model.hpp"
 #include "examples/apps/generate/tokenizer.hpp"
 #include "examples/apps/support/command_line.hpp"
@@ -7,8 +9,13 @@
 namespace generate {
 namespace {
 
-/// The text is read in chunks, with an eviction after each. Products on integers need longer ones.
+/// The text is read in chunks, with an eviction after each. The trials of `ProductBits` set their
+/// own.
 constexpr Index chunk = 16;
+
+/// One type for all policies, so that `measure` compiles only once for each storage.
+template <class Storage, class ValueStorage>
+using Evict = std::type_identity_t<std::function<void(nw::KvCache<Storage, ValueStorage>&)>>;
 
 class Trial {
  public:
@@ -24,8 +31,8 @@ class Trial {
   [[nodiscard]] const std::vector<int>& tokens() const { return tokens_; }
 
   /// Prints a row. `evict(cache)` runs on each layer's cache after each chunk.
-  template <class Storage, class ValueStorage = Storage, class Evict>
-  void measure(const std::string& name, const Evict& evict,
+  template <class Storage, class ValueStorage = Storage>
+  void measure(const std::string& name, const Evict<Storage, ValueStorage>& evict,
                std::optional<nw::ProductBits> bits = {}, Index step = chunk) const {
     std::vector caches(model_.blocks.size(),
                        model_.blocks.front().attention.make_cache<Storage, ValueStorage>());
@@ -60,7 +67,7 @@ class Trial {
  private:
   Model model_;
   std::vector<int> tokens_;
-  nw::Threads threads_{std::max(1U, std::thread::hardware_concurrency())};
+  nw::Threads threads_{support::core_count()};
 };
 
 void run(const support::Arguments& command_line) {

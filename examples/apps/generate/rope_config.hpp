@@ -56,7 +56,7 @@ inline nw::Rope rope_of(const json& config, nw::Index head_dim, nw::Index longes
   } else if (type != "default") {
     throw std::invalid_argument("the RoPE type " + type + " is not supported");
   }
-  // These families turn whole heads. transformers ignores the factor unless there is a scaling.
+  // These families rotate whole heads. transformers reads this setting only with a scaling.
   if (type != "default")
     expect(is_set(rope, "partial_rotary_factor") ? rope : config, "partial_rotary_factor", 1);
   return nw::Rope({.head_dim = head_dim,

@@ -7,8 +7,6 @@
 namespace generate {
 namespace {
 
-using Words = std::vector<std::string>;
-
 constexpr const char* gpt2_pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 constexpr const char* space_mark = "\u2581";
@@ -221,7 +219,8 @@ void Tokenizer::encode_plain(const std::string& text, bool is_first,
 
 std::vector<int> Tokenizer::letters_of(const std::string& word) const {
   std::vector<int> letters;
-  // As in tokenizers, an unknown character waits for the next known one, and bytes overtake it.
+  // As in the tokenizers library, the token of an unknown character is added only at the next
+  // known one. So tokens of bytes that follow it come first.
   bool is_waiting = false;
   const auto end_wait = [&] {
     if (std::exchange(is_waiting, false)) letters.push_back(id_of(*unknown_));

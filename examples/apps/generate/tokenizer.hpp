@@ -13,6 +13,8 @@
 
 namespace generate {
 
+using Words = std::vector<std::string>;
+
 class Tokenizer {
  public:
   /// Throws on a part that it does not know.
@@ -25,7 +27,6 @@ class Tokenizer {
   [[nodiscard]] std::string decode(int token) const;
 
  private:
-  using Words = std::vector<std::string>;
   /// Rewrites or cuts a word, which may be the first of the text.
   using Stage = std::function<Words(const std::string& word, bool is_first)>;
 

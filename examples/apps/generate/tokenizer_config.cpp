@@ -122,7 +122,8 @@ bool apply_class(const std::string& name, json& config, json& description) {
   const auto is_on_bytes = [](const json& cuts) {
     return cuts.dump().find("ByteLevel") != std::string::npos;
   };
-  // Some folders name a class that cannot spell their vocabulary. transformers lists them by name.
+  // A class on bytes cannot read a vocabulary of characters, nor the reverse. The file's steps
+  // then stay. transformers has a list of the models with such folders.
   if (!own || is_on_bytes(own->cuts) != is_on_bytes(description["pre_tokenizer"])) return false;
   json& model = description.at("model");
   model = {{"type", model.value("type", "BPE")},

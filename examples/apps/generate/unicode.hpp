@@ -25,7 +25,7 @@ inline PCRE2_SPTR units(const std::string& text) {
 /// Cuts a text at both ends of each match.
 class Splitter {
  public:
-  /// tokenizers has another engine, Oniguruma. Throws on a pattern that the two read differently.
+  /// Throws on a pattern that PCRE2 reads unlike Oniguruma, which the tokenizers library uses.
   explicit Splitter(const std::string& pattern) : code_(compiled(pattern)) {
     // Word and hex classes, a count before a plus, nested classes, and the flag for the dot.
     static const auto differs = compiled(
@@ -39,10 +39,10 @@ class Splitter {
   }
 
   std::vector<std::string> operator()(const std::string& text, bool /*is_first*/) const {
-    // Only to PCRE2 is U+180E a space. It sees another format character of the same length.
+    // PCRE2 takes U+180E for a space, and Oniguruma does not. U+200B, as long, stands in for it.
     const std::string seen = replaced(text, "\u180E", "\u200B");
     const Match match = new_match();
-    // A newer Unicode may have a letter where PCRE2 knows nothing. The blocks of emoji get none.
+    // A character that PCRE2 does not know may be a new letter, unless it lies among the emoji.
     static const auto unknown = compiled(R"((?![\x{1F000}-\x{1FAFF}\x{FFFE}\x{FFFF}])\p{Cn})");
     if (pcre2_match(unknown.get(), units(text), text.size(), 0, 0, match.get(), nullptr) > 0) {
       const PCRE2_SIZE* const ends = pcre2_get_ovector_pointer(match.get());

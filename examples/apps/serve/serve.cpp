@@ -16,8 +16,7 @@ void run(const support::Arguments& command_line) {
        {"--threads", &thread_count, "the threads to use (all)"},
        {"--check", &checks, "also run each alone, as generate does, and compare"}});
   if (pages > 65536) throw std::runtime_error("--pages must be at most 65536");
-  const nw::Threads threads(
-      thread_count.value_or(std::max(1U, std::thread::hardware_concurrency())));
+  const nw::Threads threads(thread_count.value_or(support::core_count()));
   const generate::Model model(arguments[0]);
   const generate::Tokenizer tokenizer = generate::read_tokenizer(arguments[0]);
 
