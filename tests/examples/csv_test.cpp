@@ -74,6 +74,9 @@ TEST(Csv, Encodings) {
   EXPECT_EQ(ys(wide), Numbers{2});
   EXPECT_FAILS(read(wide.substr(2)), "--encoding");
   EXPECT_EQ(csv::to_utf8("x\0\xE9\0\x3D\xD8\x00\xDE"s, "utf-16le"), "xé\U0001F600");
+  std::string faces = "x";  // long enough to be converted in pieces, which cut characters
+  for (int i = 0; i < 50'000; ++i) faces += "\U0001F600";
+  EXPECT_TRUE(csv::to_utf8(faces, {}) == faces);
   EXPECT_EQ(csv::to_utf8("\xB0\x43 \x80", "windows-1252"), "°C €");
   EXPECT_EQ(ys("x,\xB0\x43\n1,2\n", {"x", "°C"}), Numbers{2});
   EXPECT_FAILS(read("x,\xF6\xE5\n1,2\n", {"x", "це"}), "--encoding");
@@ -176,6 +179,31 @@ TEST(Csv, MonthsThatMayBeSomethingElseNameTheirOption) {
   const std::string text = with_x({"Jan-21", "Jan-22"});
   EXPECT_FAILS(read(text), "a day or a year: give --date-order mdy");
   EXPECT_EQ(xs(text, {.date_order = "mdy"}), xs(with_x({"2021-01", "2022-01"})));
+}
+
+TEST(Csv, SeasonsAreNotTakenForMonths) {
+  for (const Texts& cells : std::vector<Texts>{{"2009-10", "2010-11", "NA", "2011-12"},
+                                               {"1999/00", "2000/01", "2012/13"}})
+    EXPECT_FAILS(read(with_x(cells)), "a month or a season: give --date-order ymd");
+  const Numbers months = xs(with_x({"2009-10-01", "2010-11-01", "2010-12-01"}));
+  EXPECT_EQ(xs(with_x({"2009-10", "2010-11", "2010-12"})), months);
+  EXPECT_EQ(xs(with_x({"2009-10", "2010-11"}), {.date_order = "ymd"}).at(1), months[1]);
+}
+
+TEST(Csv, DaysOfSixDigits) {
+  const Numbers days = xs(with_x({"2021-01-15", "2021-01-31", "2021-02-01"}));
+  EXPECT_EQ(xs(with_x({"210115", "210131", "NA", "210201.0"})), days);
+  EXPECT_EQ(xs(with_x({"150121", "310121", "010221"}), {.date_order = "dmy"}), days);
+  EXPECT_FAILS(read(with_x({"210131", "210201", "210230"})), "line 4");
+  for (const Texts& cells : std::vector<Texts>{
+           {"210115", "210116"}, {"210115", "210215"}, {"150201", "150301", "150125"}}) {
+    EXPECT_FAILS(read(with_x(cells)), "a date or a number: give --date-order ymd, dmy or mdy");
+    EXPECT_EQ(xs(with_x(cells), {.date_order = "none"}).at(0), std::stod(cells[0]));
+  }
+  EXPECT_EQ(xs(with_x({"210115", "210116"}), {.date_order = "ymd"}).at(0), days[0]);
+  EXPECT_EQ(xs(with_x({"210115", "210131", "210147"})), (Numbers{210115, 210131, 210147}));
+  EXPECT_EQ(xs(with_x({"201011", "201012", "201101"})),
+            xs(with_x({"2010-11", "2010-12", "2011-01"})));
 }
 
 TEST(Csv, ValuesThatADoubleCannotTellApart) {

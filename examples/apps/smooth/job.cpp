@@ -8,7 +8,7 @@ namespace {
 
 double span(const Job& job) { return job.x.maxCoeff() - job.x.minCoeff(); }
 
-/// Dates are drawn in years, unless they span too few for round ones.
+/// Dates are drawn in years if they span enough for ticks at whole years.
 bool is_drawn_in_years(const Job& job) { return job.first_day && span(job) >= 2000; }
 
 /// The decimals of a second that show each row's time in full, and tell the places apart.
@@ -28,7 +28,7 @@ int decimals_for(const VectorXd& x, const VectorXd& places) {
   return 9;
 }
 
-/// With 15 digits, or with all that it takes to name a row or to differ from the next place.
+/// Place i with 15 digits. It gets up to 17 if it is the x of a row, or very near to the next.
 std::string number_text(const VectorXd& x, const VectorXd& places, Index i) {
   const double step = places.size() > 1 ? places[1] - places[0] : 0;
   const bool needs_all =

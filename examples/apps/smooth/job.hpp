@@ -2,13 +2,13 @@
 #pragma once
 
 #include <iostream>
-#include <nadaraya/core/options.hpp>
 #include <nadaraya/core/threads.hpp>
 #include <nadaraya/stats/options.hpp>
 #include <optional>
 #include <unistd.h>
 
 #include "examples/support/plot.hpp"
+#include "examples/support/program.hpp"
 
 namespace smoothing {
 
@@ -50,15 +50,8 @@ struct Job {
   /// For dates: the day, counted from 1970, from which x counts days.
   std::optional<long> first_day;
 
-  nw::Threads threads{std::max(1U, std::thread::hardware_concurrency())};
+  nw::Threads threads{support::core_count()};
   Status status;
-
-  /// A small sample is summed exactly.
-  [[nodiscard]] std::optional<nw::Tolerance> tolerance(double relative_error) const;
-
-  [[nodiscard]] std::optional<nw::SampleWeights> sample_weights() const {
-    return weights.size() > 0 ? std::optional(nw::SampleWeights{weights}) : std::nullopt;
-  }
 
   /// Values of x as they stand on `x_axis`.
   [[nodiscard]] VectorXd drawn(const VectorXd& places) const;
@@ -78,12 +71,8 @@ struct CurveOptions {
   std::optional<nw::Band> band = {};  // without one, the fit itself gets a corrected band
 };
 
-struct DensityOptions {
-  double lower, upper;  // the bounds of x, which may be infinite
-};
-
-/// Fits the rows, draws the picture and prints the result.
-void fit(const Job& job, const CurveOptions& options);
-void fit(const Job& job, const DensityOptions& options);
+/// Each fits the rows, draws the picture and prints the result. The bounds may be infinite.
+void fit_curve(const Job& job, const CurveOptions& options);
+void fit_density(const Job& job, double lower, double upper);
 
 }  // namespace smoothing

@@ -1,12 +1,12 @@
 #include "examples/apps/smooth/points.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <map>
 #include <set>
 #include <tuple>
 
+#include "examples/apps/smooth/pattern.hpp"
 #include "examples/apps/smooth/table.hpp"
 #include "examples/apps/smooth/values.hpp"
 
@@ -14,12 +14,13 @@ namespace csv {
 namespace {
 
 using Numbers = std::vector<double>;  // NaN where a cell is missing
+using Times = std::vector<std::optional<Time>>;
+
+constexpr const char* odd_date = "is no date like the others: mend it, or see --date-order";
 
 bool is_missing(const std::string& text) {
-  constexpr std::array<std::string_view, 16> words{"",    "na",   "n/a",  "#n/a", "<na>", "nan",
-                                                   "nat", "null", "none", "\\n",  "-",    "--",
-                                                   "–",   "—",    ".",    "?"};
-  return std::count(words.begin(), words.end(), lower_case(text)) > 0;
+  static Pattern missing(R"(|na|#?n/a|<na>|nan|nat|null|none|\\n|--?|[–—.?])");
+  return text.find_first_of("0123456789") == text.npos && missing.matches(text);
 }
 
 [[noreturn]] void fail_at(const Table& table, const Column& column, std::size_t row,
@@ -46,8 +47,8 @@ std::size_t first_difference(const Values& a, const Values& b) {
   return static_cast<std::size_t>(std::mismatch(a.begin(), a.end(), b.begin()).first - a.begin());
 }
 
-/// For a column such as 1.250, which either mark reads. Other cells may show the mark. If none
-/// does, the usual mark of the separator stands, unless it would take the digits for groups.
+/// The decimal mark of a column such as 1.250, which reads with either. Other cells may show it. If
+/// none does, it is the usual mark for the separator, provided that the cell has that mark.
 std::optional<char> decimal_mark(const Table& table, const std::string& unclear) {
   std::set<char> shown;
   for (const std::string& cell : table.sample) {
@@ -56,7 +57,7 @@ std::optional<char> decimal_mark(const Table& table, const std::string& unclear)
   }
   const char usual = table.separator == ';' ? ',' : '.';
   if (shown.empty() && unclear.find(usual) != std::string::npos) return usual;
-  // Between commas, "1,2" is as often a list.
+  // In a file of commas, a cell "1,2" may be a list, and so does not make 1.250 a thousand.
   if (shown.size() != 1 ||
       (table.separator == ',' && shown.contains(',') && unclear.find('.') != std::string::npos))
     return std::nullopt;
@@ -82,60 +83,94 @@ Numbers read_numbers(const Table& table, const Column& column, const ReadOptions
   return numbers;
 }
 
-/// A column such as 202012 or Jan-21 as dates, or none if it is numbers.
-std::vector<std::optional<Time>> read_unclear_times(const Table& table,
-                                                    const ReadOptions& options) {
+/// Whether a column has days such as 210115. From 2001 to 2012, months such as 201011 also read as
+/// days, and so does a month 13 for the whole year. So the days have to be ahead by a tenth.
+bool has_six_digit_days(const Column& column, const std::string& order) {
+  long days = 0, months = 0;
+  for (std::size_t i = 0; i < std::min<std::size_t>(column.cells.size(), 1000); ++i) {
+    days += to_six_digit_day(column.cells[i], order) ? 1 : 0;
+    months += to_unclear_time(column.cells[i]) ? 1 : 0;
+  }
+  return 10 * days > 11 * months;
+}
+
+/// A column such as 202012, 210115 or Jan-21 as dates, or none if it is numbers.
+Times read_unclear_times(const Table& table, const ReadOptions& options) {
+  // No number is written as 01.2021, and few as 202101151830.
+  static Pattern no_number(R"(0.*|\d{12}.*)");
   const Column& column = table.columns.front();
-  std::vector<std::optional<Time>> times;
-  std::vector<long> days;
+  const std::string order = options.date_order.value_or("ymd");
+  const bool has_days = has_six_digit_days(column, order);
+  Times times;
+  std::vector<Time> dates;
   std::optional<std::size_t> first, odd;
   long lead = 0;  // of the dates over the other cells
   bool is_sure = options.date_order.has_value();
   for (const std::string& cell : column.cells) {
     const std::size_t row = times.size();
-    const std::optional<Time> time = times.emplace_back(to_unclear_time(cell));
+    const std::optional<Time> time =
+        times.emplace_back(has_days ? to_six_digit_day(cell, order) : to_unclear_time(cell));
     if (is_missing(cell)) continue;
     lead += time ? 1 : -1;
     if (lead < -50) return {};
     if (!time && !odd) odd = row;
     if (!time) continue;
     if (!first) first = row;
-    days.push_back(time->day);
-    // No number is written as 01.2021, and few as 202101151830.
-    is_sure |= cell[0] == '0' || std::min(cell.find_first_not_of("0123456789"), cell.size()) >= 12;
+    if (dates.empty() || dates.back().day != time->day) dates.push_back(*time);
+    is_sure |= !has_days && no_number.matches(cell);
   }
   if (!first || lead <= 0) return {};
   const std::string& cell = column.cells[*first];
   const bool is_number = to_number(cell, '.').has_value();
-  if (is_number) std::sort(days.begin(), days.end());
-  days.erase(std::unique(days.begin(), days.end()), days.end());
+  // Days are not sorted, since that could make DDMMYY look like a calendar of YYMMDD.
+  if (is_number && !has_days)
+    std::sort(dates.begin(), dates.end(), [](auto& a, auto& b) { return a.day < b.day; });
   std::size_t short_steps = 0;
   bool months_differ = false;
-  for (std::size_t i = 1; i < days.size(); ++i) {
-    const std::string a = time_text(days[i - 1], 0, 0), b = time_text(days[i], 0, 0);
-    const bool is_short = std::abs(days[i] - days[i - 1]) <= 92;
+  for (std::size_t i = 1; i < dates.size(); ++i) {
+    const long a = dates[i - 1].month(), b = dates[i].month();
+    const bool is_short = std::abs(dates[i].day - dates[i - 1].day) <= (has_days ? 7 : 92);
     short_steps += is_short ? 1 : 0;
-    months_differ |= a.substr(5, 2) != b.substr(5, 2);
-    // Only a calendar goes on from 202012 to 202101.
-    is_sure |= is_number && is_short && a.substr(0, 4) != b.substr(0, 4);
+    months_differ |= a % 12 != b % 12;
+    // Only a calendar goes on from 210131 to 210201, or from 202012 to 202101.
+    is_sure |= is_number && is_short && (has_days ? a != b : a / 12 != b / 12);
   }
   // If the 21 of Jan-21 were a day, most rows would seem a year or more from the next.
-  is_sure |= !is_number && 2 * short_steps >= days.size();
-  // 1.1987 and 1.2013 have the same order and spacing either way.
+  is_sure |= !is_number && 2 * short_steps >= dates.size();
+  // 1.1987 and 1.2013 have the same order and spacing as numbers and as dates.
   const bool is_decimal = !months_differ && cell.size() < 8 && cell.find('.') != cell.npos;
   if (!is_sure && is_number && (odd || is_decimal)) return {};
-  if (odd) fail_at(table, column, *odd, "is no date like the others: mend it, or see --date-order");
-  if (!is_sure) {
-    fail_at(table, column, *first,
-            is_number ? "may be a date or a number: give --date-order ymd for dates, or none"
+  if (odd) fail_at(table, column, *odd, odd_date);
+  if (is_sure) return times;
+  fail_at(table, column, *first,
+          has_days    ? "may be a date or a number: give --date-order ymd, dmy or mdy, or none"
+          : is_number ? "may be a date or a number: give --date-order ymd for dates, or none"
                       : "may end in a day or a year: give --date-order mdy if it is the year");
+}
+
+/// Refuses a column such as 2009-10, 2010-11, in which each cell names two years in a row.
+void refuse_seasons(const Table& table) {
+  static Pattern season("([0-9]{4}) ?[-/–] ?([0-9]{2})");
+  const Column& column = table.columns.front();
+  std::optional<std::size_t> first;
+  for (std::size_t row = 0; row < column.cells.size(); ++row) {
+    if (is_missing(column.cells[row])) continue;
+    if (!season.matches(column.cells[row]) ||
+        (std::stoi(season.group(1)) + 1) % 100 != std::stoi(season.group(2)))
+      return;
+    if (!first) first = row;
   }
-  return times;
+  if (first) {
+    fail_at(table, column, *first,
+            "may be a month or a season: give --date-order ymd for months, or write each season "
+            "as one year");
+  }
 }
 
 /// The cells of x as dates, or none if they are numbers.
-std::vector<std::optional<Time>> read_times(const Table& table, const ReadOptions& options) {
+Times read_times(const Table& table, const ReadOptions& options) {
   if (options.date_order == "none") return {};
+  if (!options.date_order) refuse_seasons(table);
   const Column& column = table.columns.front();
   const std::size_t rows = column.cells.size();
   auto best = read_cells(column, to_time, options.date_order.value_or(""));
@@ -151,22 +186,20 @@ std::vector<std::optional<Time>> read_times(const Table& table, const ReadOption
     if (times.size() > best.size()) std::tie(best, best_order) = std::tie(times, order);
   }
   if (best.size() == rows) return best;
-  // A number of eight digits can look like a date by chance, so the cells around the odd one
-  // decide.
+  // A number of eight digits can be a date by chance. So the cells near the odd one decide.
   long lead = 0;
   for (std::size_t i = best.size() - std::min<std::size_t>(best.size(), 50);
        i < std::min(rows, best.size() + 50); ++i) {
     const std::string& cell = column.cells[i];
     if (!is_missing(cell)) lead += to_time(cell, "dmy") || to_time(cell, "mdy") ? 1 : -1;
   }
-  if (lead >= 0)
-    fail_at(table, column, best.size(), "is no date like the others: mend it, or see --date-order");
+  if (lead >= 0) fail_at(table, column, best.size(), odd_date);
   return read_unclear_times(table, options);
 }
 
-/// Numbers, or days since the first day, which it then sets.
+/// Numbers; or for dates, the days since `first_day`, which it sets.
 Numbers read_x(const Table& table, const ReadOptions& options, std::optional<long>& first_day) {
-  const std::vector<std::optional<Time>> times = read_times(table, options);
+  const Times times = read_times(table, options);
   if (times.empty()) return read_numbers(table, table.columns[0], options);
   std::optional<bool> has_zone;
   for (std::size_t row = 0; const std::optional<Time>& time : times) {
@@ -209,8 +242,8 @@ void check_digits(const Table& table, const Numbers& x) {
   }
 }
 
-/// A last row that has both a label and the sum is surely one of totals, and a row with less may
-/// be. Returns how many rows it removed.
+/// Removes a last row that has both a label of totals and the sum. A row with only some of those
+/// signs needs --totals. Returns how many rows it removed.
 long remove_totals(std::vector<Point>& points, const std::vector<Row>& rows,
                    const ReadOptions& options) {
   std::map<std::string, std::size_t> uses;
@@ -228,7 +261,7 @@ long remove_totals(std::vector<Point>& points, const std::vector<Row>& rows,
     const bool is_last = i + 1 == rows.size();
     const bool sums_x = is_near(points[i].x, sum.x);
     const bool is_sum = options.y ? is_near(points[i].y, sum.y) : sums_x;
-    // The last of 0, 1, 2, 3 or of 1, 1, 2, 4 is the sum by chance: it takes the next step.
+    // The last of 0, 1, 2, 3 or of 1, 1, 2, 4 is the sum by chance, and continues its series.
     const auto goes_on = [&] {
       const double a = points[i - 2].x, b = points[i - 1].x, c = points[i].x;
       return is_near(c - b, b - a) || is_near(c * a, b * b);
@@ -251,13 +284,13 @@ long remove_totals(std::vector<Point>& points, const std::vector<Row>& rows,
 
 }  // namespace
 
-Points read_points(std::string bytes, const ReadOptions& options) {
+Points read_points(std::string_view bytes, const ReadOptions& options) {
   std::vector<std::string> names;
   for (const auto& name : {options.x, options.y, options.weights}) {
     if (name) names.push_back(trimmed(*name));
   }
   const Table table =
-      read_table(to_utf8(std::move(bytes), options.encoding), names,
+      read_table(to_utf8(bytes, options.encoding), names,
                  options.separator == "tab" ? "\t" : options.separator.value_or(",;\t| "));
   Points points;
   const Numbers x = read_x(table, options, points.first_day);

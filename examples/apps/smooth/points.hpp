@@ -27,6 +27,6 @@ struct Points {
 
 /// The rows that have a value in each named column, and a weight above 0. A whole column is read in
 /// one way. Throws, with the line and the option to give, if a file can be read in several.
-Points read_points(std::string bytes, const ReadOptions& options);
+Points read_points(std::string_view bytes, const ReadOptions& options);
 
 }  // namespace csv

@@ -74,10 +74,10 @@ struct Flags : csv::ReadOptions {
 
 void read_rows(const Flags& flags, Job& job) {
   job.status.show("Reading the file");
-  std::string bytes = support::read_file(flags.path);
+  const std::string bytes = support::read_file(flags.path);
   csv::Points points;
   try {
-    points = csv::read_points(std::move(bytes), flags);
+    points = csv::read_points(bytes, flags);
   } catch (const std::runtime_error& error) {
     support::fail(flags.path, error.what());
   }
@@ -124,9 +124,9 @@ void run(const support::Arguments& command_line) {
   job.even_points = flags.points.value_or(0);
   if (flags.bandwidth) job.bandwidth = csv::to_number(*flags.bandwidth, '.');
   read_rows(flags, job);
-  if (!flags.density) return fit(job, curve);
-  fit(job, DensityOptions{read_bound(job, flags.lower, "--lower", -1),
-                          read_bound(job, flags.upper, "--upper", 1)});
+  if (!flags.density) return fit_curve(job, curve);
+  const double lower = read_bound(job, flags.lower, "--lower", -1);
+  fit_density(job, lower, read_bound(job, flags.upper, "--upper", 1));
 }
 
 }  // namespace

@@ -1,13 +1,15 @@
 #include "examples/apps/smooth/table.hpp"
 
 #include <algorithm>
-#include <array>
 #include <csv.h>
 #include <limits>
 #include <memory>
+#include <set>
 #include <stdexcept>
 #include <tuple>
 #include <utility>
+
+#include "examples/apps/smooth/pattern.hpp"
 
 namespace csv {
 namespace {
@@ -42,13 +44,11 @@ void add_cell(void* bytes, std::size_t size, void* target) {
   if (bytes == nullptr && record.separator == ' ') return;  // a run of spaces separates once
   const std::string_view cell(static_cast<const char*>(bytes), size);
   record.cells.push_back(trimmed(cell));
-  // libcsv reads on past a stray quote. A cell that spans separators must be quoted by the rules.
-  if (cell.find('"') == cell.npos ||
-      cell.find_first_of(std::string{record.separator, '\n'}) == cell.npos)
-    return;
-  std::string quoted(2 * size + 2, '\0');
-  quoted.resize(csv_write(quoted.data(), quoted.size(), bytes, size));
-  record.has_stray_quote |= record.text.find(quoted) == std::string::npos;
+  // libcsv reads on past a stray quote. So a cell with a quote that spans a separator or a line
+  // must stand in the text exactly as RFC 4180 would quote it.
+  if (cell.find('"') != cell.npos &&
+      cell.find_first_of(std::string{record.separator, '\n'}) != cell.npos)
+    record.has_stray_quote |= record.text.find(in_quotes(cell)) == std::string::npos;
 }
 
 Record read_record(Lines& lines, char separator, long max_lines) {
@@ -95,29 +95,27 @@ std::vector<std::size_t> columns_of(const Record& header, const Names& names) {
 
 /// A spreadsheet's error starts with # too, and is a cell.
 bool is_comment(const std::string& line) {
-  constexpr std::array errors{"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"};
-  return line.starts_with('#') &&
-         std::none_of(errors.begin(), errors.end(), [&](auto e) { return line.starts_with(e); });
+  static Pattern error(R"((?-i)#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!).*)");
+  return line.starts_with('#') && !error.matches(line);
 }
 
 bool starts_as_value(const std::string& cell) { return cell.find_first_of("0123456789+-.,") == 0; }
 
-enum class Label : char { none, within_a_word, word };
-
-Label label_of_totals(const std::string& cell) {
-  constexpr std::array<std::string_view, 15> words{
-      "sum",  "summe", "somme", "suma",    "summa",   "totaal", "Итого", "合计",
-      "合計", "all",   "mean",  "overall", "average", "avg",    "median"};
-  const std::string word = lower_case(cell.substr(0, cell.find(':')));
-  if (std::count(words.begin(), words.end(), word) > 0) return Label::word;
-  constexpr std::array<std::string_view, 9> forms{"total",   "totals",      "totale",
-                                                  "totales", "totali",      "totalt",
-                                                  "gesamt",  "gesamtsumme", "gesamtergebnis"};
-  const std::size_t at = std::min(word.find("total"), word.find("gesamt"));
-  if (at == word.npos) return Label::none;
-  const std::string form =
-      word.substr(at, word.find_first_not_of("abcdefghijklmnopqrstuvwxyz", at) - at);
-  return std::count(forms.begin(), forms.end(), form) > 0 ? Label::word : Label::within_a_word;
+/// Takes the cell that labels a row of totals out of the cells, if there is one.
+Row take_label(long line, Names& cells) {
+  static const std::set<std::string> words{"sum",    "summe",   "somme",   "suma", "summa",
+                                           "totaal", "итого",   "合计",    "合計", "all",
+                                           "mean",   "overall", "average", "avg",  "median"};
+  static Pattern whole_word(".*(total(s|e|es|i|t)?|gesamt(summe|ergebnis)?)(?![a-z]).*");
+  std::string* unsure = nullptr;
+  for (std::string& cell : cells) {
+    const std::string text = lower_case(cell.substr(0, cell.find(':')));
+    const bool has_total = text.find("total") != text.npos || text.find("gesamt") != text.npos;
+    if (has_total ? whole_word.matches(text) : words.contains(text))
+      return {line, std::exchange(cell, ""), false};
+    if (has_total && !unsure) unsure = &cell;
+  }
+  return {line, unsure ? std::exchange(*unsure, "") : "", unsure != nullptr};
 }
 
 /// R's write.table starts each row with its name, which has no cell in the header. A comma or a
@@ -148,7 +146,8 @@ Table read_below(Lines lines, Record header, const Names& names) {
     const std::size_t count = cells.size();
     while (!cells.empty() && cells.back().empty()) cells.pop_back();
     if (cells.empty()) continue;
-    // A title can have the names too, and a file that was appended can have them in another order.
+    // A later line with all the names is a new header. The first may have been a title, or another
+    // file may have been appended with its columns in another order.
     if (!starts_as_value(names.back()) &&
         (cells.size() <= places.back() || !starts_as_value(cells[places.back()])) &&
         absent_from(record, names).empty()) {
@@ -174,14 +173,7 @@ Table read_below(Lines lines, Record header, const Names& names) {
                                            : "the header on line " + std::to_string(header.line)) +
                             " has " + std::to_string(header.cells.size()));
     }
-    std::string* label = nullptr;
-    Label best = Label::none;
-    for (std::string& cell : cells) {
-      if (const Label kind = label_of_totals(cell); kind > best)
-        std::tie(best, label) = std::pair(kind, &cell);
-    }
-    table.rows.push_back(
-        {record.line, label ? std::exchange(*label, "") : "", best == Label::within_a_word});
+    table.rows.push_back(take_label(record.line, cells));
     for (const std::string& cell : cells) {
       if (table.sample.size() < 10'000 && cell.find_first_of(".,") != std::string::npos)
         table.sample.push_back(cell);
@@ -221,7 +213,7 @@ Table read_table(std::string_view text, const Names& names, std::string_view sep
         // A file of one column is read as if with tabs, since a comma in it belongs to a number.
         if (absent.empty() &&
             (record.cells.size() > 1 || tried == '\t' || separators.size() == 1)) {
-          // R sets off the names of its rows by a space, which a header of one cell does not show.
+          // A header of one cell shows no separator. R puts a space after the name of each row.
           if (record.cells.size() == 1 && lines.rest.starts_with("\"1\" ")) record.separator = ' ';
           return read_below(lines, record, names);
         }

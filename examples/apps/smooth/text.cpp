@@ -1,69 +1,65 @@
 #include "examples/apps/smooth/text.hpp"
 
 #include <algorithm>
-#include <array>
+#include <csv.h>
 #include <stdexcept>
-#include <unicode/normalizer2.h>
-#include <unicode/uchar.h>
+#include <unicode/normlzr.h>
 #include <unicode/ucnv.h>
-#include <unicode/uscript.h>
+#include <unicode/uniset.h>
+
+#include "examples/apps/smooth/pattern.hpp"
 
 namespace csv {
 
-std::string to_utf8(std::string bytes, const std::optional<std::string>& encoding) {
+std::string to_utf8(std::string_view bytes, const std::optional<std::string>& encoding) {
   UErrorCode status = U_ZERO_ERROR;
-  const auto size = static_cast<int>(std::min<std::size_t>(bytes.size(), 1 << 29));
-  const char* const name =
-      encoding ? encoding->c_str() : ucnv_detectUnicodeSignature(bytes.data(), size, {}, &status);
-  if (name == nullptr || ucnv_compareNames(name, "UTF-8") == 0) return bytes;
-  if (std::ssize(bytes) > size) throw std::runtime_error("it is over 512 MiB: save it as UTF-8");
-  const icu::UnicodeString units(bytes.data(), size, name);
-  if (units.isBogus()) throw std::runtime_error("--encoding knows no " + excerpt(name));
-  bytes.clear();
-  return units.toUTF8String(bytes);
-}
-
-bool has_name(const std::string& cell, const std::string& name) {
-  UErrorCode status = U_ZERO_ERROR;
-  const icu::Normalizer2& composed = *icu::Normalizer2::getNFCInstance(status);
-  const icu::UnicodeString a = composed.normalize(icu::UnicodeString::fromUTF8(cell), status);
-  const icu::UnicodeString b = composed.normalize(icu::UnicodeString::fromUTF8(name), status);
-  const auto matches = [&](char16_t found, char16_t wanted) {
-    // In a Western code page an accented letter or a symbol is one byte, which UTF-8 lacks.
-    if (found == u'\uFFFD' && wanted > 127)
-      return uscript_hasScript(wanted, USCRIPT_LATIN) || uscript_hasScript(wanted, USCRIPT_COMMON);
-    return u_foldCase(found, 0) == u_foldCase(wanted, 0) ||
-           (u_isUWhiteSpace(found) && u_isUWhiteSpace(wanted));
-  };
-  return a.caseCompare(b, 0) == 0 || std::equal(a.getBuffer(), a.getBuffer() + a.length(),
-                                                b.getBuffer(), b.getBuffer() + b.length(), matches);
-}
-
-std::string trimmed(std::string_view text) {
-  constexpr std::array<std::string_view, 4> spaces{" ", "\t", "\u00A0", "\x1A"};
-  for (std::size_t before = 0; before != text.size();) {
-    before = text.size();
-    for (const std::string_view space : spaces) {
-      while (text.starts_with(space)) text.remove_prefix(space.size());
-      while (text.ends_with(space)) text.remove_suffix(space.size());
-    }
+  const auto start = static_cast<int>(bytes.substr(0, 5).size());
+  const char* const marked = ucnv_detectUnicodeSignature(bytes.data(), start, nullptr, &status);
+  const std::string name = encoding.value_or(marked ? marked : "UTF-8");
+  const icu::LocalUConverterPointer converter(ucnv_open(name.c_str(), &status));
+  if (U_FAILURE(status)) throw std::runtime_error("--encoding knows no " + excerpt(name));
+  // ICU converts in pieces, since its strings cannot hold a file of gigabytes.
+  std::string text;
+  std::u16string units(1 << 16, 0);
+  for (const char *at = bytes.data(), *const end = at + bytes.size(); at < end;) {
+    const char* const stop = at + std::min<std::ptrdiff_t>(end - at, 4096);
+    char16_t* filled = units.data();
+    status = U_ZERO_ERROR;
+    ucnv_toUnicode(converter.getAlias(), &filled, filled + units.size(), &at, stop, nullptr,
+                   static_cast<UBool>(stop == end), &status);
+    icu::UnicodeString(units.data(), static_cast<int>(filled - units.data())).toUTF8String(text);
   }
-  return std::string(text);
-}
-
-std::string lower_case(std::string text) {
-  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   return text;
 }
 
+bool has_name(const std::string& cell, const std::string& name) {
+  static Pattern space(R"(\s)");
+  static Pattern accented(R"(\p{Latin}\p{M}+|(?-i:[[\p{Latin}\p{Common}]--\p{ASCII}]))");
+  const auto is = [&](const std::string& text) {
+    UErrorCode status = U_ZERO_ERROR;
+    return icu::Normalizer::compare(utf16(space.replace_all(cell, " ")),
+                                    utf16(space.replace_all(text, " ")), U_COMPARE_IGNORE_CASE,
+                                    status) == 0;
+  };
+  // An unreadable byte may stand for an accented letter or a symbol, as in Windows-1252.
+  return is(name) || is(accented.replace_all(name, "\uFFFD"));
+}
+
+std::string trimmed(std::string_view text) {
+  // U+001A ends a file of DOS.
+  static const auto spaces = icu::UnicodeSet().addAll(utf16(" \t\u00A0\x1A"));
+  const auto size = [&] { return static_cast<int>(text.size()); };
+  text.remove_prefix(
+      static_cast<std::size_t>(spaces.spanUTF8(text.data(), size(), USET_SPAN_SIMPLE)));
+  return {text.begin(), text.begin() + spaces.spanBackUTF8(text.data(), size(), USET_SPAN_SIMPLE)};
+}
+
+std::string lower_case(const std::string& text) { return utf8(utf16(text).foldCase()); }
+
 std::string excerpt(std::string_view text) {
-  icu::UnicodeString start = icu::UnicodeString::fromUTF8(std::string(text.substr(0, 200)));
-  if (start.length() > 40) start.replace(start.getChar32Start(40), start.length(), u'…');
-  for (int i = 0; i < start.length(); ++i) {
-    if (u_charType(start[i]) == U_CONTROL_CHAR) start.setCharAt(i, start[i] ? u' ' : u'\uFFFD');
-  }
-  std::string shown = "\"";
-  return start.toUTF8String(shown) + '"';
+  static Pattern too_long("^(.{40}).+"), zero(R"(\x00)"), control(R"(\p{Cc})");
+  const std::string start = too_long.replace_all(text.substr(0, 200), "$1…");
+  return '"' + control.replace_all(zero.replace_all(start, "\uFFFD"), " ") + '"';
 }
 
 void fail(long line, const std::string& problem) {
@@ -74,10 +70,15 @@ void fail(long line, const std::string& problem) {
                                        : ""));
 }
 
+std::string in_quotes(std::string_view cell) {
+  std::string text(2 * cell.size() + 2, '\0');
+  text.resize(csv_write(text.data(), text.size(), cell.data(), cell.size()));
+  return text;
+}
+
 std::string text_cell(const std::string& name) {
-  std::string cell = name.find_first_of("=+-@\t\r") == 0 ? "'" : "";
-  for (const char c : name) cell += c == '"' ? "\"\"" : std::string{c};
-  return cell.find_first_of("\",;\t\r\n") == std::string::npos ? cell : '"' + cell + '"';
+  const std::string cell = (name.find_first_of("=+-@\t\r") == 0 ? "'" : "") + name;
+  return cell.find_first_of("\",;\t\r\n") == cell.npos ? cell : in_quotes(cell);
 }
 
 }  // namespace csv

@@ -7,21 +7,23 @@
 
 namespace csv {
 
-/// From the named encoding, or else from that of the byte order mark.
-std::string to_utf8(std::string bytes, const std::optional<std::string>& encoding);
+/// From the named encoding, or else from that of the byte order mark, or else from UTF-8. Bytes
+/// that the encoding lacks become U+FFFD.
+std::string to_utf8(std::string_view bytes, const std::optional<std::string>& encoding);
 
 /// Whether a cell has the name, apart from case and from how accents and spaces are stored.
 bool has_name(const std::string& cell, const std::string& name);
 
 std::string trimmed(std::string_view text);
-
-/// Of the ASCII letters.
-std::string lower_case(std::string text);
+std::string lower_case(const std::string& text);
 
 /// The start of a text, in quotes and on one line.
 std::string excerpt(std::string_view text);
 
 [[noreturn]] void fail(long line, const std::string& problem);
+
+/// A cell as RFC 4180 quotes it.
+std::string in_quotes(std::string_view cell);
 
 /// A name as a cell that no spreadsheet takes for a formula.
 std::string text_cell(const std::string& name);

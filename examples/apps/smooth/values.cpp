@@ -1,16 +1,16 @@
 #include "examples/apps/smooth/values.hpp"
 
-// The library then reads months and PM itself. The time_get of GCC 12 loses the PM.
+// With this, the date library reads names itself. It would otherwise use std::time_get, which
+// loses the PM in GCC 12.
 #define ONLY_C_LOCALE 1
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <date/date.h>
-#include <memory>
-#include <unicode/regex.h>
-#include <unicode/unistr.h>
 #include <unicode/unum.h>
+
+#include "examples/apps/smooth/pattern.hpp"
 
 namespace csv {
 namespace {
@@ -27,83 +27,62 @@ icu::LocalUNumberFormatPointer strict_format(const char* locale) {
   return format;
 }
 
-/// What is left of the text, if its start has the pattern.
-std::optional<std::string> scan(const std::string& text, const char* pattern, Fields& fields) {
+/// What the date library reads by the pattern, if that takes the whole text.
+std::optional<Fields> scan(const std::string& text, const std::string& pattern,
+                           std::chrono::minutes* offset = nullptr) {
   static std::istringstream stream;  // making one takes longer than reading a date
   stream.clear();
   stream.str(text);
-  fields = {};
-  if (date::from_stream(stream, pattern, fields).fail()) return std::nullopt;
-  return stream.eof() ? "" : text.substr(static_cast<std::size_t>(stream.tellg()));
+  Fields fields;
+  std::string* const no_zone_name = nullptr;
+  const bool is_read =
+      !date::from_stream(stream, pattern.c_str(), fields, no_zone_name, offset).fail();
+  return is_read && stream.peek() == EOF ? std::optional(fields) : std::nullopt;
 }
 
-struct Clock {
-  Nanoseconds since_midnight;  // in UTC, if it has a zone
-  bool has_zone;
+/// The parts of a cell, without the punctuation and the words that stand between them.
+struct Parts {
+  std::string weekday, date, clock, zone;  // such as Fri, 15-Jan-2021, 6:30pm and +01:00
 };
 
-/// From the text that follows a date.
-std::optional<Clock> time_of_day(std::string text) {
-  if (text.empty() || text == " ") return Clock{};
-  if (text.starts_with(", ")) text.erase(0, 1);
-  if (text[0] != 'T' && text[0] != ' ') return std::nullopt;
-  text[0] = ' ';
-  std::replace(text.begin(), text.end(), ',', '.');
-  for (const char* const pattern : {" %H:%M:%S ", " %H:%M ", " %I:%M:%S %p ", " %I:%M %p ",
-                                    " %H%M%S ", " %H%M ", " %I %p ", " %H "}) {
-    Fields clock;
-    const std::optional<std::string> zone = scan(text, pattern, clock);
-    const Nanoseconds time = clock.tod.to_duration();
-    if (!zone || time > std::chrono::seconds(86401) || clock.tod.minutes().count() > 59 ||
-        clock.tod.seconds().count() > 60)
-      continue;
-    if (zone->empty() || zone == "Z" || zone == "UTC" || zone == "GMT")
-      return Clock{time, !zone->empty()};
-    for (const char* const offset : {"%H:%M", "%H%M", "%H"}) {
-      if (zone->find_first_of("+-") == 0 && zone->size() != 4 &&
-          scan(zone->substr(1), offset, clock) == "" && clock.tod.in_conventional_range())
-        return Clock{time + (zone->front() == '-' ? 1 : -1) * clock.tod.to_duration(), true};
-    }
+std::optional<Parts> split(const std::string& text) {
+  // A number or a name. "15th" gives 15, and "Sept" gives Sep.
+  static const std::string field =
+      R"((\d{1,4}(?!\d) | sep(?=t(?!e)) | [a-z]{3,}+) (?: st|nd|rd|th | (?<=p)t )?)";
+  static const std::string next = R"([-/.,]? \h*+)" + field;
+  static const std::string weekday = R"((?: ((?:mon|tue|wed|thu|fri|sat|sun) [a-z]*+) [.,\h]*+ )?)";
+  static const std::string day = R"((?: (\d{8}) | )" + field + next + "(?:" + next + ")? )";
+  // A colon comes before the time in 03FEB2021:18:00.
+  static const std::string time = R"(
+      (?: T\h*+ | ,?\h++ (?:at\h)? | (?<=[a-z]\d{2,4}): )
+      (\d[\d:.,]*+) \h*+ (?: ([ap])\.?(m)\.? \h*+ )?
+      (Z | UTC | GMT | [+-]\d\d?(?::[0-5]\d)? | [+-]\d\d[0-5]\d)?)";
+  static Pattern layout(("(?x)" + weekday + day + "(?:" + time + ")?").c_str());
+  if (!layout.matches(text)) return std::nullopt;
+  Parts parts{layout.group(1), layout.group(2), layout.group(6) + layout.group(7) + layout.group(8),
+              layout.group(9)};
+  if (parts.date.empty()) parts.date = layout.group(3) + '-' + layout.group(4);
+  if (const std::string third = layout.group(5); !third.empty()) parts.date += '-' + third;
+  std::replace(parts.clock.begin(), parts.clock.end(), ',', '.');
+  return parts;
+}
+
+/// In UTC, if there is a zone.
+std::optional<Nanoseconds> time_of_day(const Parts& parts) {
+  using namespace std::chrono_literals;
+  if (parts.clock.empty()) return 0s;
+  std::chrono::minutes offset{};
+  if (parts.zone.find_first_of("+-") == 0 && !scan(parts.zone, "%Ez", &offset))
+    scan(parts.zone, "%z", &offset);
+  for (const char* const pattern :
+       {"%H:%M:%S", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%H%M%S", "%H%M", "%I%p", "%H"}) {
+    const std::optional<Fields> clock = scan(parts.clock, pattern);
+    // The library checks no range. These allow 24:00 and a leap second.
+    if (clock && clock->tod.to_duration() <= 24h + 1s && clock->tod.minutes() < 60min &&
+        clock->tod.seconds() <= 60s && std::chrono::abs(offset) < 24h)
+      return clock->tod.to_duration() - offset;
   }
   return std::nullopt;
-}
-
-/// With its spaces and words as the date library knows them.
-std::string respelled(const std::string& text) {
-  if (text.find_first_not_of("0123456789+-/.,: TZ") == text.npos) return text;
-  UErrorCode status = U_ZERO_ERROR;
-  const auto rule = [&](const char16_t* from, const char16_t* to) {
-    return std::pair(std::make_unique<icu::RegexMatcher>(from, UREGEX_CASE_INSENSITIVE, status),
-                     to);
-  };
-  static const std::array rules{rule(uR"(\h(at\h)?)", u" "),
-                                rule(u"sept(?!e)", u"Sep"),
-                                rule(uR"((\d)(st|nd|rd|th)\b)", u"$1"),
-                                rule(uR"(([ap])\.m\.)", u"$1m"),
-                                rule(uR"(^(\d\d?)([a-z]{3})(\d+):?)", u"$1-$2-$3 "),
-                                rule(uR"(^([a-z]{3})(\d{4})$)", u"$1-$2")};
-  icu::UnicodeString units = icu::UnicodeString::fromUTF8(text);
-  for (const auto& [from, to] : rules) units = from->reset(units).replaceAll(to, status);
-  std::string result;
-  return units.toUTF8String(result);
-}
-
-/// A date with dashes between its three parts, so that a few patterns serve all spellings. It is
-/// empty for a number, unless that is YYYYMMDD, which programs also save as 19580329.0.
-std::string dashed(std::string text) {
-  for (const char mark : {'.', ','}) {
-    const std::optional<double> value = to_number(text, mark);
-    if (!value) continue;
-    if (*value < 15e6 || *value > 25e6 || *value != std::floor(*value)) return "";
-    text = std::to_string(std::lround(*value));
-  }
-  if (std::min(text.find_first_not_of("0123456789"), text.size()) == 8)
-    return text.insert(6, "-").insert(4, "-");
-  for (std::size_t at = 0, gap = 0; gap < 2; ++gap, ++at) {
-    if ((at = text.find_first_of("-/., ", at)) == std::string::npos) break;
-    text.replace(at, text.find_first_not_of(' ', at + 1) - at, "-");
-  }
-  return text;
 }
 
 }  // namespace
@@ -116,7 +95,7 @@ std::optional<double> to_number(std::string_view text, char mark) {
   if (text.size() > 1000 ||
       (digit != text.npos && text[digit] == '0' && text.find(mark == '.' ? ',' : '.') != text.npos))
     return std::nullopt;
-  const icu::UnicodeString units = icu::UnicodeString::fromUTF8(std::string(text));
+  const icu::UnicodeString units = utf16(text);
   UErrorCode status = U_ZERO_ERROR;
   int end = 0;
   const double value = unum_parseDouble(formats.at(mark == ',').getAlias(), units.getBuffer(),
@@ -125,71 +104,74 @@ std::optional<double> to_number(std::string_view text, char mark) {
   return is_read ? std::optional(value) : std::nullopt;
 }
 
-std::optional<Time> to_time(const std::string& text, std::string_view order) {
-  // Each pattern, after the order that it needs.
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 16> patterns{
-      {{"", "%Y-%m-%d"},
-       {"dmy", "%d-%m-%Y"},
-       {"mdy", "%m-%d-%Y"},
-       {"dmy", "%d-%m-%y"},
-       {"mdy", "%m-%d-%y"},
-       {"ymd", "%y-%m-%d"},
-       {"", "%d-%b-%Y"},
-       {"", "%b-%d-%Y"},
-       {"", "%Y-%b-%d"},
-       {"", "%d-%b-%y"},
-       {"", "%b-%d-%y"},
-       {"", "%Y-%m"},
-       {"", "%m-%Y"},
-       {"", "%b-%Y"},
-       {"", "%Y-%b"},
-       {"my", "%b-%y"}}};
-  std::string plain = respelled(text);
-  Fields named;  // the day of the week, if the date starts with it
-  if (const std::optional<std::string> rest = scan(plain, "%a", named))
-    plain = rest->substr(std::min(rest->find_first_not_of("., "), rest->size()));
-  plain = dashed(plain);
-  for (const auto& [needed, pattern] : patterns) {
-    if (!needed.empty() && needed != order) continue;
-    Fields fields;
-    const std::optional<std::string> rest = scan(plain, pattern.data(), fields);
-    if (!rest) continue;
-    const bool has_day = pattern.find("%d") != pattern.npos;
-    const date::year_month_day day =
-        has_day ? fields.ymd : fields.ymd.year() / fields.ymd.month() / 1;
-    const int year = int{day.year()};
-    // %Y also reads fewer than four digits.
-    if (!day.ok() || (year < 1000 && !plain.starts_with(date::format("%Y-", day)))) continue;
-    if (named.wd.ok() && named.wd != date::weekday(day)) continue;
-    const auto time = has_day || rest->empty() ? time_of_day(*rest) : std::nullopt;
-    if (!time) continue;
-    const auto whole = std::chrono::floor<date::days>(time->since_midnight);
-    return Time{(date::sys_days(day) + whole).time_since_epoch().count(),
-                std::round((time->since_midnight - whole).count()) / 86400e9,
-                pattern.find("%y") != pattern.npos && year >= 2040, time->has_zone};
+std::optional<Time> to_time(std::string text, std::string_view order) {
+  // A number is no date, unless it is YYYYMMDD. Programs also save that as 19580329.0.
+  for (const char mark : {'.', ','}) {
+    const auto value =
+        text.find_first_of("-/:") == text.npos ? to_number(text, mark) : std::nullopt;
+    if (!value) continue;
+    if (*value < 15e6 || *value > 25e6 || *value != std::floor(*value)) return std::nullopt;
+    text = std::to_string(std::lround(*value));
+  }
+  const std::optional<Parts> parts = split(text);
+  const std::optional<Nanoseconds> time = parts ? time_of_day(*parts) : std::nullopt;
+  if (!parts || !time) return std::nullopt;
+
+  // A pattern with no name serves in any order. "my" is for `to_unclear_time`.
+  static const std::vector<std::pair<std::string, std::vector<std::string>>> orders{
+      {"", {"%Y-%m-%d"}},
+      {"dmy", {"%d-%m-%Y", "%d-%m-%y"}},
+      {"mdy", {"%m-%d-%Y", "%m-%d-%y"}},
+      {"ymd", {"%y-%m-%d"}},
+      {"", {"%Y%m%d", "%d-%b-%Y", "%b-%d-%Y", "%Y-%b-%d", "%d-%b-%y", "%b-%d-%y"}},
+      {"", {"%Y-%m", "%m-%Y", "%b-%Y", "%Y-%b"}},
+      {"my", {"%b-%y"}}};
+  for (const auto& [name, patterns] : orders) {
+    if (!name.empty() && name != order) continue;
+    for (const std::string& pattern : patterns) {
+      // The library refuses a weekday that is not that of the date.
+      const auto fields =
+          scan(parts->weekday + parts->date, (parts->weekday.empty() ? "" : "%a") + pattern);
+      const bool has_day = pattern.find("%d") != pattern.npos;
+      if (!fields || (!has_day && !(parts->clock + parts->weekday).empty())) continue;
+      const date::year_month_day day =
+          has_day ? fields->ymd : fields->ymd.year() / fields->ymd.month() / 1;
+      const int year = int{day.year()};
+      // %Y also reads fewer than four digits.
+      if (!day.ok() || (year < 1000 && !parts->date.starts_with(date::format("%Y", day)))) continue;
+      const auto whole = std::chrono::floor<date::days>(*time);
+      return Time{(date::sys_days(day) + whole).time_since_epoch().count(),
+                  std::round((*time - whole).count()) / 86400e9,
+                  pattern.find("%y") != pattern.npos && year >= 2040, !parts->zone.empty()};
+    }
   }
   return std::nullopt;
 }
 
-std::optional<Time> to_unclear_time(std::string text) {
-  if (text.ends_with(".0")) text.resize(text.size() - 2);
-  if (text.size() == 6 && text.ends_with(".1")) text += '0';  // October, saved as a number
-  std::string shape = text;
-  std::replace_if(
-      shape.begin(), shape.end(), [](char c) { return c >= '0' && c <= '9'; }, '0');
-  const std::size_t digits = shape.find_first_not_of('0') == shape.npos ? shape.size() : 0;
-  if (shape == "0000.00" || shape == "00.0000" || shape == "0.0000")
-    text[text.find('.')] = '-';
-  else if (digits == 6)
-    text.insert(4, "-");
-  else if (digits == 10 || digits == 12 || digits == 14)
-    text.insert(8, "T");
-  else if (!shape.ends_with("-00"))
-    return std::nullopt;
-  const std::optional<Time> time = to_time(text, "my");
-  if (!time) return std::nullopt;
-  const int year = int{date::year_month_day(date::sys_days(date::days(time->day))).year()};
-  return year >= 1700 && year < 2100 ? time : std::nullopt;
+std::optional<Time> to_unclear_time(const std::string& text) {
+  // Each form, and how to spell it as a date. Saved as a number, October can become 2021.1.
+  static std::array<std::pair<Pattern, const char*>, 5> forms{
+      {{R"((\d{4})\.?(\d\d)(?:\.0)?)", "$1-$2"},
+       {R"((\d{4})\.1)", "$1-10"},
+       {R"((\d\d?)\.(\d{4}))", "$2-$1"},
+       {R"((\d{8})((?:\d\d){1,3})(?:\.0)?)", "$1T$2"},
+       {R"(.*-\d\d)", "$0"}}};
+  for (auto& [form, spelling] : forms) {
+    if (!form.matches(text)) continue;
+    const std::optional<Time> time = to_time(form.replace_all(text, spelling), "my");
+    if (time && time->month() >= 1700 * 12 && time->month() < 2100 * 12) return time;
+  }
+  return std::nullopt;
+}
+
+std::optional<Time> to_six_digit_day(const std::string& text, std::string_view order) {
+  static Pattern form(R"((\d\d)(\d\d)(\d\d)(?:\.0)?)");
+  return form.matches(text) ? to_time(form.replace_all(text, "$1-$2-$3"), order) : std::nullopt;
+}
+
+long Time::month() const {
+  const date::year_month_day date{date::sys_days(date::days(day))};
+  return (date.year() / date.month() - date::year(0) / 1).count();
 }
 
 std::string time_text(long first_day, double days, int decimals) {
