@@ -39,10 +39,11 @@ double plain_score(const K& kernel, Shape shape, const PlainRow<T>& q, const Pla
     return static_cast<double>(profile<T>(kernel, RowView<T>(left.data(), left.size()),
                                           RowView<T>(right.data(), right.size())));
   } else {
+    [[maybe_unused]] const double scale = dot_scale(kernel, q.size());
     double measure = 0;
     for (Index c = 0; c < q.size(); ++c) {
       if constexpr (HasGeometry<K, Dot>) {
-        measure += q[c] * k[c] * dot_scale(kernel, q.size());
+        measure += q[c] * k[c] * scale;
       } else if constexpr (HasGeometry<K, SquaredDistance>) {
         measure += std::pow((q[c] - k[c]) / unit_at(bandwidth_of(kernel), query, c), 2);
       } else if constexpr (HasGeometry<K, Additive>) {
@@ -141,11 +142,15 @@ class PlainOptions {
   std::vector<Step> steps_[4];
 };
 
+/// Some tokens of one head.
 template <class T>
-PlainRow<T> plain_row(const AnyView& view, Index batch, Index head, Index token) {
-  PlainRow<T> row(view.shape.dim);
-  for (Index c = 0; c < row.size(); ++c) row[c] = view.get(batch, head, token, c);
-  return row;
+std::vector<PlainRow<T>> plain_rows(const AnyView& view, Index batch, Index head, Span tokens) {
+  std::vector<PlainRow<T>> rows;
+  for (Index token = tokens.begin; token < tokens.end; ++token) {
+    PlainRow<T>& row = rows.emplace_back(view.shape.dim);
+    for (Index c = 0; c < row.size(); ++c) row[c] = view.get(batch, head, token, c);
+  }
+  return rows;
 }
 
 /// Queries and keys that meet.
@@ -270,8 +275,10 @@ Matrix<DoubleFor<T>> sum_plainly(const Shape& shape, const Settings& settings,
     const Index batch = sequence.batch;
     for (Index head = 0; head < shape.heads; ++head) {
       const Index kv_head = head / shape.group();
+      const auto q = plain_rows<T>(queries, batch, head, sequence.queries);
+      const auto k = plain_rows<T>(keys, batch, kv_head, sequence.keys);
+      const auto v = plain_rows<T>(values, batch, kv_head, sequence.keys);
       const auto weights_of = [&](Index i) {
-        const PlainRow<T> query = plain_row<T>(queries, batch, head, i);
         std::vector<PlainWeight> weights;
         for (Index j = sequence.keys.begin; j < sequence.keys.end; ++j) {
           const IndexedAt at{
@@ -282,7 +289,8 @@ Matrix<DoubleFor<T>> sum_plainly(const Shape& shape, const Settings& settings,
               batch * shape.queries + i,
               sequence.used_queries,
               sequence.used_keys};
-          weights.push_back(options.weigh(shape, at, query, plain_row<T>(keys, batch, kv_head, j)));
+          weights.push_back(options.weigh(shape, at, q.begin()[i - sequence.queries.begin],
+                                          k.begin()[j - sequence.keys.begin]));
         }
         return weights;
       };
@@ -311,7 +319,7 @@ Matrix<DoubleFor<T>> sum_plainly(const Shape& shape, const Settings& settings,
               continue;
             weight /= 1 - dropout->rate;
           }
-          sum += weight * plain_row<T>(values, batch, kv_head, j);
+          sum += weight * v.begin()[j - sequence.keys.begin];
           key_totals(batch * shape.keys + j, head * key_totals.cols() / shape.heads) += weight;
         }
       }

@@ -138,39 +138,7 @@ class GradientCall {
     run_bound();
   }
 
-  NADARAYA_ONCE void run_bound() {
-    back_.modifiers = modifiers_;
-    back_.wants_kernel = wanted_.kernel;
-    back_.wants_modifiers = wanted_.modifiers;
-    recall_forward([&](const Results<T>& results) {
-      run_tiles(Schedule<T>(call_.params, call_.workspace), results);
-    });
-    Schedule<T> schedule(call_.params, call_.workspace, BlockSize::large);
-    std::array<Matrix<T>, 2> lost;
-    if (std::any_of(call_.params.sequences.begin(), call_.params.sequences.end(),
-                    [](const Sequence& s) { return s.blocks >= many_blocks; })) {
-      const auto like = [](Matrix<T>& rows, const Heads<T>& sums) {
-        const Axes& n = sums.shape();
-        rows.setZero(n.batch * n.heads * n.tokens, n.dim);
-        return Heads<T>(rows.data(), n, sums.strides());
-      };
-      back_.lost_of_keys = like(lost[0], back_.of_keys);
-      back_.lost_of_values = like(lost[1], back_.of_values);
-    }
-    TableGradients<T> tables(call_.params, modifiers_, result_.modifiers);
-    const std::vector<double> parameters = BackwardTasks<T>(schedule, back_).run(tables.order());
-    tables.add_up();
-    const auto part = [&](Index first, Index rows, Index columns) -> Matrix<T> {
-      return Matrix<DoubleFor<T>>::Map(parameters.data() + first, rows, columns).template cast<T>();
-    };
-    if (wanted_.kernel) result_.kernel = part(0, back_.kernel.parameter_count, 1);
-    for (std::size_t i = 0; wanted_.modifiers && i < modifiers_.size(); ++i) {
-      if (modifiers_[i].add_to_table != nullptr) continue;
-      result_.modifiers[i] = part(back_.parameters_before(i), modifiers_[i].parameter_rows,
-                                  modifiers_[i].parameter_columns);
-    }
-    add_sinks();
-  }
+  void run_bound();
 
   NADARAYA_ONCE void run_linear(const FeatureMap<T>& map, const Unmaps<T>& unmap) {
     prepare();
@@ -236,6 +204,42 @@ class GradientCall {
   BackwardParams<T> back_;
   Matrix<T> out_;
 };
+
+/// The one entry to the backward pass on tiles. It depends on nothing but the precision.
+template <class T>
+NADARAYA_ONCE void GradientCall<T>::run_bound() {
+  back_.modifiers = modifiers_;
+  back_.wants_kernel = wanted_.kernel;
+  back_.wants_modifiers = wanted_.modifiers;
+  recall_forward([&](const Results<T>& results) {
+    run_tiles(Schedule<T>(call_.params, call_.workspace), results);
+  });
+  Schedule<T> schedule(call_.params, call_.workspace, BlockSize::large);
+  std::array<Matrix<T>, 2> lost;
+  if (std::any_of(call_.params.sequences.begin(), call_.params.sequences.end(),
+                  [](const Sequence& s) { return s.blocks >= many_blocks; })) {
+    const auto like = [](Matrix<T>& rows, const Heads<T>& sums) {
+      const Axes& n = sums.shape();
+      rows.setZero(n.batch * n.heads * n.tokens, n.dim);
+      return Heads<T>(rows.data(), n, sums.strides());
+    };
+    back_.lost_of_keys = like(lost[0], back_.of_keys);
+    back_.lost_of_values = like(lost[1], back_.of_values);
+  }
+  TableGradients<T> tables(call_.params, modifiers_, result_.modifiers);
+  const std::vector<double> parameters = BackwardTasks<T>(schedule, back_).run(tables.order());
+  tables.add_up();
+  const auto part = [&](Index first, Index rows, Index columns) -> Matrix<T> {
+    return Matrix<DoubleFor<T>>::Map(parameters.data() + first, rows, columns).template cast<T>();
+  };
+  if (wanted_.kernel) result_.kernel = part(0, back_.kernel.parameter_count, 1);
+  for (std::size_t i = 0; wanted_.modifiers && i < modifiers_.size(); ++i) {
+    if (modifiers_[i].add_to_table != nullptr) continue;
+    result_.modifiers[i] = part(back_.parameters_before(i), modifiers_[i].parameter_rows,
+                                modifiers_[i].parameter_columns);
+  }
+  add_sinks();
+}
 
 template <class T, class Keys>
 NADARAYA_ONCE void check_apart(const Call<T>& call, const Keys& keys, const AnyView& gradient,
