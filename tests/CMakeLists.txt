@@ -27,19 +27,21 @@ nadaraya_area(engine
     detail/engine/digits_test.cpp detail/routes/large_calls_test.cpp detail/spatial/reach_test.cpp
     kernels/family_test.cpp masks/selected_test.cpp)
 nadaraya_area(gradients
-  FIRST detail/backward/backward_test.cpp linear/memory_test.cpp
+  FIRST detail/backward/backward_test.cpp linear/features_test.cpp linear/memory_test.cpp
   REST detail/backward/hidden_test.cpp detail/backward/kernels_test.cpp
     detail/backward/long_sums_test.cpp detail/backward/shards_test.cpp
-    detail/backward/training_test.cpp linear/feature_range_test.cpp linear/features_test.cpp
+    detail/backward/training_test.cpp linear/feature_range_test.cpp
     linear/memory_gradients_test.cpp linear/memory_range_test.cpp)
 nadaraya_area(stats
-  FIRST stats/estimators_test.cpp stats/densities_test.cpp detail/summation/tolerance_test.cpp
+  FIRST stats/estimators_test.cpp stats/densities_test.cpp stats/processes_test.cpp
+    detail/summation/tolerance_test.cpp
   REST stats/bandwidth_rules_test.cpp stats/large_samples_test.cpp stats/laws_test.cpp
-    stats/local_polynomials_test.cpp stats/processes_test.cpp stats/real_samples_test.cpp)
+    stats/local_polynomials_test.cpp stats/real_samples_test.cpp)
 nadaraya_area(transformer
-  FIRST transformer/cache_test.cpp transformer/paged_test.cpp transformer/rope_test.cpp
+  FIRST transformer/cache_test.cpp transformer/layers_test.cpp transformer/paged_test.cpp
+    transformer/rope_test.cpp
   REST detail/adapters/product_bits_test.cpp transformer/arrays_test.cpp
-    transformer/drafts_test.cpp transformer/history_test.cpp transformer/layers_test.cpp)
+    transformer/drafts_test.cpp transformer/history_test.cpp)
 list(FILTER unit_tests INCLUDE REGEX ${NADARAYA_TEST_FILES})
 list(FILTER unit_tests EXCLUDE REGEX ${NADARAYA_SKIPPED_TEST_FILES})
 set_source_files_properties(support/missing_isa.cpp PROPERTIES UNITY_GROUP engine)

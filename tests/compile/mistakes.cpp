@@ -54,14 +54,14 @@ void mistakes(const Eigen::MatrixXf& x, const Eigen::MatrixXd& y, nw::MemoryStat
   nw::partial(x, x, x, odd);                                          // says: have no logarithm
   nw::attention_into(x, x, x, x);                                     // says: is a writable matrix
   nw::backward(x, x, x, x, by_pair);                                  // says: dual numbers
-  nw::scan(x, x, x, state, rule, scale, scale);                       // says: each once
+  nw::scan(x, x, x, state, rule, scale, scale);                       // says: a memory takes
   nw::scan(y, y, y, state, rule);                                     // says: a state of double
   nw::scan(x, x, x, state, rule, executor);                           // says: executor is const
   nw::smooth(x, x, x, ScaleNotConst{});                               // says: must be const
   nw::backward(x, x, x, x, NotGeneric{});                             // says: a kernel needs
   nw::attention(x, x, x, nw::either(nw::Causal{}, nw::Softcap{1}));   // says: takes two masks
   nw::attention(x, x, x, nw::mask([](int key) { return key < 4; }));  // says: mask(f) needs
-  nw::scan(x, x, x, state, rule, nw::Causal{});                       // says: each once
+  nw::scan(x, x, x, state, rule, nw::Causal{});                       // says: a memory takes
   // names: is_valid_option<nadaraya::Causal>
   nw::KernelDensity(y, nw::Gaussian{}, nw::Robust{});  // says: a density takes
   // names: is_valid_option<nadaraya::Robust>
