@@ -327,6 +327,13 @@ TEST(Csv, OneColumnAlone) {
   EXPECT_FAILS(read("z\n1\n", {"x"}), "there is no column \"x\"");
 }
 
+TEST(Csv, AMissingCellShiftsNoOther) {
+  const std::string text = "x,y,w\n,1,1\n2,,2\n3,3,\n4,4,4\n5\n,,6\n7,7,7\n";
+  EXPECT_EQ(read(text, {"x", "y", "w"}).rows, (std::vector<csv::Point>{{4, 4, 4}, {7, 7, 7}}));
+  EXPECT_FAILS(read(text + ",8,-8\n", {"x", "y", "w"}), "line 9: \"-8\"");
+  EXPECT_FAILS(read(text + "8,z,8\n", {"x", "y", "w"}), "line 9: \"z\"");
+}
+
 TEST(Csv, Weights) {
   const csv::Points points = read("w,x,y\n2,1,5\n0,2,6\n,3,7\n.5,4,8\n", {"x", "y", "w"});
   EXPECT_EQ(points.rows, (std::vector<csv::Point>{{1, 5, 2}, {4, 8, 0.5}}));

@@ -64,8 +64,8 @@ bandwidth 'h < 0.4'
 
 refused 'rows lie beyond --lower' --density --lower 0.5
 refused '--y is required'
-refused '--degree needs' --y y --degree 3
-refused '--band needs' --y y --band wide
+refused '--degree: 3 not in {0,1,2}' --y y --degree 3
+refused '--band: wide not in {pointwise,' --y y --band wide
 refused 'takes none of' --density --robust 3
 refused '--decimal: dot not in' --y y --decimal dot
 refused '--separator needs' --y y --separator ';;'

@@ -13,31 +13,24 @@
 namespace csv {
 namespace {
 
-using Numbers = std::vector<double>;  // NaN where a cell is missing
-using Times = std::vector<std::optional<Time>>;
+using Numbers = std::vector<double>;
+using Times = std::vector<Time>;
 
 constexpr const char* odd_date = "is no date like the others: mend it, or see --date-order";
 
-bool is_missing(const std::string& text) {
-  static Pattern missing(R"(|na|#?n/a|<na>|nan|nat|null|none|\\n|--?|[–—.?])");
-  return text.find_first_of("0123456789") == text.npos && missing.matches(text);
-}
-
-[[noreturn]] void fail_at(const Table& table, const Column& column, std::size_t row,
-                          const std::string& problem) {
-  fail(table.rows[row].line,
-       excerpt(column.cells[row]) + " in the column " + excerpt(column.name) + ' ' + problem);
+[[noreturn]] void fail_at(const Column& column, std::size_t i, const std::string& problem) {
+  fail(column.lines[i],
+       excerpt(column.cells[i]) + " in the column " + excerpt(column.name) + ' ' + problem);
 }
 
 /// The values up to the first cell that `parse` cannot read in this way.
 template <class Parse, class Way>
 auto read_cells(const Column& column, const Parse& parse, const Way& way) {
-  std::vector<decltype(parse("", way))> values;
+  std::vector<typename decltype(parse("", way))::value_type> values;
   for (const std::string& cell : column.cells) {
-    const bool is_there = !is_missing(cell);
-    const auto value = is_there ? parse(cell, way) : std::nullopt;
-    if (is_there && !value) break;
-    values.push_back(value);
+    const auto value = parse(cell, way);
+    if (!value) break;
+    values.push_back(*value);
   }
   return values;
 }
@@ -69,18 +62,13 @@ Numbers read_numbers(const Table& table, const Column& column, const ReadOptions
   const auto with_comma = options.decimal ? values : read_cells(column, to_number, ',');
   if (with_comma.size() > values.size()) values = with_comma;
   if (values.size() < column.cells.size())
-    fail_at(table, column, values.size(),
+    fail_at(column, values.size(),
             values.empty() ? "is no number" : "is no number like those above it");
-  if (with_comma.size() == values.size() && with_comma != values) {
-    const std::size_t row = first_difference(values, with_comma);
-    const std::optional<char> mark = decimal_mark(table, column.cells[row]);
-    if (!mark)
-      fail_at(table, column, row, "may have decimals or thousands: give --decimal point or comma");
-    if (mark == ',') values = with_comma;
-  }
-  Numbers numbers;
-  for (const auto& value : values) numbers.push_back(value.value_or(NAN));
-  return numbers;
+  if (with_comma.size() < values.size() || with_comma == values) return values;
+  const std::size_t i = first_difference(values, with_comma);
+  const std::optional<char> mark = decimal_mark(table, column.cells[i]);
+  if (!mark) fail_at(column, i, "may have decimals or thousands: give --decimal point or comma");
+  return mark == ',' ? with_comma : values;
 }
 
 /// Whether a column has days such as 210115. From 2001 to 2012, months such as 201011 also read as
@@ -95,36 +83,30 @@ bool has_six_digit_days(const Column& column, const std::string& order) {
 }
 
 /// A column such as 202012, 210115 or Jan-21 as dates, or none if it is numbers.
-Times read_unclear_times(const Table& table, const ReadOptions& options) {
+Times read_unclear_times(const Column& column, const ReadOptions& options) {
   // No number is written as 01.2021, and few as 202101151830.
   static Pattern no_number(R"(0.*|\d{12}.*)");
-  const Column& column = table.columns.front();
   const std::string order = options.date_order.value_or("ymd");
   const bool has_days = has_six_digit_days(column, order);
-  Times times;
-  std::vector<Time> dates;
+  Times times, dates;  // the second has one for each run of a day
   std::optional<std::size_t> first, odd;
-  long lead = 0;  // of the dates over the other cells
   bool is_sure = options.date_order.has_value();
-  for (const std::string& cell : column.cells) {
-    const std::size_t row = times.size();
-    const std::optional<Time> time =
-        times.emplace_back(has_days ? to_six_digit_day(cell, order) : to_unclear_time(cell));
-    if (is_missing(cell)) continue;
-    lead += time ? 1 : -1;
-    if (lead < -50) return {};
-    if (!time && !odd) odd = row;
+  // It stops once the other cells are 50 ahead of the dates.
+  for (std::size_t i = 0; i < std::min(column.cells.size(), 2 * times.size() + 51); ++i) {
+    const std::string& cell = column.cells[i];
+    const auto time = has_days ? to_six_digit_day(cell, order) : to_unclear_time(cell);
+    if (!time && !odd) odd = i;
     if (!time) continue;
-    if (!first) first = row;
+    if (!first) first = i;
+    times.push_back(*time);
     if (dates.empty() || dates.back().day != time->day) dates.push_back(*time);
     is_sure |= !has_days && no_number.matches(cell);
   }
-  if (!first || lead <= 0) return {};
+  if (!first || 2 * times.size() <= column.cells.size()) return {};
   const std::string& cell = column.cells[*first];
   const bool is_number = to_number(cell, '.').has_value();
   // Days are not sorted, since that could make DDMMYY look like a calendar of YYMMDD.
-  if (is_number && !has_days)
-    std::sort(dates.begin(), dates.end(), [](auto& a, auto& b) { return a.day < b.day; });
+  if (is_number && !has_days) std::ranges::sort(dates, {}, &Time::day);
   std::size_t short_steps = 0;
   bool months_differ = false;
   for (std::size_t i = 1; i < dates.size(); ++i) {
@@ -140,38 +122,32 @@ Times read_unclear_times(const Table& table, const ReadOptions& options) {
   // 1.1987 and 1.2013 have the same order and spacing as numbers and as dates.
   const bool is_decimal = !months_differ && cell.size() < 8 && cell.find('.') != cell.npos;
   if (!is_sure && is_number && (odd || is_decimal)) return {};
-  if (odd) fail_at(table, column, *odd, odd_date);
+  if (odd) fail_at(column, *odd, odd_date);
   if (is_sure) return times;
-  fail_at(table, column, *first,
+  fail_at(column, *first,
           has_days    ? "may be a date or a number: give --date-order ymd, dmy or mdy, or none"
           : is_number ? "may be a date or a number: give --date-order ymd for dates, or none"
                       : "may end in a day or a year: give --date-order mdy if it is the year");
 }
 
 /// Refuses a column such as 2009-10, 2010-11, in which each cell names two years in a row.
-void refuse_seasons(const Table& table) {
-  static Pattern season("([0-9]{4}) ?[-/–] ?([0-9]{2})");
-  const Column& column = table.columns.front();
-  std::optional<std::size_t> first;
-  for (std::size_t row = 0; row < column.cells.size(); ++row) {
-    if (is_missing(column.cells[row])) continue;
-    if (!season.matches(column.cells[row]) ||
-        (std::stoi(season.group(1)) + 1) % 100 != std::stoi(season.group(2)))
-      return;
-    if (!first) first = row;
-  }
-  if (first) {
-    fail_at(table, column, *first,
-            "may be a month or a season: give --date-order ymd for months, or write each season "
-            "as one year");
-  }
+void refuse_seasons(const Column& column) {
+  static Pattern years("([0-9]{4}) ?[-/–] ?([0-9]{2})");
+  const auto is_season = [](const std::string& cell) {
+    return years.matches(cell) &&
+           (std::stoi(years.group(1)) + 1) % 100 == std::stoi(years.group(2));
+  };
+  if (column.cells.empty() || !std::all_of(column.cells.begin(), column.cells.end(), is_season))
+    return;
+  fail_at(column, 0,
+          "may be a month or a season: give --date-order ymd for months, or write each season "
+          "as one year");
 }
 
 /// The cells of x as dates, or none if they are numbers.
-Times read_times(const Table& table, const ReadOptions& options) {
+Times read_times(const Column& column, const ReadOptions& options) {
   if (options.date_order == "none") return {};
-  if (!options.date_order) refuse_seasons(table);
-  const Column& column = table.columns.front();
+  if (!options.date_order) refuse_seasons(column);
   const std::size_t rows = column.cells.size();
   auto best = read_cells(column, to_time, options.date_order.value_or(""));
   if (best.size() == rows) return best;
@@ -179,7 +155,7 @@ Times read_times(const Table& table, const ReadOptions& options) {
   for (const std::string order : {"dmy", "mdy", "ymd"}) {
     const auto times = options.date_order ? best : read_cells(column, to_time, order);
     if (best.size() == rows && times.size() == rows && best != times) {
-      fail_at(table, column, first_difference(best, times),
+      fail_at(column, first_difference(best, times),
               "may have its day and month in another order: give --date-order " +
                   best_order.append(" or ").append(order));
     }
@@ -189,57 +165,44 @@ Times read_times(const Table& table, const ReadOptions& options) {
   // A number of eight digits can be a date by chance. So the cells near the odd one decide.
   long lead = 0;
   for (std::size_t i = best.size() - std::min<std::size_t>(best.size(), 50);
-       i < std::min(rows, best.size() + 50); ++i) {
-    const std::string& cell = column.cells[i];
-    if (!is_missing(cell)) lead += to_time(cell, "dmy") || to_time(cell, "mdy") ? 1 : -1;
+       i < std::min(rows, best.size() + 50); ++i)
+    lead += to_time(column.cells[i], "dmy") || to_time(column.cells[i], "mdy") ? 1 : -1;
+  if (lead >= 0) fail_at(column, best.size(), odd_date);
+  return read_unclear_times(column, options);
+}
+
+/// Refuses an x whose cells differ, but all round to one number.
+void check_digits(const Column& column, const Numbers& x) {
+  static Pattern no_digit(R"(e.*|\D)"), outer_zeros("^0+|0+$");
+  const auto digits = [&](std::size_t i) {
+    return outer_zeros.replace_all(no_digit.replace_all(column.cells[i], ""), "");
+  };
+  if (std::adjacent_find(x.begin(), x.end(), std::not_equal_to()) != x.end()) return;
+  for (std::size_t i = 1; i < x.size(); ++i) {
+    if (digits(i) == digits(0)) continue;
+    fail_at(column, i,
+            "differs from the other values only beyond the 16 digits of a double: subtract their "
+            "common part");
   }
-  if (lead >= 0) fail_at(table, column, best.size(), odd_date);
-  return read_unclear_times(table, options);
 }
 
 /// Numbers; or for dates, the days since `first_day`, which it sets.
 Numbers read_x(const Table& table, const ReadOptions& options, std::optional<long>& first_day) {
-  const Times times = read_times(table, options);
-  if (times.empty()) return read_numbers(table, table.columns[0], options);
-  std::optional<bool> has_zone;
-  for (std::size_t row = 0; const std::optional<Time>& time : times) {
-    if (time && time->lacks_century)
-      fail_at(table, table.columns[0], row, "needs its year in four digits");
-    if (time && !has_zone.has_value()) has_zone = time->has_zone;
-    if (time && has_zone != time->has_zone) {
-      fail_at(table, table.columns[0], row,
-              time->has_zone ? "has a time zone, but those above it have none"
-                             : "has no time zone, but those above it have one");
-    }
-    if (time) first_day = std::min(time->day, first_day.value_or(time->day));
-    ++row;
-  }
-  Numbers x;
-  for (const auto& time : times) x.push_back(time ? time->days_since(first_day.value_or(0)) : NAN);
-  return x;
-}
-
-/// Refuses an x whose cells differ, but all round to one number.
-void check_digits(const Table& table, const Numbers& x) {
-  const auto digits = [](const std::string& cell) {
-    std::string text = cell.substr(0, cell.find_first_of("eE"));
-    std::erase_if(text, [](char c) { return c < '0' || c > '9'; });
-    text.erase(text.find_last_not_of('0') + 1);
-    return text.erase(0, text.find_first_not_of('0'));
-  };
   const Column& column = table.columns.front();
-  std::optional<std::size_t> first, other;
-  for (std::size_t i = 0; i < x.size(); ++i) {
-    if (std::isnan(x[i])) continue;
-    if (!first) first = i;
-    if (x[i] != x[*first]) return;
-    if (!other && digits(column.cells[i]) != digits(column.cells[*first])) other = i;
+  const Times times = read_times(column, options);
+  if (times.empty()) return read_numbers(table, column, options);
+  first_day = std::ranges::min(times, {}, &Time::day).day;
+  Numbers x;
+  for (const Time& time : times) {
+    if (time.lacks_century) fail_at(column, x.size(), "needs its year in four digits");
+    if (time.has_zone != times.front().has_zone) {
+      fail_at(column, x.size(),
+              time.has_zone ? "has a time zone, but those above it have none"
+                            : "has no time zone, but those above it have one");
+    }
+    x.push_back(time.days_since(*first_day));
   }
-  if (other) {
-    fail_at(table, column, *other,
-            "differs from the other values only beyond the 16 digits of a double: subtract their "
-            "common part");
-  }
+  return x;
 }
 
 /// Removes a last row that has both a label of totals and the sum. A row with only some of those
@@ -293,20 +256,28 @@ Points read_points(std::string_view bytes, const ReadOptions& options) {
       read_table(to_utf8(bytes, options.encoding), names,
                  options.separator == "tab" ? "\t" : options.separator.value_or(",;\t| "));
   Points points;
-  const Numbers x = read_x(table, options, points.first_day);
-  if (!points.first_day) check_digits(table, x);
-  const Numbers y = options.y ? read_numbers(table, table.columns[1], options) : Numbers(x.size());
-  const Numbers weights =
-      options.weights ? read_numbers(table, table.columns.back(), options) : Numbers(x.size(), 1);
+  std::vector<Numbers> numbers{read_x(table, options, points.first_day)};
+  if (!points.first_day) check_digits(table.columns.front(), numbers.front());
+  for (std::size_t c = 1; c < names.size(); ++c)
+    numbers.push_back(read_numbers(table, table.columns[c], options));
   std::vector<Row> kept;
   long incomplete = 0;
-  for (std::size_t i = 0; i < x.size(); ++i) {
-    if (weights[i] < 0) fail_at(table, table.columns.back(), i, "is a negative weight");
-    const bool is_incomplete = std::isnan(x[i]) || std::isnan(y[i]) || std::isnan(weights[i]);
+  std::vector<std::size_t> next(names.size());  // the cell of each column that is yet to come
+  for (const Row& row : table.rows) {
+    const auto take = [&](std::size_t c) {
+      const bool is_there =
+          next[c] < numbers[c].size() && table.columns[c].lines[next[c]] == row.line;
+      return is_there ? numbers[c][next[c]++] : NAN;
+    };
+    const Point point{take(0), options.y ? take(1) : 0,
+                      options.weights ? take(names.size() - 1) : 1};
+    if (point.weight < 0) fail_at(table.columns.back(), next.back() - 1, "is a negative weight");
+    const bool is_incomplete =
+        std::isnan(point.x) || std::isnan(point.y) || std::isnan(point.weight);
     incomplete += is_incomplete ? 1 : 0;
-    if (is_incomplete || weights[i] == 0) continue;
-    points.rows.push_back({x[i], y[i], weights[i]});
-    kept.push_back(table.rows[i]);
+    if (is_incomplete || point.weight == 0) continue;
+    points.rows.push_back(point);
+    kept.push_back(row);
   }
   const auto note = [&](long count, const char* noun, const char* kind) {
     if (count == 0) return;
@@ -314,7 +285,7 @@ Points read_points(std::string_view bytes, const ReadOptions& options) {
                            kind);
   };
   note(incomplete, " row", "with a missing cell.");
-  note(std::ssize(x) - std::ssize(kept) - incomplete, " row", "of weight 0.");
+  note(std::ssize(table.rows) - std::ssize(kept) - incomplete, " row", "of weight 0.");
   note(remove_totals(points.rows, kept, options), " row", "of totals.");
   note(table.comments, " line", "with # at the start.");
   return points;

@@ -16,7 +16,7 @@ struct ReadOptions {
 
 struct Point {
   double x, y, weight;
-  bool operator==(const Point&) const = default;
+  auto operator<=>(const Point&) const = default;
 };
 
 struct Points {

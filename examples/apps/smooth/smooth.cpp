@@ -9,6 +9,10 @@ namespace {
 
 using namespace smoothing;
 
+void require(bool holds, const std::string& problem) {
+  if (!holds) throw std::runtime_error(problem);
+}
+
 struct Flags : csv::ReadOptions {
   support::Text svg, bandwidth, band, lower, upper;
   support::Count points, degree, robust;
@@ -27,10 +31,10 @@ struct Flags : csv::ReadOptions {
          {"--bandwidth", &bandwidth,
           "of the Gaussian, in units of x or in days (chosen from the data)", "H"},
          {"--points", &points, "print N evenly spaced points (for a curve, each x of the data)"},
-         {"--degree", &degree, "of the local polynomial: 0, 1 or 2 (1)"},
+         {"--degree", &degree, "of the local polynomial (1)", "0|1|2"},
          {"--robust", &robust, "weigh down outliers in N passes, of which 3 are usual (0)"},
-         {"--band", &band,
-          "pointwise, bias-corrected or simultaneous (the fit, in a corrected band)", "KIND"},
+         {"--band", &band, "(the fit, in a corrected band)",
+          "pointwise|bias-corrected|simultaneous"},
          {"--lower", &lower, "the least that x can be, for a density (no bound)", "X"},
          {"--upper", &upper, "the most that x can be, for a density (no bound)", "X"},
          {"--encoding", &encoding, "such as windows-1251 (a byte order mark's, or UTF-8)", "NAME"},
@@ -44,7 +48,6 @@ struct Flags : csv::ReadOptions {
     require(!density || !(y || degree || robust || band),
             "--density takes none of --y, --degree, --robust and --band");
     require(density || !(lower || upper), "--lower and --upper are for --density");
-    require(!(degree > 2), "--degree needs 0, 1 or 2");
     require(!(robust > 100), "--robust takes at most 100 passes");
     require(!(points > 100'000'000), "--points takes at most 100000000");
     require(!bandwidth || csv::to_number(*bandwidth, '.') > 0,
@@ -62,13 +65,7 @@ struct Flags : csv::ReadOptions {
     if (band == "pointwise") options.band = nw::Band::pointwise;
     if (band == "bias-corrected") options.band = nw::Band::bias_corrected;
     if (band == "simultaneous") options.band = nw::Band::simultaneous;
-    require(!band || options.band,
-            "--band needs pointwise, bias-corrected or simultaneous, not " + band.value_or(""));
     return options;
-  }
-
-  static void require(bool holds, const std::string& problem) {
-    if (!holds) throw std::runtime_error(problem);
   }
 };
 
@@ -82,9 +79,7 @@ void read_rows(const Flags& flags, Job& job) {
     support::fail(flags.path, error.what());
   }
   for (const std::string& note : points.notes) job.status.note(note);
-  std::sort(points.rows.begin(), points.rows.end(), [](const auto& a, const auto& b) {
-    return std::tie(a.x, a.y, a.weight) < std::tie(b.x, b.y, b.weight);
-  });
+  std::sort(points.rows.begin(), points.rows.end());
   const auto rows = std::ssize(points.rows);
   if (rows < 3)
     support::fail(flags.path, "a fit needs 3 complete rows, but it has " + std::to_string(rows));
@@ -111,20 +106,19 @@ double read_bound(const Job& job, const support::Text& text, const std::string& 
     throw std::runtime_error(name + " needs " + (job.first_day ? "an ISO date" : "a number") +
                              ", not " + *text);
   const Index outside = (side * job.x.array() > side * *bound).count();
-  Flags::require(outside == 0, std::to_string(outside) + " rows lie beyond " + name + ' ' + *text);
+  require(outside == 0, std::to_string(outside) + " rows lie beyond " + name + ' ' + *text);
   return *bound;
 }
 
 void run(const support::Arguments& command_line) {
   const Flags flags(command_line);
-  const CurveOptions curve = flags.curve();
   Job job;
   job.x_name = flags.x.value_or("");
   job.picture = flags.picture();
   job.even_points = flags.points.value_or(0);
   if (flags.bandwidth) job.bandwidth = csv::to_number(*flags.bandwidth, '.');
   read_rows(flags, job);
-  if (!flags.density) return fit_curve(job, curve);
+  if (!flags.density) return fit_curve(job, flags.curve());
   const double lower = read_bound(job, flags.lower, "--lower", -1);
   fit_density(job, lower, read_bound(job, flags.upper, "--upper", 1));
 }

@@ -99,6 +99,11 @@ bool is_comment(const std::string& line) {
   return line.starts_with('#') && !error.matches(line);
 }
 
+bool is_missing(const std::string& text) {
+  static Pattern missing(R"(|na|#?n/a|<na>|nan|nat|null|none|\\n|--?|[–—.?])");
+  return text.find_first_of("0123456789") == text.npos && missing.matches(text);
+}
+
 bool starts_as_value(const std::string& cell) { return cell.find_first_of("0123456789+-.,") == 0; }
 
 /// Takes the cell that labels a row of totals out of the cells, if there is one.
@@ -178,9 +183,11 @@ Table read_below(Lines lines, Record header, const Names& names) {
       if (table.sample.size() < 10'000 && cell.find_first_of(".,") != std::string::npos)
         table.sample.push_back(cell);
     }
-    cells.resize(header.cells.size());
-    for (std::size_t c = 0; c < places.size(); ++c)
+    for (std::size_t c = 0; c < places.size(); ++c) {
+      if (places[c] >= cells.size() || is_missing(cells[places[c]])) continue;
       table.columns[c].cells.push_back(cells[places[c]]);
+      table.columns[c].lines.push_back(record.line);
+    }
   }
   return table;
 }

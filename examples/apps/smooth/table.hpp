@@ -13,9 +13,11 @@ struct Row {
   bool may_be_name;   // the label only has such a word within it, as "TotalEnergies" does
 };
 
+/// Without the cells that are missing.
 struct Column {
   std::string name;
   std::vector<std::string> cells = {};
+  std::vector<long> lines = {};  // of each cell
 };
 
 struct Table {
