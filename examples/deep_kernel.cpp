@@ -8,7 +8,6 @@
 #include <nadaraya/masks/position.hpp>
 #include <nadaraya/smooth.hpp>
 #include <nadaraya/stats/bandwidth.hpp>
-#include <sstream>
 
 #include "examples/support/adam.hpp"
 #include "examples/support/plot.hpp"

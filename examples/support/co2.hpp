@@ -2,7 +2,6 @@
 #pragma once
 
 #include <nadaraya/core/types.hpp>
-#include <sstream>
 #include <vector>
 
 #include "examples/support/file.hpp"

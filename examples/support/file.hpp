@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -17,16 +18,11 @@ inline std::string read_file(const std::filesystem::path& path) {
   if (std::filesystem::is_directory(path)) fail(path, "it is a folder, not a file");
   std::ifstream file(path, std::ios::binary);
   if (!file) fail(path, "the file cannot be opened");
-  std::string bytes;
-  std::error_code has_no_size;  // as a pipe has none
-  const auto size = std::filesystem::file_size(path, has_no_size);
-  if (!has_no_size) bytes.reserve(size);
-  std::string chunk(1 << 16, '\0');
-  while (file.read(chunk.data(), std::ssize(chunk)) || file.gcount() > 0) {
-    bytes.append(chunk.data(), static_cast<std::size_t>(file.gcount()));
-  }
-  if (file.bad()) fail(path, "the file cannot be read");
-  return bytes;
+  std::ostringstream bytes;
+  // Copying nothing would count as a failure.
+  if (file.peek() != EOF) bytes << file.rdbuf();
+  if (file.bad() || !bytes) fail(path, "the file cannot be read");
+  return std::move(bytes).str();
 }
 
 inline void write_file(const std::filesystem::path& path, std::string_view bytes) {

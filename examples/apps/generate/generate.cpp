@@ -9,31 +9,22 @@
 namespace generate {
 namespace {
 
-struct Picture {
-  std::optional<std::string> path;
-  Index layer;
-  Index head;
-};
-
-void draw(const Picture& picture, const Model& model, const Tokenizer& tokenizer,
-          const std::vector<int>& tokens, const nw::Threads& threads) {
+/// Draws the weights of one head of one block over the tokens.
+void draw(const std::string& path, Index drawn_block, Index head, const Model& model,
+          const Tokenizer& tokenizer, const std::vector<int>& tokens, const nw::Threads& threads) {
   const Index heads = model.blocks.front().attention.parts().heads;
-  if (picture.layer >= std::ssize(model.blocks) || picture.head >= heads) {
+  if (drawn_block >= std::ssize(model.blocks) || head >= heads) {
     throw std::runtime_error("the model has " + std::to_string(model.blocks.size()) +
                              " layers of " + std::to_string(heads) + " heads, counted from 0");
   }
-  std::vector<std::string> labels(tokens.size());
-  std::transform(tokens.begin(), tokens.end(), labels.begin(),
-                 [&](int token) { return tokenizer.decode(token); });
+  Words labels(tokens.size());
+  std::ranges::transform(tokens, labels.begin(), [&](int id) { return tokenizer.decode(id); });
   nw::Workspace workspace;
   const auto attend = [&](std::size_t block, const Attention& layer, const Rows& x) {
-    if (static_cast<Index>(block) == picture.layer) {
+    if (static_cast<Index>(block) == drawn_block) {
       support::save_weight_map(
-          *picture.path,
-          "Layer " + std::to_string(picture.layer) + ", head " + std::to_string(picture.head),
-          layer.weights(x, nw::Causal{})
-              .middleRows(picture.head * x.rows(), x.rows())
-              .cast<double>(),
+          path, "Layer " + std::to_string(block) + ", head " + std::to_string(head),
+          layer.weights(x, nw::Causal{}).middleRows(head * x.rows(), x.rows()).cast<double>(),
           labels);
     }
     auto cache = layer.make_cache();
@@ -56,7 +47,6 @@ void run(const support::Arguments& command_line) {
        {"--layer", &layer, "of this layer (0)"},
        {"--head", &head, "and with this number (0)"}});
   const nw::Threads threads(thread_count.value_or(support::core_count()));
-  const Picture picture{svg, layer.value_or(0), head.value_or(0)};
 
   const std::filesystem::path folder = arguments[0];
   Model model(folder);
@@ -64,7 +54,7 @@ void run(const support::Arguments& command_line) {
   const Tokenizer tokenizer = read_tokenizer(folder);
   const std::vector<int> prompt = tokenizer.encode(arguments[1]);
   if (prompt.empty()) throw std::runtime_error("the prompt is empty");
-  if (picture.path) draw(picture, model, tokenizer, prompt, threads);
+  if (svg) draw(*svg, layer.value_or(0), head.value_or(0), model, tokenizer, prompt, threads);
 
   const support::Stopwatch watch;
   std::vector<double> times;

@@ -129,18 +129,15 @@ Model::Model(const std::filesystem::path& folder) {
   });
   // If there is a generation_config.json, config.json has no say in decoding.
   const auto own = folder / "generation_config.json";
-  with_json(exists(own) ? own : folder / "config.json",
-            [&](const json& config) { load_decoding(config); });
-}
-
-void Model::load_decoding(const json& config) {
-  decoding = Decoding(config, head_.outputs());
-  if (!steady_up_to) return;
-  // These change how many tokens each pass reads, and so the frequencies that rotate a key.
-  if (!setting(config, "use_cache", true)) harmless_up_to_["use_cache"] = *steady_up_to;
-  for (const char* key : {"prefill_chunk_size", "prompt_lookup_num_tokens"}) {
-    if (is_set(config, key)) harmless_up_to_[key] = *steady_up_to;
-  }
+  with_json(exists(own) ? own : folder / "config.json", [&](const json& config) {
+    decoding = Decoding(config, head_.outputs());
+    if (!steady_up_to) return;
+    // These change how many tokens each pass reads, and so the frequencies that rotate a key.
+    if (!setting(config, "use_cache", true)) harmless_up_to_["use_cache"] = *steady_up_to;
+    for (const char* key : {"prefill_chunk_size", "prompt_lookup_num_tokens"}) {
+      if (is_set(config, key)) harmless_up_to_[key] = *steady_up_to;
+    }
+  });
 }
 
 /// The embeddings and the head. If they are tied, each stands in for the other when it is missing.

@@ -75,7 +75,6 @@ class Model {
   void load_gpt2(json config);
   void load_llama(const json& config);
   void load_ends(const std::string& embeddings, Index vocabulary, Index width, bool are_tied);
-  void load_decoding(const json& config);
 
   /// Settings that are not supported, but do nothing up to a length.
   std::map<std::string, Index> harmless_up_to_;

@@ -24,39 +24,32 @@ json added_token(const json& token, bool is_special) {
   return whole;
 }
 
+bool has_content(const json& tokens, const json& content) {
+  return std::any_of(tokens.begin(), tokens.end(),
+                     [&](const json& token) { return token.at("content") == content; });
+}
+
 /// Numbers tokens as tokenizers does, whatever ids the files claim: a known one keeps its id, and a
 /// new one gets the next.
-class AddedTokens {
- public:
-  explicit AddedTokens(const json& vocabulary)
-      : vocabulary_(&vocabulary), next_(static_cast<std::int64_t>(vocabulary.size())) {}
-
-  void add(json token, bool replaces = true) {
+json numbered(const json& vocabulary, json tokens) {
+  json by_content = json::object();
+  auto next = static_cast<std::int64_t>(vocabulary.size());
+  for (json& token : tokens) {
     const std::string content = token.at("content");
-    const auto old = tokens_.find(content);
-    if (content.empty() || (old != tokens_.end() && !replaces)) return;
-    token["id"] = old != tokens_.end()             ? old->second["id"]
-                  : vocabulary_->contains(content) ? vocabulary_->at(content)
-                                                   : json(next_);
-    next_ = std::max(next_, std::int64_t{token_id(token["id"])} + 1);
-    tokens_[content] = std::move(token);
+    if (content.empty()) continue;
+    token["id"] = by_content.contains(content) ? by_content[content]["id"]
+                                               : vocabulary.value(content, json(next));
+    next = std::max(next, std::int64_t{token_id(token["id"])} + 1);
+    by_content[content] = std::move(token);
   }
-
-  [[nodiscard]] json list() const {
-    json all = json::array();
-    for (const auto& [content, token] : tokens_) all.push_back(token);
-    return all;
-  }
-
- private:
-  const json* vocabulary_;
-  std::int64_t next_;
-  std::map<std::string, json> tokens_;
-};
+  tokens.clear();
+  for (const json& token : by_content) tokens.push_back(token);
+  return tokens;
+}
 
 /// The special tokens that the settings name, in the order in which they get ids.
-std::vector<json> special_tokens(const json& config) {
-  std::vector<json> tokens;
+json special_tokens(const json& config) {
+  json tokens = json::array();
   for (const std::string role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
     if (is_set(config, role + "_token")) tokens.push_back(config[role + "_token"]);
   }
@@ -66,6 +59,7 @@ std::vector<json> special_tokens(const json& config) {
   for (const json& token :
        config.value("extra_special_tokens", config.value("additional_special_tokens", json())))
     tokens.push_back(token);
+  for (json& token : tokens) token = added_token(token, true);
   return tokens;
 }
 
@@ -180,26 +174,21 @@ void apply_config(const std::filesystem::path& folder, json& description) {
   } else {
     // Older folders have two more files in place of that list.
     config.update(read_if_there(folder / "special_tokens_map.json"));
-    const std::vector<json> specials = special_tokens(config);
+    const json specials = special_tokens(config);
     const json more = read_if_there(folder / "added_tokens.json");
-    for (const auto& item : more.items()) {
-      const bool is_special = std::any_of(specials.begin(), specials.end(), [&](const json& token) {
-        return added_token(token, true)["content"] == item.key();
-      });
-      listed[token_id(item.value())] = added_token(item.key(), is_special);
-    }
+    for (const auto& [content, id] : more.items())
+      listed[token_id(id)] = added_token(content, has_content(specials, content));
     for (const json& token : own) listed[token_id(token.at("id"))] = token;
   }
 
   const std::string name = class_of(folder, config);
   const bool has_own_steps = apply_class(name, config, description);
-  AddedTokens added(description.at("model").at("vocab"));
-  if (!has_own_steps) {
-    for (const json& token : own) added.add(token);
+  json added = has_own_steps ? json::array() : own;
+  for (const auto& [id, token] : listed) added.push_back(token);
+  for (const json& token : special_tokens(config)) {
+    if (!has_content(added, token["content"])) added.push_back(token);
   }
-  for (const auto& [id, token] : listed) added.add(token);
-  for (const json& token : special_tokens(config)) added.add(added_token(token, true), false);
-  description["added_tokens"] = added.list();
+  description["added_tokens"] = numbered(description.at("model").at("vocab"), std::move(added));
   if (has_own_steps && name == "CodeLlamaTokenizer") finish_code_llama(config, description);
 }
 
