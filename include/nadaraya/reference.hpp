@@ -224,20 +224,6 @@ std::vector<PlainSequence> plain_sequences(const Shape& shape, const PlainOption
   return sequences;
 }
 
-/// log sum_i w_ij for each key j
-template <class WeightsOf>
-std::vector<double> column_log_totals(const PlainSequence& sequence, const WeightsOf& weights_of) {
-  std::vector<double> totals(static_cast<std::size_t>(sequence.keys.size()),
-                             minus_infinity<double>());
-  for (Index i = sequence.queries.begin; i < sequence.queries.end; ++i) {
-    for (std::size_t j = 0; const PlainWeight& w : weights_of(i)) {
-      totals[j] = log_add(totals[j], std::log(w.factor) + w.log);
-      ++j;
-    }
-  }
-  return totals;
-}
-
 /// Turns a query's weights into their shares of the total. Returns false if there is no weight at
 /// all.
 NADARAYA_LAZY
@@ -278,49 +264,55 @@ Matrix<DoubleFor<T>> sum_plainly(const Shape& shape, const Settings& settings,
       const auto q = plain_rows<T>(queries, batch, head, sequence.queries);
       const auto k = plain_rows<T>(keys, batch, kv_head, sequence.keys);
       const auto v = plain_rows<T>(values, batch, kv_head, sequence.keys);
-      const auto weights_of = [&](Index i) {
-        std::vector<PlainWeight> weights;
-        for (Index j = sequence.keys.begin; j < sequence.keys.end; ++j) {
-          const IndexedAt at{
-              {batch, head, sequence.query_positions.begin()[i - sequence.queries.begin],
-               sequence.key_positions.begin()[j - sequence.keys.begin]},
-              i,
-              j,
-              batch * shape.queries + i,
-              sequence.used_queries,
-              sequence.used_keys};
-          weights.push_back(options.weigh(shape, at, q.begin()[i - sequence.queries.begin],
-                                          k.begin()[j - sequence.keys.begin]));
-        }
+      // i and j count from the start of the sequence.
+      const auto pair_at = [&](std::size_t i, std::size_t j) -> IndexedAt {
+        const Index row = sequence.queries.begin + static_cast<Index>(i);
+        const At at{batch, head, sequence.query_positions[i], sequence.key_positions[j]};
+        return {at,
+                row,
+                sequence.keys.begin + static_cast<Index>(j),
+                batch * shape.queries + row,
+                sequence.used_queries,
+                sequence.used_keys};
+      };
+      const auto weights_of = [&](std::size_t i) {
+        std::vector<PlainWeight> weights(k.size());
+        for (std::size_t j = 0; j < k.size(); ++j)
+          weights[j] = options.weigh(shape, pair_at(i, j), q[i], k[j]);
         return weights;
       };
-      const std::vector<double> column_logs = settings.over_queries != nullptr
-                                                  ? column_log_totals(sequence, weights_of)
-                                                  : std::vector<double>();
-      for (Index i = sequence.queries.begin; i < sequence.queries.end; ++i) {
+      // log sum_i w_ij for each key j, if the weights are divided by that sum.
+      std::vector<double> column_logs(settings.over_queries != nullptr ? k.size() : 0,
+                                      minus_infinity<double>());
+      for (std::size_t i = 0; i < q.size() && !column_logs.empty(); ++i) {
+        const std::vector<PlainWeight> w = weights_of(i);
+        for (std::size_t j = 0; j < k.size(); ++j)
+          column_logs[j] = log_add(column_logs[j], std::log(w[j].factor) + w[j].log);
+      }
+      for (std::size_t i = 0; i < q.size(); ++i) {
         std::vector<PlainWeight> weights = weights_of(i);
         for (std::size_t j = 0; j < column_logs.size(); ++j)
           weights[j].log -= weights[j].is_zero() ? 0 : column_logs[j];
         if (!normalize_plainly(weights, rule, head)) continue;
 
-        auto sum =
-            out.row(batch * shape.queries + i).segment(head * shape.value_dim, shape.value_dim);
+        const Index row = batch * shape.queries + sequence.queries.begin + static_cast<Index>(i);
+        auto sum = out.row(row).segment(head * shape.value_dim, shape.value_dim);
         sum.setZero();
-        for (Index j = sequence.keys.begin; j < sequence.keys.end; ++j) {
-          const PlainWeight& w = weights[static_cast<std::size_t>(j - sequence.keys.begin)];
+        for (std::size_t j = 0; j < k.size(); ++j) {
+          const PlainWeight& w = weights[j];
           if (w.is_zero()) continue;
+          const IndexedAt at = pair_at(i, j);
           double weight = w.factor * std::exp(w.log);
           if (const Dropout* const dropout = settings.dropout) {
             // A total that is NaN shows even if every weight is dropped.
             if (!(rule.divides && is_nan(w.factor)) &&
-                DropoutHash::drops(*dropout, sequence.item, head,
-                                   sequence.query_positions.begin()[i - sequence.queries.begin],
-                                   sequence.key_positions.begin()[j - sequence.keys.begin]))
+                DropoutHash::drops(*dropout, sequence.item, head, at.query, at.key))
               continue;
             weight /= 1 - dropout->rate;
           }
-          sum += weight * v.begin()[j - sequence.keys.begin];
-          key_totals(batch * shape.keys + j, head * key_totals.cols() / shape.heads) += weight;
+          sum += weight * v[j];
+          key_totals(batch * shape.keys + at.column, head * key_totals.cols() / shape.heads) +=
+              weight;
         }
       }
     }

@@ -138,9 +138,7 @@ class KernelRegression {
         return at.template restored<detail::AnswerTo<Q>>(detail::mapped_derivatives<T>(
             *smoother().kernel(), smoother().sample(), at.x.matrix(), basis(), fits, order));
     }
-    return at.template restored<detail::AnswerTo<Q>>(
-        order == 1 ? detail::first_derivatives(basis(), fits)
-                   : detail::second_derivatives(basis(), fits));
+    return at.template restored<detail::AnswerTo<Q>>(detail::derivatives_of(basis(), fits, order));
   }
 
   detail::LocalModel<T> model_;

@@ -9,7 +9,7 @@
 #include "nadaraya/core/executor.hpp"
 #include "nadaraya/core/options.hpp"
 #include "nadaraya/detail/engine/tile.hpp"
-#include "nadaraya/detail/spatial/reach.hpp"
+#include "nadaraya/detail/spatial/box_tree.hpp"
 
 namespace nadaraya::detail {
 

@@ -34,13 +34,12 @@ class SummedHead {
     Wide* const at = numbers.get() + count * (axes + terms_.charges - 1);
     if (!read_keys(numbers.get()) || !read_queries(at)) return false;
     if (leaves_one_out_ && !std::equal(at, at + rows * axes, numbers.get())) return false;
-    const auto keys = PointColumns<Wide>::of(numbers.get(), count, count, axes, terms_.charges - 1);
-    const SummedPoints<Wide> points{
-        leaves_one_out_ ? keys : PointColumns<Wide>::of(at, rows, rows, axes), keys,
-        leaves_one_out_};
-    if (!profile.survey(points.key_corners, points.query_corners)) return false;
+    const PointColumns<Wide> keys(numbers.get(), count, count, axes, terms_.charges - 1);
+    const PointColumns<Wide> queries(at, rows, rows, axes);
+    if (!profile.survey(keys.corners, queries.corners)) return false;
 
-    Summation<Wide>(profile, terms_, tolerance, points, params_.executor)
+    Summation<Wide>(profile, terms_, tolerance, leaves_one_out_ ? keys : queries, keys,
+                    params_.executor)
         .run([&, found = numbers.get(), width](const SumsBatch<Wide>& batch) {
           batch.prefetch_rows(found, width);
           for (Index i = 0; i < batch.count; ++i) {

@@ -5,8 +5,6 @@
 #include <cmath>
 #include <span>
 
-#include "nadaraya/core/bandwidth.hpp"
-#include "nadaraya/core/executor.hpp"
 #include "nadaraya/detail/spatial/box_tree.hpp"
 
 namespace nadaraya::detail {

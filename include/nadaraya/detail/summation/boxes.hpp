@@ -4,9 +4,15 @@
 // rounds nothing, however far from the origin it lies.
 #pragma once
 
+#include <memory>
+
+#include "nadaraya/detail/numerics/loops.hpp"
 #include "nadaraya/detail/ops/running_softmax.hpp"
-#include "nadaraya/detail/summation/pages.hpp"
 #include "nadaraya/detail/summation/profile.hpp"
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 namespace nadaraya::detail {
 
@@ -21,20 +27,27 @@ struct Grid {
     for (Index c = 0; c < profile.axes; ++c)
       widths[c] = std::ldexp(T{1}, std::ilogb(profile.bandwidths[c]) + level);
   }
+
+  /// The most cells that some points span on any axis.
+  [[nodiscard]] T cells_across(const Corners& corners) const {
+    return max_over(most_axes,
+                    [&](Index c) { return (corners.high[c] - corners.low[c]) / widths[c]; });
+  }
 };
 
 /// The points of one cell.
 template <class T>
 struct Box {
   Span points;
-  T cell[most_axes] = {};  // whole numbers: its lower corner over its widths
   Corners corners;         // of the points themselves
+  T cell[most_axes] = {};  // whole numbers: its lower corner over its widths
   bool is_tied = false;    // they all lie on one spot
+  Span parts = {};         // among the boxes that it was split into
 
   // Only for keys.
   T log_weight = 0;
-  T heaviest_share = 0;   // of that weight
-  Array<T> tied_charges;  // the sums, if it `is_tied` and has several points
+  T heaviest_share = 0;        // of that weight
+  Array<T> tied_charges = {};  // the sums, if it `is_tied` and has several points
 
   /// The points that a direct sum has to visit.
   [[nodiscard]] Index spots() const { return is_tied ? 1 : points.size(); }
@@ -82,16 +95,48 @@ ColumnSummary<T> summarize(const T* column, Span span) {
   });
 }
 
-/// Of finite points.
 template <class T>
-Corners corners_of(const PointColumns<T>& points) {
+Corners corners_of(const T* const* columns, Index axes, Span span) {
   Corners corners;
-  for (Index c = 0; c < points.coordinates.count(); ++c) {
-    const ColumnSummary<T> column = summarize(points.coordinates[c], {0, points.size});
+  for (Index c = 0; c < axes && !span.empty(); ++c) {
+    const ColumnSummary<T> column = summarize(columns[c], span);
     corners.low[c] = column.low;
     corners.high[c] = column.high;
   }
   return corners;
+}
+
+/// Finite points where the caller has them, as contiguous columns.
+template <class T>
+struct PointColumns {
+  Index size;
+  Array<const T*> coordinates;
+  Array<const T*> charges;  // the weights may be null, if they are all 1
+  Corners corners;
+
+  /// From a column-major matrix of coordinates and then values, with weights of 1.
+  PointColumns(const T* data, Index rows, Index stride, Index axes, Index values = 0)
+      : size(rows), charges(1) {
+    for (Index c = 0; c < axes + values; ++c)
+      (c < axes ? coordinates : charges).push_back(data + c * stride);
+    corners = corners_of(coordinates.data(), axes, {0, size});
+  }
+};
+
+/// Memory for a number or two of each point, not initialised. With pages of 4 KiB, the faults on
+/// fresh memory take as long as the sums of one column do, so Linux is asked for large ones.
+template <class X>
+std::unique_ptr<X[]> large_array(Index size) {
+  const auto count = static_cast<std::size_t>(size);
+  std::unique_ptr<X[]> array(new X[count]);
+#ifdef MADV_HUGEPAGE
+  constexpr std::size_t page = std::size_t{2} << 20U;
+  void* first = array.get();
+  std::size_t bytes = count * sizeof(X);
+  if (std::align(page, page, first, bytes) != nullptr)
+    madvise(first, bytes / page * page, MADV_HUGEPAGE);
+#endif
+  return array;
 }
 
 /// Points that are sorted into ever smaller boxes. A box's span stays true when its parts are
@@ -106,6 +151,7 @@ class Points {
         axes_(given.coordinates.count()),
         summed_(are_keys ? given.charges.count() : 0),
         columns_(given.coordinates),
+        corners_(given.corners),
         has_origins_(has_origins),
         cells_(large_array<std::uint16_t>(size_)) {
     columns_.insert(columns_.end(), given.charges.begin(), given.charges.end());
@@ -123,12 +169,7 @@ class Points {
   [[nodiscard]] const T* origins() const { return columns_.back(); }
 
   /// The box of all points. It has no cell, and is only there to be split.
-  [[nodiscard]] Box<T> root(const Corners& corners) const {
-    Box<T> box;
-    box.points = {0, size_};
-    box.corners = corners;
-    return box;
-  }
+  [[nodiscard]] Box<T> root() const { return {{0, size_}, corners_}; }
 
   /// Sorts a box into the cells of a finer grid, of which it covers fewer than 2^16. Boxes that
   /// share no point may be split at the same time.
@@ -160,8 +201,8 @@ class Points {
     return parts;
   }
 
-  /// Keeps the points whose flag is set, and returns their corners.
-  Corners keep(const Array<char>& flags) {
+  /// Keeps the points whose flag is set.
+  void keep(const Array<char>& flags) {
     Index kept = 0;
     for (auto at = flags.begin(); (at = std::find(at, flags.end(), 1)) != flags.end(); ++at) {
       for (const auto& column : own_) {
@@ -170,20 +211,13 @@ class Points {
       ++kept;
     }
     size_ = kept;
-    return kept > 0 ? box_of({0, kept}).corners : Corners();
+    corners_ = corners_of(columns_.data(), axes_, {0, kept});
   }
 
  private:
   [[nodiscard]] Box<T> box_of(Span span) const {
-    Box<T> box;
-    box.points = span;
-    box.is_tied = true;
-    for (Index c = 0; c < axes_; ++c) {
-      const ColumnSummary<T> column = summarize(columns_[c], span);
-      box.corners.low[c] = column.low;
-      box.corners.high[c] = column.high;
-      box.is_tied = box.is_tied && column.low == column.high;
-    }
+    Box<T> box{span, corners_of(columns_.data(), axes_, span)};
+    box.is_tied = std::equal(box.corners.low, box.corners.low + axes_, box.corners.high);
     if (summed_ == 0) return box;
     const auto summary = [&](Index c) {
       const T* const column = columns_[axes_ + c];
@@ -271,6 +305,7 @@ class Points {
   Index axes_;
   Index summed_;
   Array<const T*> columns_;  // the coordinates, the charges and the origins
+  Corners corners_;
   bool has_origins_;
   Array<std::unique_ptr<T[]>> own_;
   std::unique_ptr<std::uint16_t[]> cells_;

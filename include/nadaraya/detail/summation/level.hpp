@@ -12,7 +12,6 @@ struct Source {
   Index order = 0;   // that its moments need
   Index askers = 0;  // the spots of the queries that may see it
   bool splits = false;
-  Span parts;  // among the sources of the next level
 };
 
 /// What becomes of a box of keys for a box of queries.
@@ -59,10 +58,5 @@ struct Level {
     return {pairs.data() + target.pairs.begin, pairs.data() + target.pairs.end};
   }
 };
-
-template <class T>
-bool share_a_cell(const Box<T>& a, const Box<T>& b) {
-  return std::equal(a.cell, a.cell + most_axes, b.cell);
-}
 
 }  // namespace nadaraya::detail

@@ -68,7 +68,8 @@ class Planner {
     return level_.sources[pair.source].box;
   }
   [[nodiscard]] bool is_own(const Target<T>& target, const BoxPair& pair) const {
-    return aim_.leaves_one_out && share_a_cell(target.box, keys_of(pair));
+    return aim_.leaves_one_out &&
+           std::equal(target.box.cell, target.box.cell + most_axes, keys_of(pair).cell);
   }
   [[nodiscard]] double direct_cost(const Target<T>& target, const BoxPair& pair) const {
     const Box<T>& keys = keys_of(pair);

@@ -80,28 +80,9 @@ struct Terms {
 
   /// The term of the weight with these powers. Those of the values follow it.
   [[nodiscard]] Index find(const Index (&powers)[most_axes]) const {
-    return std::find_if(
-               monomials.begin(), monomials.end(),
-               [&](const Monomial& m) { return std::equal(powers, powers + most_axes, m.powers); })
-        ->first_term;
-  }
-};
-
-/// Points where the caller has them, as contiguous columns.
-template <class T>
-struct PointColumns {
-  Index size = 0;
-  Array<const T*> coordinates;
-  Array<const T*> charges;  // the weights may be null, if they are all 1
-
-  /// From a column-major matrix of coordinates and then values, with weights of 1.
-  static PointColumns of(const T* data, Index size, Index stride, Index axes, Index values = 0) {
-    PointColumns points;
-    points.size = size;
-    points.charges.push_back(nullptr);
-    for (Index c = 0; c < axes + values; ++c)
-      (c < axes ? points.coordinates : points.charges).push_back(data + c * stride);
-    return points;
+    const Monomial* found = monomials.data();
+    while (!std::equal(powers, powers + most_axes, found->powers)) ++found;
+    return found->first_term;
   }
 };
 

@@ -17,14 +17,6 @@ struct Corners {
   double high[most_axes] = {};
 };
 
-inline Corners joined(Corners a, const Corners& b) {
-  for (Index c = 0; c < most_axes; ++c) {
-    a.low[c] = std::min(a.low[c], b.low[c]);
-    a.high[c] = std::max(a.high[c], b.high[c]);
-  }
-  return a;
-}
-
 /// A kernel of the distance without its type. It borrows the kernel.
 template <class T>
 struct RadialKernel {
@@ -81,12 +73,15 @@ struct Profile : RadialKernel<T> {
   /// whether boxes can sum it: it has to start positive and finite, and never rise. All numbers
   /// must lie where their squares, and their powers up to `degree`, cannot overflow.
   bool survey(const Corners& keys, const Corners& queries, Index degree = 0) {
-    const Corners all = joined(keys, queries);
+    T ranges[most_axes] = {};
     T farthest = 0;
     for (Index c = 0; c < axes; ++c) {
       const T h = bandwidths[c];
-      if (h < 1e-100 || h > 1e100 || std::max(-all.low[c], all.high[c]) > 1e70 * h) return false;
-      farthest += (all.high[c] - all.low[c]) / h * ((all.high[c] - all.low[c]) / h);
+      const T low = std::min(keys.low[c], queries.low[c]);
+      const T high = std::max(keys.high[c], queries.high[c]);
+      if (h < 1e-100 || h > 1e100 || std::max(-low, high) > 1e70 * h) return false;
+      ranges[c] = high - low;
+      farthest += ranges[c] / h * (ranges[c] / h);
     }
     constexpr Index steps = 128;
     const int last = std::ilogb(std::max<T>(farthest, 1e-200)) + 5;  // cells overhang their points
@@ -110,8 +105,7 @@ struct Profile : RadialKernel<T> {
       const T range = keys.high[c] - keys.low[c];
       units[c] = bandwidths[c] * std::sqrt(squares[half]);
       if (range > 1e-6 * units[c]) units[c] = std::min(units[c], range);
-      if (degree > 0 &&
-          all.high[c] - all.low[c] > std::pow(1e200, 1 / static_cast<T>(degree)) * units[c])
+      if (degree > 0 && ranges[c] > std::pow(1e200, 1 / static_cast<T>(degree)) * units[c])
         return false;
     }
     is_separable = axes == 1 || is_a_line(squares, g, half);

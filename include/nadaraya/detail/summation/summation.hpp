@@ -17,33 +17,22 @@
 
 namespace nadaraya::detail {
 
-/// The points of a sum, which are all finite.
-template <class T>
-struct SummedPoints {
-  PointColumns<T> queries;
-  PointColumns<T> keys;
-  bool leaves_one_out = false;  // the queries are then the keys, with their charges
-  Corners query_corners = corners_of(queries);
-  Corners key_corners = corners_of(keys);
-};
-
 template <class T>
 class Summation {
  public:
-  /// The profile has passed its survey. For an absolute error, give `log_floor`: a total below
-  /// e^log_floor then counts as that much.
+  /// The profile has passed its survey. If `queries` is the same object as `keys`, each query
+  /// leaves itself out. For an absolute error, give `log_floor`: a total below e^log_floor then
+  /// counts as that much.
   Summation(const Profile<T>& profile, const Terms<T>& terms, T tolerance,
-            const SummedPoints<T>& points, const AnyExecutor& executor,
-            T log_floor = log_of_nothing)
+            const PointColumns<T>& queries, const PointColumns<T>& keys,
+            const AnyExecutor& executor, T log_floor = log_of_nothing)
       : plan_(profile, terms, tolerance),
         tolerance_(tolerance),
         log_floor_(log_floor),
-        leaves_one_out_(points.leaves_one_out),
+        leaves_one_out_(&queries == &keys),
         executor_(executor),
-        queries_(points.queries, /*are_keys=*/false, /*has_origins=*/true),
-        keys_(points.keys, /*are_keys=*/true, /*has_origins=*/leaves_one_out_),
-        query_corners_(points.query_corners),
-        key_corners_(points.key_corners),
+        queries_(queries, /*are_keys=*/false, /*has_origins=*/true),
+        keys_(keys, /*are_keys=*/true, /*has_origins=*/leaves_one_out_),
         workers_(executor.concurrency()) {}
 
   /// Gives each query's sums to `take`, from any thread. By then the caller's columns are not read.
@@ -56,13 +45,13 @@ class Summation {
       if (queries_.size() == 0) return;
       if constexpr (!std::is_void_v<Tree>) {
         if (aim < std::log(finest_tolerance) && queries_.size() > 256 && keys_in_reach_ > 100) {
-          return Tree(plan_.profile, plan_.terms, tolerance_, leaves_one_out_, keys_, key_corners_)
-              .run(queries_, query_corners_, executor_, take);
+          return Tree(plan_.profile, plan_.terms, tolerance_, leaves_one_out_, keys_)
+              .run(queries_, executor_, take);
         }
       }
       again_.assign(queries_.size());
       run_round({aim, aim == aimed, leaves_one_out_}, take);
-      query_corners_ = queries_.keep(again_);
+      queries_.keep(again_);
     }
   }
 
@@ -72,9 +61,10 @@ class Summation {
     std::deque<Level<T>> levels;
     levels.push_back(first_level());
     keys_in_reach_ = 0;
-    while (!levels.back().targets.empty()) {
+    for (;;) {
       Level<T>& level = levels.back();
-      Planner<T>(plan_, aim, executor_, level).settle(most_pairs());
+      Planner<T>(plan_, aim, executor_, level)
+          .settle(8 * (queries_.size() + keys_.size()) + (1 << 18));
       keys_in_reach_ += settled_pairs(level) / static_cast<double>(queries_.size());
       for_each(level.sources, [&](Source<T>& source, BoxWorker<T>& worker) {
         if (source.order > 0) worker.find_moments(source, level.grid);
@@ -87,7 +77,9 @@ class Summation {
         target.direct = {};
       });
       for (Source<T>& source : level.sources) source.moments = {};
-      levels.push_back(next_level(level));
+      const auto splits = [](const Target<T>& target) { return target.splits; };
+      if (std::none_of(level.targets.begin(), level.targets.end(), splits)) return;
+      levels.push_back(split(level, next_exponent(level)));
       level.pairs = {};
       level.transfers = {};
     }
@@ -105,40 +97,26 @@ class Summation {
     return pairs;
   }
 
-  [[nodiscard]] Index most_pairs() const {
-    return 8 * (queries_.size() + keys_.size()) + (1 << 18);
-  }
-
   /// All keys against all queries, after a first split. Later rounds reuse that of the keys.
   Level<T> first_level() {
     Level<T> root;
     root.grid.exponent = std::numeric_limits<int>::max();
-    root.targets.assign(1);
-    root.targets[0].box = queries_.root(query_corners_);
-    root.targets[0].splits = true;
-    root.targets[0].log_floor = log_floor_;
-    if (first_keys_.empty()) {
-      root.sources.assign(1);
-      root.sources[0].box = keys_.root(key_corners_);
-    } else {
-      root.sources = first_keys_;
-    }
+    Target<T>& all = root.targets.emplace_back();
+    all.box = queries_.root();
+    all.splits = true;
+    all.log_floor = log_floor_;
+    root.sources = first_keys_;
+    if (first_keys_.empty()) root.sources.emplace_back().box = keys_.root();
     for (Source<T>& source : root.sources) {
       source.splits = true;
       root.pairs.push_back({root.pairs.count(), -1, 0, Action::split});
     }
-    root.targets[0].pairs = {0, root.pairs.count()};
+    all.pairs = {0, root.pairs.count()};
     Level<T> first = split(root, first_keys_.empty() ? next_exponent(root) : first_exponent_);
     for (Target<T>& target : first.targets) target.parent = nullptr;
     first_exponent_ = first.grid.exponent;
     first_keys_ = first.sources;
     return first;
-  }
-
-  Level<T> next_level(Level<T>& level) {
-    const bool is_done = std::none_of(level.targets.begin(), level.targets.end(),
-                                      [](const Target<T>& target) { return target.splits; });
-    return is_done ? Level<T>() : split(level, next_exponent(level));
   }
 
   /// Passes over the grids on which no box would come apart. Then it halves the cells as often as
@@ -151,9 +129,7 @@ class Summation {
     const auto note = [&](const auto& all) {
       for (const auto& entry : all) {
         if (!entry.splits) continue;
-        const Corners& corners = entry.box.corners;
-        for (Index c = 0; c < axes; ++c)
-          widest = std::max(widest, (corners.high[c] - corners.low[c]) / unit.widths[c]);
+        widest = std::max(widest, unit.cells_across(entry.box.corners));
         points += entry.box.spots();
       }
     };
@@ -191,7 +167,7 @@ class Summation {
         parts[i] = queries_.split(level.targets[i - sources].box, next.grid);
     });
     for (Index i = 0; i < sources; ++i) {
-      level.sources[i].parts = {next.sources.count(), next.sources.count() + parts[i].count()};
+      level.sources[i].box.parts = {next.sources.count(), next.sources.count() + parts[i].count()};
       for (Box<T>& box : parts[i]) next.sources.emplace_back().box = std::move(box);
     }
     for (Index i = sources; i < parts.count(); ++i) {
@@ -208,7 +184,7 @@ class Summation {
         target.pairs.begin = next.pairs.count();
         for (const BoxPair& pair : level.pairs_of(parent)) {
           if (pair.action != Action::split) continue;
-          const Span keys = level.sources[pair.source].parts;
+          const Span keys = level.sources[pair.source].box.parts;
           for (Index source = keys.begin; source < keys.end; ++source)
             next.pairs.push_back({source});
         }
@@ -238,8 +214,6 @@ class Summation {
   const AnyExecutor& executor_;
   Points<T> queries_;
   Points<T> keys_;
-  Corners query_corners_;
-  Corners key_corners_;
   Array<std::unique_ptr<BoxWorker<T>>> workers_;
   Array<char> again_;  // for each query, whether it needs another round
   Array<Source<T>> first_keys_;

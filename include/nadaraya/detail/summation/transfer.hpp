@@ -15,12 +15,6 @@ namespace nadaraya::detail {
 /// What all transfers of a call share.
 template <class T>
 struct TransferPlan {
-  /// The polynomials on each axis of a coefficient.
-  struct Degrees {
-    Index of[most_axes];
-    [[nodiscard]] Index sum() const { return of[0] + of[1] + of[2]; }
-  };
-
   const Profile<T>& profile;
   const Terms<T>& terms;
   Index nodes;       // on each axis, in whole lines
@@ -29,7 +23,7 @@ struct TransferPlan {
   Array<T> cosines;  // [node][k], from the values at the nodes to the coefficients
 
   // A kernel that is not separable keeps the coefficients whose degrees sum to less than the order.
-  Array<Degrees> graded;
+  Array<std::array<Index, most_axes>> graded;  // the polynomial on each axis
   Index graded_below[most_order + 1] = {};
 
   TransferPlan(const Profile<T>& kernel, const Terms<T>& wanted, T tolerance)
@@ -51,7 +45,7 @@ struct TransferPlan {
     for (Index sum = 0; sum < max_order && !profile.is_separable; ++sum) {
       for (Index third = 0; third <= (terms.axes > 2 ? sum : 0); ++third) {
         for (Index second = 0; second <= sum - third; ++second)
-          graded.push_back({{sum - second - third, second, third}});
+          graded.push_back({sum - second - third, second, third});
       }
       graded_below[sum + 1] = graded.count();
     }
@@ -257,7 +251,7 @@ class Transfer {
       for (const auto& l : plan.graded) {
         for (const auto& k : plan.graded) {
           Index at = 0;
-          for (Index c = 0; c < axes; ++c) at = (at * n + l.of[c]) * n + k.of[c];
+          for (Index c = 0; c < axes; ++c) at = (at * n + l.begin()[c]) * n + k.begin()[c];
           coefficients_.push_back(found[at]);
         }
         while (coefficients_.count() % line<T> != 0) coefficients_.push_back(0);
@@ -345,7 +339,7 @@ class Transfer {
     T* const in = step.room.first;
     T* const out = step.room.second;
     for (Index i = 0; i < count; ++i) {
-      const Index* const l = plan.graded[i].of;
+      const Index* const l = plan.graded[i].data();
       in[i] = sign(l) * step.moments.numbers[step.moments.offset(step.charge, l[2], l[1]) + l[0]];
     }
     multiply<T>(
@@ -354,7 +348,7 @@ class Transfer {
     const T factor = step.factor * sign(step.monomial.powers);
     const Index term = step.monomial.first_term + step.charge;
     for (Index i = 0; i < count; ++i) {
-      const Index* const k = plan.graded[i].of;
+      const Index* const k = plan.graded[i].data();
       step.sums.numbers[step.sums.offset(term, k[2], k[1]) + k[0]] += factor * sign(k) * out[i];
     }
   }

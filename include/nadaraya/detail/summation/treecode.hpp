@@ -16,27 +16,18 @@
 
 namespace nadaraya::detail {
 
-template <class T>
-struct TreeBox {
-  Box<T> box;
-  Span parts = {};  // among the boxes of the tree
-};
-
 /// The first box only holds the others. A leaf is tied or has at most one batch of points.
 template <class T>
-Array<TreeBox<T>> tree_of(Points<T>& points, const Corners& corners, const Profile<T>& profile) {
+Array<Box<T>> tree_of(Points<T>& points, const Profile<T>& profile) {
   const Grid<T> unit(profile, 0);
-  Array<TreeBox<T>> tree;
-  tree.push_back({points.root(corners)});
+  Array<Box<T>> tree;
+  tree.push_back(points.root());
   for (Index i = 0; i < tree.count(); ++i) {
-    const Box<T>& box = tree[i].box;
-    T widest = 0;
-    for (Index c = 0; c < profile.axes; ++c)
-      widest = std::max(widest, (box.corners.high[c] - box.corners.low[c]) / unit.widths[c]);
-    if (i > 0 && (box.points.size() <= batch_points || widest < 0x1p-200)) continue;
-    Array<Box<T>> parts = points.split(box, {profile, std::ilogb(std::max(widest, 0x1p-200))});
+    const T widest = unit.cells_across(tree[i].corners);
+    if (i > 0 && (tree[i].points.size() <= batch_points || widest < 0x1p-200)) continue;
+    Array<Box<T>> parts = points.split(tree[i], {profile, std::ilogb(std::max(widest, 0x1p-200))});
     tree[i].parts = {tree.count(), tree.count() + parts.count()};
-    for (Box<T>& part : parts) tree.push_back({std::move(part)});
+    for (Box<T>& part : parts) tree.push_back(std::move(part));
   }
   return tree;
 }
@@ -45,16 +36,15 @@ template <class T>
 class Treecode {
  public:
   Treecode(const Profile<T>& profile, const Terms<T>& terms, T tolerance, bool leaves_one_out,
-           Points<T>& keys, const Corners& corners)
+           Points<T>& keys)
       : profile_(profile),
         terms_(terms),
         tolerance_(tolerance),
         leaves_one_out_(leaves_one_out),
         keys_(keys),
-        tree_(tree_of(keys, corners, profile)),
+        tree_(tree_of(keys, profile)),
         has_charges_(tree_.size()) {
-    for (const TreeBox<T>& entry : tree_)
-      interpolants_.emplace_back(entry.box.corners, profile, tolerance);
+    for (const Box<T>& box : tree_) interpolants_.emplace_back(box.corners, profile, tolerance);
     // Pascal's triangle, as steps that each add a gap times a lower power.
     for (Index c = 0; c < terms.axes; ++c) {
       for (Index least = 1; least <= terms.degree; ++least) {
@@ -70,12 +60,12 @@ class Treecode {
   }
 
   /// The second round, for the queries that `take` flags, skips only what rounding would hide.
-  void run(Points<T>& queries, Corners corners, const AnyExecutor& executor, TakeSums<T> take) {
+  void run(Points<T>& queries, const AnyExecutor& executor, TakeSums<T> take) {
     for (const T skipped : {tolerance_ / 32, T{0}}) {
       if (queries.size() == 0) return;
       Array<Span> batches;
-      for (const TreeBox<T>& entry : tree_of(queries, corners, profile_)) {
-        const Span all = entry.parts.empty() ? entry.box.points : Span();
+      for (const Box<T>& box : tree_of(queries, profile_)) {
+        const Span all = box.parts.empty() ? box.points : Span();
         for (Index first = all.begin; first < all.end; first += batch_points)
           batches.push_back({first, std::min(all.end, first + batch_points)});
       }
@@ -87,7 +77,7 @@ class Treecode {
         if (walks[worker] == nullptr) walks[worker] = std::make_unique<Walk>(*this, queries);
         walks[worker]->run(batches[i], skipped, again.data(), take);
       });
-      corners = queries.keep(again);
+      queries.keep(again);
     }
   }
 
@@ -110,20 +100,20 @@ class Treecode {
       some_ = some;
       direct_.start(queries_, some, profile_.gives_logs ? std::numeric_limits<T>::lowest() : 0);
       std::priority_queue<std::pair<T, Index>> waiting;
-      const auto open = [&](const TreeBox<T>& entry) {
-        for (Index i = entry.parts.begin; i < entry.parts.end; ++i)
-          waiting.emplace(-squared_gap(code_.tree_[i].box.corners, some.size() / 2), i);
+      const auto open = [&](const Box<T>& box) {
+        for (Index i = box.parts.begin; i < box.parts.end; ++i)
+          waiting.emplace(-squared_gap(code_.tree_[i].corners, some.size() / 2), i);
       };
       open(code_.tree_[0]);
       while (!waiting.empty()) {
         const Index i = waiting.top().second;
         waiting.pop();
-        const TreeBox<T>& entry = code_.tree_[i];
+        const Box<T>& box = code_.tree_[i];
         // Few boxes come near the limit, so each may take a sixteenth of the error.
-        if (is_negligible(entry.box, std::max<T>(skipped / 16, 1e-18)) || interpolate(i)) continue;
-        open(entry);
-        if (!entry.parts.empty()) continue;
-        direct_.add(code_.keys_, entry.box, code_.leaves_one_out_);
+        if (is_negligible(box, std::max<T>(skipped / 16, 1e-18)) || interpolate(i)) continue;
+        open(box);
+        if (!box.parts.empty()) continue;
+        direct_.add(code_.keys_, box, code_.leaves_one_out_);
         direct_.flush();
       }
       T errors[batch_points];
@@ -197,7 +187,7 @@ class Treecode {
 
     /// Adds a box by its nodes, if that is cheaper and good enough.
     bool interpolate(Index number) {
-      const Box<T>& box = code_.tree_[number].box;
+      const Box<T>& box = code_.tree_[number];
       Interpolant<T>& nodes = code_.interpolants_[number];
       if (nodes.size() >= box.points.size()) return false;
       weigh(nodes);
@@ -325,7 +315,7 @@ class Treecode {
   T tolerance_;
   bool leaves_one_out_;
   const Points<T>& keys_;
-  Array<TreeBox<T>> tree_;
+  Array<Box<T>> tree_;
   Array<Interpolant<T>> interpolants_;
   std::vector<std::once_flag> has_charges_;
   Array<Step> steps_;

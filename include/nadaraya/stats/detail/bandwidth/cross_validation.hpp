@@ -4,7 +4,7 @@
 #include "nadaraya/stats/bandwidth_search.hpp"
 #include "nadaraya/stats/detail/bandwidth/octave_search.hpp"
 #include "nadaraya/stats/detail/density/radial_mass.hpp"
-#include "nadaraya/stats/detail/regression/residuals.hpp"
+#include "nadaraya/stats/detail/regression/local_model.hpp"
 #include "nadaraya/stats/detail/sample/serial_correlation.hpp"
 #include "nadaraya/stats/detail/sample/ties.hpp"
 

@@ -1,7 +1,7 @@
 // The numbers of a kernel that can be fitted.
 #pragma once
 
-#include "nadaraya/detail/backward/kernel.hpp"
+#include "nadaraya/backward.hpp"
 #include "nadaraya/kernels/combined.hpp"
 #include "nadaraya/kernels/mapped.hpp"
 
@@ -80,15 +80,68 @@ K kernel_at(K kernel, const double* coordinates) {
   return kernel;
 }
 
-/// Calls `visit` with each term of a sum of kernels, in order. Any other kernel is one term.
-template <class K, class Visit>
-void for_each_term(const K& kernel, const Visit& visit) {
-  visit(kernel);
+/// A term of a kernel whose parameters are fitted, without its type.
+/// Both functions take the coordinates of the `parameters`, and weigh the rows `a` against `b`.
+template <class T>
+struct FittedTerm {
+  std::vector<KernelParameter> parameters;
+
+  virtual ~FittedTerm() = default;
+
+  [[nodiscard]] virtual Matrix<T> weights_at(const T* coordinates, const Heads<const T>& a,
+                                             const Heads<const T>& b) const = 0;
+  /// `Gradients::kernel`, from the gradient of the weights. It is empty if the backward pass does
+  /// not cover the kernel.
+  [[nodiscard]] virtual Eigen::VectorX<T> gradient_at(const T* coordinates,
+                                                      const Matrix<T>& of_weights,
+                                                      const Heads<const T>& a,
+                                                      const Heads<const T>& b) const = 0;
+};
+
+template <class K, class T = DoubleFor<K>>
+class ErasedTerm final : public FittedTerm<T> {
+ public:
+  explicit ErasedTerm(const K& kernel) : kernel_(kernel) {
+    this->parameters = parameters_of(kernel);
+  }
+
+  [[nodiscard]] Matrix<T> weights_at(const T* coordinates, const Heads<const T>& a,
+                                     const Heads<const T>& b) const override {
+    return weights(a, b, kernel_at(kernel_, coordinates), Unnormalized{});
+  }
+
+  [[nodiscard]] Eigen::VectorX<T> gradient_at(const T* coordinates, const Matrix<T>& of_weights,
+                                              const Heads<const T>& a,
+                                              const Heads<const T>& b) const override {
+    if constexpr (is_differentiable<K>) {
+      // With an identity for the values, the gradient of the output is that of the weights.
+      const Matrix<T> identity = Matrix<T>::Identity(of_weights.cols(), of_weights.cols());
+      return backward(of_weights, a, b, identity, kernel_at(kernel_, coordinates), Unnormalized{},
+                      Wanted{.kernel = true})
+          .kernel;
+    }
+    return {};
+  }
+
+ private:
+  K kernel_;
+};
+
+template <class T>
+using FittedTerms = std::vector<std::unique_ptr<const FittedTerm<T>>>;
+
+/// Adds a kernel to the terms.
+template <class K, class T = DoubleFor<K>>
+FittedTerms<T> fitted_terms(const K& kernel, FittedTerms<T> terms = {}) {
+  terms.push_back(std::unique_ptr<const FittedTerm<T>>(new ErasedTerm<K>(kernel)));
+  return terms;
 }
-template <class Left, class Right, class Visit>
-void for_each_term(const Combined<true, Left, Right>& sum, const Visit& visit) {
-  for_each_term(sum.left, visit);
-  for_each_term(sum.right, visit);
+
+/// The terms of a sum are taken one by one, since a backward pass through the whole would score
+/// each of them again at every level.
+template <class Left, class Right, class T = DoubleFor<Left>>
+FittedTerms<T> fitted_terms(const Combined<true, Left, Right>& sum, FittedTerms<T> terms = {}) {
+  return fitted_terms(sum.right, fitted_terms(sum.left, std::move(terms)));
 }
 
 }  // namespace nadaraya::detail

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "nadaraya/detail/numerics/tiled_cholesky.hpp"
-#include "nadaraya/stats/detail/process/fitted_term.hpp"
+#include "nadaraya/stats/detail/process/kernel_parameters.hpp"
 
 namespace nadaraya::detail {
 

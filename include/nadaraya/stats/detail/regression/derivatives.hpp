@@ -5,30 +5,23 @@
 
 namespace nadaraya::detail {
 
-/// queries x (responses * columns)
+/// queries x (responses * columns^order), for an order of 1 or 2.
 template <class T>
-Matrix<T> first_derivatives(const Basis& basis, const LocalFits<T>& fits) {
+Matrix<T> derivatives_of(const Basis& basis, const LocalFits<T>& fits, int order) {
   const Index d = basis.width();
-  return matrix_of(fits.means.rows(), fits.means.cols() * d, [&](Index i, Index n) {
-    return fits.coefficients(i, n / d * (basis.size() - 1) + n % d) * basis.scale(n % d);
-  });
-}
-
-/// queries x (responses * columns * columns), for a degree of 2.
-template <class T>
-Matrix<T> second_derivatives(const Basis& basis, const LocalFits<T>& fits) {
-  const Index d = basis.width();
-  std::vector<Index> terms(static_cast<std::size_t>(d * d));  // the function of each two columns
-  for (Index a = 1 + d; a < basis.size(); ++a) {
+  const Index count = order == 1 ? d : d * d;
+  std::vector<Index> terms(static_cast<std::size_t>(count));  // the function of each derivative
+  for (Index a = 1; a < basis.size(); ++a) {
+    if (basis[a].degree != order) continue;
     const Index first = basis[basis[a].parent].column;
-    terms.begin()[first * d + basis[a].column] = terms.begin()[basis[a].column * d + first] = a;
+    terms.begin()[first * d + basis[a].column] = a;
+    if (order == 2) terms.begin()[basis[a].column * d + first] = a;
   }
-  return matrix_of(fits.means.rows(), fits.means.cols() * d * d, [&](Index i, Index n) {
-    const Index first = n / d % d;
-    const Index second = n % d;
-    const Index place = n / (d * d) * (basis.size() - 1) + terms.begin()[first * d + second] - 1;
-    return fits.coefficients(i, place) * basis.scale(first) * basis.scale(second) *
-           (first == second ? 2 : 1);
+  return matrix_of(fits.means.rows(), fits.means.cols() * count, [&](Index i, Index n) {
+    const T own =
+        fits.coefficients(i, n / count * (basis.size() - 1) + terms.begin()[n % count] - 1);
+    if (order == 1) return own * basis.scale(n % d);
+    return own * basis.scale(n / d % d) * basis.scale(n % d) * (n / d % d == n % d ? 2 : 1);
   });
 }
 

@@ -3,7 +3,7 @@
 // bands take a narrower one if that predicts the rows better.
 #pragma once
 
-#include "nadaraya/stats/detail/regression/residuals.hpp"
+#include "nadaraya/stats/detail/regression/local_model.hpp"
 
 namespace nadaraya::detail {
 

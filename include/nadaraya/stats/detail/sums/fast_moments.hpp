@@ -55,11 +55,11 @@ struct FastMoments {
   /// Each query's moments go to `finish`. With `are_solved`, that replaces them by their Cholesky
   /// factor, and a query whose solve magnifies the error too much is summed again, more exactly.
   bool moments(const Variables<T>& v, bool are_solved, TakeMoments<T> finish) {
-    const PaddedColumns<T> weighted(v.keys.size(), v.weights != nullptr ? v.responses() : 0,
-                                    [&](Index j, Index r) { return v.weights[j] * v.y(j, r); });
-    PointColumns<T> keys = columns_of(v.keys, v.weights);
+    const PaddedColumns<T> weighted(v.keys.size(), v.is_weighted() ? v.responses() : 0,
+                                    [&](Index j, Index r) { return v.weights(j, 0) * v.y(j, r); });
+    PointColumns<T> keys = keys_of(v);
     for (Index r = 0; r < v.responses(); ++r)
-      keys.charges.push_back((v.weights != nullptr ? weighted : v.y).column(r));
+      keys.charges.push_back((v.is_weighted() ? weighted : v.y).column(r));
     const Index size = v.basis.size();
     const Index columns = size + v.responses();
     return run(v, keys, [&](const SumsBatch<T>& batch, const MomentTerms<T>& terms) {
@@ -86,26 +86,26 @@ struct FastMoments {
 
   /// Only the total weights, as logs.
   bool log_totals(const Variables<T>& v, T* out) {
-    return run(v, columns_of(v.keys, v.weights),
-               [&](const SumsBatch<T>& batch, const MomentTerms<T>& /*terms*/) {
-                 batch.prefetch_rows(out, 1);
-                 T logs[batch_points] = {};
-                 transform(Scores<T>{logs, 0, 1, round_up(batch.count, line<T>)},
-                           [=]<class P>(const P&, Index, Index i) NADARAYA_INLINE_LAMBDA {
-                             return P::load(batch.shifts + i) + log(P::load(batch.sums + i));
-                           });
-                 for (Index i = 0; i < batch.count; ++i) out[batch.query(i)] = logs[i];
-               });
+    return run(v, keys_of(v), [&](const SumsBatch<T>& batch, const MomentTerms<T>& /*terms*/) {
+      batch.prefetch_rows(out, 1);
+      T logs[batch_points] = {};
+      transform(Scores<T>{logs, 0, 1, round_up(batch.count, line<T>)},
+                [=]<class P>(const P&, Index, Index i) NADARAYA_INLINE_LAMBDA {
+                  return P::load(batch.shifts + i) + log(P::load(batch.sums + i));
+                });
+      for (Index i = 0; i < batch.count; ++i) out[batch.query(i)] = logs[i];
+    });
   }
 
   /// sum_j w_ij (x_j - q_i) in one column, with an error of about the tolerance times `scale`.
   /// Far from the sample the total weight is tiny, and an error relative to it would cost much.
   bool first_moments(const Variables<T>& v, T scale, T* out) {
-    const auto points = surveyed(v, columns_of(v.keys, v.weights), 1);
-    if (!points) return false;
+    const PointColumns<T> queries = columns_of(v.queries);
+    const PointColumns<T> keys = keys_of(v);
+    if (!profile.survey(keys.corners, queries.corners, 1)) return false;
     const T unit = profile.units[0];
     const Terms<T> terms(1, 0, 1);
-    Summation<T>(profile, terms, tolerance, *points, executor, std::log(scale / unit))
+    Summation<T>(profile, terms, tolerance, queries, keys, executor, std::log(scale / unit))
         .run([&](const SumsBatch<T>& batch) {
           for (Index i = 0; i < batch.count; ++i)
             out[batch.query(i)] = batch.sum(1, i) * std::exp(batch.shifts[i]) * unit;
@@ -155,35 +155,30 @@ struct FastMoments {
 
   /// Whether a sum of these points over themselves would pass the survey.
   bool suits(const Locations<T>& at) {
-    const Corners corners = corners_of(columns_of(at));
+    const Corners corners = columns_of(at).corners;
     return profile.survey(corners, corners, 2);
   }
 
  private:
   static PointColumns<T> columns_of(const Locations<T>& at, const T* weights = nullptr) {
-    auto points = PointColumns<T>::of(at.x.column(0), at.size(), at.x.stride(), at.width());
+    PointColumns<T> points(at.x.column(0), at.size(), at.x.stride(), at.width());
     points.charges[0] = weights;
     return points;
   }
 
-  /// Nothing, unless boxes suit these points and powers of their gaps up to `degree`.
-  std::optional<SummedPoints<T>> surveyed(const Variables<T>& v, const PointColumns<T>& keys,
-                                          Index degree) {
-    const bool leaves_one_out = v.left_out.has_value();
-    if (leaves_one_out && (&v.queries != &v.keys || v.left_out != 0)) return {};
-    SummedPoints<T> points{leaves_one_out ? keys : columns_of(v.queries), keys, leaves_one_out};
-    if (!profile.survey(points.key_corners, points.query_corners, degree)) return {};
-    return points;
+  static PointColumns<T> keys_of(const Variables<T>& v) {
+    return columns_of(v.keys, v.is_weighted() ? v.weights.column(0) : nullptr);
   }
 
   bool run(const Variables<T>& v, const PointColumns<T>& keys,
            Callback<const SumsBatch<T>&, const MomentTerms<T>&> take) {
-    const auto points = surveyed(v, keys, 2 * v.basis.degree());
-    if (!points) return false;
+    if (v.left_out && (&v.queries != &v.keys || v.left_out != 0)) return false;
+    const PointColumns<T> queries = columns_of(v.queries);
+    if (!profile.survey(keys.corners, queries.corners, 2 * v.basis.degree())) return false;
     const Terms<T> terms(profile.axes, keys.charges.count() - 1, 2 * v.basis.degree(),
                          v.basis.degree());
     const MomentTerms<T> places(v.basis, terms, profile);
-    Summation<T>(profile, terms, tolerance, *points, executor)
+    Summation<T>(profile, terms, tolerance, v.left_out ? keys : queries, keys, executor)
         .template run<Treecode<T>>([&](const SumsBatch<T>& batch) { take(batch, places); });
     return true;
   }

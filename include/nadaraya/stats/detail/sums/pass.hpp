@@ -2,7 +2,6 @@
 #pragma once
 
 #include "nadaraya/stats/detail/sums/any_kernel.hpp"
-#include "nadaraya/stats/detail/sums/crowds.hpp"
 #include "nadaraya/stats/detail/sums/neighbors.hpp"
 
 namespace nadaraya::detail {
@@ -60,11 +59,10 @@ class NearestRows final : public Neighborhoods<T> {
     if (crowds_.empty()) return loop.run(*adapted, const_view_of(queries), view_keys(points), v);
 
     const Sample<T> keys = crowds_.merged(v, loop.power);
-    const PaddedColumns<T> both = with_logs(keys.given_weights);
+    const PaddedColumns<T> weights = with_logs(keys.given_weights);
     const Matrix<T> merged = in_units_(keys.at.x);
-    loop.run(
-        *adapted, const_view_of(queries), view_keys(merged),
-        {v.queries, keys.at, keys.y, v.basis, both.column(0), both.column(1), v.left_out, v.units});
+    loop.run(*adapted, const_view_of(queries), view_keys(merged),
+             {v.queries, keys.at, keys.y, v.basis, weights, v.left_out, v.units});
     if (v.left_out) crowds_.sum_others(v, loop.power, loop.take_crowded);
   }
 

@@ -1,7 +1,8 @@
 // A kernel on a sample: the weighted sums that every estimator is made of, by the route that suits.
 #pragma once
 
-#include "nadaraya/stats/detail/sums/settings.hpp"
+#include "nadaraya/stats/detail/sums/fast_moments.hpp"
+#include "nadaraya/stats/detail/sums/pass.hpp"
 
 namespace nadaraya::detail {
 
@@ -22,6 +23,47 @@ Eigen::VectorX<T> own_scores(const char* call, const AnyKernel<T>& kernel,
   }
   return scores;
 }
+
+/// `Tolerance` and `NearestNeighbors`, as a `Smoother` keeps them. Their code is reached through
+/// pointers that are set here, so that only an estimator that names the option compiles it.
+template <class T>
+struct SmootherSettings {
+  struct Fast {
+    double tolerance;
+    bool (FastMoments<T>::*suits)(const Locations<T>&);
+    bool (FastMoments<T>::*moments)(const Variables<T>&, bool, TakeMoments<T>);
+    bool (FastMoments<T>::*log_totals)(const Variables<T>&, T*);
+    bool (FastMoments<T>::*first_moments)(const Variables<T>&, T, T*);
+    bool (FastMoments<T>::*variances)(const Variables<T>&, const Matrix<T>&, Matrix<T>&);
+  };
+
+  std::optional<Fast> fast;
+  Index neighbors = 0;
+  std::shared_ptr<const Neighborhoods<T>> (*find_neighbors)(const Sample<T>&, const Bandwidth&,
+                                                            Index) = nullptr;
+
+  template <class... Options>
+  explicit SmootherSettings([[maybe_unused]] const Options&... options) {
+    if constexpr (is_among<NearestNeighbors, Options...>) {
+      if (const auto* const option = option_among<NearestNeighbors>(options...)) {
+        neighbors = option->count;
+        find_neighbors = NearestRows<T>::make;
+      }
+    }
+    if constexpr (is_among<Tolerance, Options...>) {
+      using F = FastMoments<T>;
+      if (const auto* const option = option_among<Tolerance>(options...))
+        fast = {option->relative_error(), &F::suits,         &F::moments,
+                &F::log_totals,           &F::first_moments, &F::variances};
+    }
+  }
+
+  /// Multiplies the tolerance, for sums that cancel. Below 1e-10 they would go pair by pair.
+  void tighten(double factor) {
+    if (fast)
+      fast->tolerance = std::min(fast->tolerance, std::max(fast->tolerance * factor, 1e-10));
+  }
+};
 
 template <class T>
 class Smoother {
@@ -214,14 +256,7 @@ class Smoother {
   }
 
   [[nodiscard]] Variables<T> variables(const Pass<T>& pass, const PaddedColumns<T>& y) const {
-    const bool is_weighted = weights_.cols() > 0;
-    return {pass.at,
-            sample_.at,
-            y,
-            pass.basis,
-            is_weighted ? weights_.column(0) : nullptr,
-            is_weighted ? weights_.column(1) : nullptr,
-            pass.left_out};
+    return {pass.at, sample_.at, y, pass.basis, weights_, pass.left_out};
   }
 
   void exact_moments(const Pass<T>& pass, const PaddedColumns<T>& y, TakeMoments<T> finish) const {
@@ -253,7 +288,7 @@ class Smoother {
     require(mapped_queries.width() == mapped_keys.width(), call_,
             "a kernel's map must treat the queries as it does the sample");
     loop.run(*kernel_, queries, keys,
-             {mapped_queries, mapped_keys, y, pass.basis, v.weights, v.log_weights, pass.left_out});
+             {mapped_queries, mapped_keys, y, pass.basis, weights_, pass.left_out});
   }
 
   const char* call_;

@@ -23,12 +23,12 @@ struct Variables {
   const Locations<T>& keys;
   const PaddedColumns<T>& y;
   const Basis& basis;
-  const T* weights;  // null if they are all 1
-  const T* log_weights;
+  const PaddedColumns<T>& weights;   // from `with_logs`; no columns if they are all 1
   std::optional<Index> left_out;     // see `Pass`
   const Bandwidth* units = nullptr;  // of the rows that the kernel sees, if they are not those of x
 
-  [[nodiscard]] T weight(Index key) const { return weights != nullptr ? weights[key] : 1; }
+  [[nodiscard]] bool is_weighted() const { return weights.cols() > 0; }
+  [[nodiscard]] T weight(Index key) const { return is_weighted() ? weights(key, 0) : 1; }
   [[nodiscard]] Index responses() const { return y.cols(); }
   /// The moments of a query are basis x (basis + responses), of which the upper triangle is set.
   [[nodiscard]] Index moments() const { return basis.size() * (basis.size() + responses()); }
@@ -37,12 +37,10 @@ struct Variables {
 /// The weights, and beside them their logs.
 template <class T>
 PaddedColumns<T> with_logs(const Eigen::VectorX<T>& weights) {
-  PaddedColumns<T> both(weights.size(), 2);
-  for (Index i = 0; i < weights.size(); ++i) {
-    both(i, 0) = weights[i];
-    both(i, 1) = weights[i] > 0 ? std::log(weights[i]) : minus_infinity<T>();
-  }
-  return both;
+  return {
+      weights.size(), 2, [&](Index i, Index c) {
+        return c == 0 ? weights[i] : weights[i] > 0 ? std::log(weights[i]) : minus_infinity<T>();
+      }};
 }
 
 /// It gets a query, its shift, and its moments, in which the weights are divided by e^shift.
@@ -61,14 +59,13 @@ class KeyWeights {
 
   void apply(const Tile<T>& tile) const {
     for (Index row = 0; v_.left_out && row < tile.scores.rows; ++row) hide(tile, row, *v_.left_out);
-    if (v_.weights == nullptr) return;
+    if (!v_.is_weighted()) return;
     // As logs, the two weights share the running maximum, so that their product cannot underflow.
-    transform(tile.scores,
-              [factors = (logarithmic_ ? v_.log_weights : v_.weights) + tile.keys.begin,
-               logs = logarithmic_]<class P>(const P& score, Index, Index key)
-                  NADARAYA_INLINE_LAMBDA {
-                    return logs ? score + P::load(factors + key) : score * P::load(factors + key);
-                  });
+    transform(tile.scores, [factors = v_.weights.column(logarithmic_ ? 1 : 0) + tile.keys.begin,
+                            logs = logarithmic_]<class P>(const P& score, Index,
+                                                          Index key) NADARAYA_INLINE_LAMBDA {
+      return logs ? score + P::load(factors + key) : score * P::load(factors + key);
+    });
   }
 
  private:
@@ -96,8 +93,7 @@ std::pair<std::vector<double>, double> largest_variables(const Variables<T>& v) 
     const auto [least, most] = v.y.extremes(r);
     y.push_back(std::max(-least, most));
   }
-  const T heaviest =
-      v.weights != nullptr ? Eigen::VectorX<T>::Map(v.log_weights, v.keys.size()).maxCoeff() : 0;
+  const T heaviest = v.is_weighted() ? v.weights.extremes(1).second : 0;
   return {y, is_finite(heaviest) ? heaviest : 0};
 }
 
