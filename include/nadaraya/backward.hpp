@@ -7,6 +7,7 @@
 namespace nadaraya {
 
 /// From the gradient of the output, in the shape that `smooth_into` takes, to those of the inputs.
+/// For `partial`, pass a `Partial` that holds the gradients of its `out` and its `log_weight`.
 /// The other arguments are those of the forward call, with `ScaledDot{}` if there is no kernel. Two
 /// more options are `Wanted`, and the `Partial` of the forward call, which saves repeating that
 /// unless a log weight lies beyond +-64.
@@ -16,45 +17,27 @@ namespace nadaraya {
 /// running them on dual numbers. Hidden pairs, queries with no weight and queries with a gradient
 /// of 0 add nothing, whatever they hold. The bits do not depend on the thread count. It throws as
 /// the forward call does, and if a shape of the gradient or of the `Partial` is wrong.
-template <detail::Data G, detail::Data Q, detail::Data K, detail::Data V, class... Options>
+template <detail::ResultGradient G, detail::Data Q, detail::Data K, detail::Data V,
+          class... Options>
 Gradients<detail::SumType<detail::ScalarOf<Q>>> backward(const G& output_gradient, const Q& queries,
                                                          const K& keys, const V& values,
                                                          Options&&... options) {
   Gradients<detail::SumType<detail::ScalarOf<Q>>> gradients;
-  detail::write_gradients("backward", gradients, output_gradient, nullptr,
-                          detail::const_view_of(queries), detail::view_keys(keys, values),
-                          detail::default_kernel(options...), options...);
+  detail::write_gradients("backward", gradients, output_gradient, detail::const_view_of(queries),
+                          detail::view_keys(keys, values), options...);
   return gradients;
 }
 
 /// `backward` into gradients whose memory is used again where their sizes stay. They are
 /// overwritten, not added to. It throws if they overlap an input.
-template <detail::Data G, detail::Data Q, detail::Data K, detail::Data V, class... Options>
+template <detail::ResultGradient G, detail::Data Q, detail::Data K, detail::Data V,
+          class... Options>
 void backward_into(Gradients<detail::SumType<detail::ScalarOf<Q>>>& gradients,
                    const G& output_gradient, const Q& queries, const K& keys, const V& values,
                    Options&&... options) {
-  detail::write_gradients("backward_into", gradients, output_gradient, nullptr,
+  detail::write_gradients("backward_into", gradients, output_gradient,
                           detail::const_view_of(queries), detail::view_keys(keys, values),
-                          detail::default_kernel(options...), options...);
-}
-
-/// The same two for `partial`. The first argument holds the gradients of its `out` and its
-/// `log_weight`.
-template <class T, detail::Data Q, detail::Data K, detail::Data V, class... Options>
-void backward_into(Gradients<T>& gradients, const Partial<T>& part_gradient, const Q& queries,
-                   const K& keys, const V& values, Options&&... options) {
-  detail::write_part_gradients("backward_into", gradients, part_gradient,
-                               detail::const_view_of(queries), detail::view_keys(keys, values),
-                               options...);
-}
-/// The same, with the gradients returned.
-template <class T, detail::Data Q, detail::Data K, detail::Data V, class... Options>
-Gradients<T> backward(const Partial<T>& part_gradient, const Q& queries, const K& keys,
-                      const V& values, Options&&... options) {
-  Gradients<T> gradients;
-  detail::write_part_gradients("backward", gradients, part_gradient, detail::const_view_of(queries),
-                               detail::view_keys(keys, values), options...);
-  return gradients;
+                          options...);
 }
 
 /// From the gradient of `merge(a, b)` to those of a and b. A part gets none where it has no weight.

@@ -27,8 +27,7 @@ Matrix<detail::ScalarOf<Q>> scan(const Q& queries, const K& keys, const V& value
                                  Options&&... options) {
   detail::MemoryCall<T> call("scan", state, queries, options...);
   call.learn_from(keys, values, rule);
-  auto out = call.template new_output<detail::ScalarOf<Q>>();
-  call.write_to(out);
+  auto out = call.template write_to_new<detail::ScalarOf<Q>>();
   detail::run_chunks(call, state);
   return out;
 }
@@ -52,8 +51,7 @@ Matrix<detail::ScalarOf<Q>> step(const Q& queries, const K& keys, const V& value
                                  Options&&... options) {
   detail::MemoryCall<T> call("step", state, queries, options...);
   call.learn_from(keys, values, rule);
-  auto out = call.template new_output<detail::ScalarOf<Q>>();
-  call.write_to(out);
+  auto out = call.template write_to_new<detail::ScalarOf<Q>>();
   detail::run_steps(call, state);
   return out;
 }
@@ -76,8 +74,7 @@ template <detail::Data Q, class T, class... Options>
 Matrix<detail::ScalarOf<Q>> recall(const Q& queries, const MemoryState<T>& state,
                                    Options&&... options) {
   detail::MemoryCall<T> call("recall", state, queries, options...);
-  auto out = call.template new_output<detail::ScalarOf<Q>>();
-  call.write_to(out);
+  auto out = call.template write_to_new<detail::ScalarOf<Q>>();
   const auto scratch = [&](detail::Arena& memory) {
     return memory.take<T>(2 * packed_state(state, 0, 0).row_stride + call.params.key_columns());
   };

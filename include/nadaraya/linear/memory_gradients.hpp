@@ -26,26 +26,6 @@ struct MemoryGradients {
   MemoryState<T> state;
 };
 
-namespace detail {
-
-template <class X>
-inline constexpr bool is_memory_state = false;
-template <class T>
-inline constexpr bool is_memory_state<MemoryState<T>> = true;
-
-/// Binds the derivative of the feature map among the options.
-template <class T>
-struct BindUnmaps {
-  Unmaps<T>& unmap;
-
-  template <class X>
-  void operator()(const X& /*option*/) const {
-    if constexpr (ElementwiseFeatures<X>) unmap = bind_features_backward<T, X>();
-  }
-};
-
-}  // namespace detail
-
 /// From the gradients of the output and of the last state of `scan` to those of its inputs. The
 /// other arguments are the scan's, with the state as it was before: keep a copy of that. It throws
 /// as `scan` does, and if a gradient has the wrong shape. The bits do not depend on the threads.
@@ -65,17 +45,10 @@ MemoryGradients<T> backward(const G& output_gradient, const MemoryState<T>& stat
   detail::assert_fits_state<T, detail::ScalarOf<G>>();
   detail::MemoryCall<T> call(name, state, queries, options...);
   call.learn_from(keys, values, rule);
-  // An expression is evaluated here, and a matrix is only referred to.
-  const auto& in_memory = [&]() -> decltype(auto) {
-    if constexpr (detail::Dense<G> && !detail::InMemory<G>) {
-      return output_gradient.eval();
-    } else {
-      return (output_gradient);
-    }
-  }();
+  const auto& in_memory = detail::in_memory(output_gradient);
   detail::MemoryBackward<T> back{detail::result_view<false>(
       call.output_shape(), state.options().value_dim, in_memory, "the output's gradient")};
-  detail::for_each_option(detail::BindUnmaps<T>{back.unmap}, options...);
+  detail::for_each_option(back, options...);
   MemoryState<T> of_state = state_gradient;
   auto all = detail::run_scan_gradients(call, back, state, of_state);
   return {std::move(all[0]), std::move(all[1]), std::move(all[2]),  std::move(all[3]),
@@ -85,7 +58,7 @@ MemoryGradients<T> backward(const G& output_gradient, const MemoryState<T>& stat
 /// The same for a loss that does not depend on the last state.
 template <detail::Data G, detail::Data Q, detail::Data K, detail::Data V, class State, class Rule,
           class... Options>
-requires detail::is_memory_state<std::remove_cvref_t<State>>
+requires detail::OneOf<std::remove_cvref_t<State>, MemoryState<float>, MemoryState<double>>
 auto backward(const G& output_gradient, const Q& queries, const K& keys, const V& values,
               State&& state, Rule&& rule, Options&&... options) {
   return nadaraya::backward(output_gradient, std::remove_cvref_t<State>(state.options()), queries,

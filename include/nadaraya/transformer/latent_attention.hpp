@@ -2,7 +2,9 @@
 // vector, so only that is cached.
 #pragma once
 
-#include "nadaraya/transformer/detail/layer_input.hpp"
+#include "nadaraya/transformer/detail/layer_rope.hpp"
+#include "nadaraya/transformer/projection.hpp"
+#include "nadaraya/transformer/rms_norm.hpp"
 
 namespace nadaraya {
 
@@ -76,8 +78,7 @@ class LatentAttention {
            ...) void forward_into(Out&& out, const X& x, Options&&... options) const {
     Memory memory(call, options...);
     const Input input = memory.input(x);
-    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, input, input),
-                                 memory.workspace, options...);
+    const detail::LayerRope rope(parts_.rope, memory, input, input, options...);
     const Heads<T> result = memory.output(out, input.rows.rows(), parts_.output.outputs());
     const auto q = queries(input, rope, memory);
     const auto source = keys_and_values(input, rope, memory);
@@ -98,13 +99,12 @@ class LatentAttention {
                     call, "the cache must come from make_cache of a layer of these widths");
     Memory memory(call, options...);
     const Input input = memory.input(x);
-    const detail::LayerRope rope(parts_.rope, call, input.tokens, cache, memory.workspace,
-                                 options...);
+    const detail::LayerRope rope(parts_.rope, memory, input, cache, options...);
     const Heads<T> result = memory.output(out, input.rows.rows(), parts_.output.outputs());
     Rescaling rescaling{head_dim(), has.key_dim};
     const auto kernel = detail::default_kernel(options...);
     detail::for_each_option(rescaling, kernel, options...);
-    detail::all_or_nothing(cache, rope, [&] {
+    rope.all_or_nothing(cache, [&] {
       const Scratch q = queries(input, rope, memory);
       rope.append_to(cache, heads(latents(input, rope, memory), 1, input.batch));
       const Scratch absorbed = absorb_keys(q, rescaling.factor, memory);

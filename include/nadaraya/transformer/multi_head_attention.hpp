@@ -2,7 +2,9 @@
 #pragma once
 
 #include "nadaraya/modifiers/formulas.hpp"
-#include "nadaraya/transformer/detail/layer_input.hpp"
+#include "nadaraya/transformer/detail/layer_rope.hpp"
+#include "nadaraya/transformer/projection.hpp"
+#include "nadaraya/transformer/rms_norm.hpp"
 
 namespace nadaraya {
 
@@ -89,24 +91,9 @@ class MultiHeadAttention {
   }
 
   /// The same, into a matrix that exists.
-  template <detail::Dense Out, detail::Data X, class... Options>
-  requires(!detail::is_cache<std::remove_cvref_t<Options>> &&
-           ...) void forward_into(Out&& out, const X& x, Options&&... options) const {
-    Memory memory(call, options...);
-    const Input input = memory.input(x);
-    attend_across(output(out, input, memory), input, input, input, memory, options...);
-  }
-
-  template <detail::Dense Out, detail::Data X, class... S, class... Options>
-  void forward_into(Out&& out, const X& x, KvCache<S...>& cache, Options&&... options) const {
-    Memory memory(call, options...);
-    const Input input = memory.input(x);
-    const detail::LayerRope rope(parts_.rope, call, input.tokens, cache, memory.workspace,
-                                 options...);
-    const Heads<T> result = output(out, input, memory);
-    detail::all_or_nothing(cache, rope, [&] {
-      attend(result, advance(input, cache, rope, memory), cache, memory, options...);
-    });
+  template <detail::Dense Out, detail::Data X, class... Rest>
+  void forward_into(Out&& out, const X& x, Rest&&... cache_and_options) const {
+    attend_to_self(out, x, std::nullopt, cache_and_options...);
   }
 
   /// Cross attention from x. The source is one input for both keys and values, two inputs, or a
@@ -126,8 +113,13 @@ class MultiHeadAttention {
                                                     Options&&... options) const {
     Memory memory(call, options...);
     const Input input = memory.input(x);
-    attend_across(output(out, input, memory), input, memory.input(key_source, Use::key_input),
-                  memory.input(value_source, Use::value_input), memory, options...);
+    const Input key_input = memory.input(key_source, Use::key_input);
+    const Input value_input = memory.input(value_source, Use::value_input);
+    const Heads<T> result = output(out, input, memory);
+    const detail::LayerRope rope(parts_.rope, memory, input, key_input, options...);
+    attend(result, queries(input, &rope, memory),
+           keys_and_values(key_input, value_input, &rope, memory), std::nullopt, memory,
+           options...);
   }
 
   template <detail::Dense Out, detail::Data X, detail::Data Encoded, class... Options>
@@ -146,7 +138,7 @@ class MultiHeadAttention {
     Memory memory(call, options...);
     const Input input = memory.input(x);
     const Heads<T> result = output(out, input, memory);
-    attend(result, queries(input, nullptr, memory), encoded, memory, options...);
+    attend(result, queries(input, nullptr, memory), encoded, std::nullopt, memory, options...);
   }
 
   /// The keys and values of an encoder's output, projected once for `cross` and `merged`. They are
@@ -174,34 +166,10 @@ class MultiHeadAttention {
   }
 
   /// `merged` into a matrix that exists.
-  template <detail::Dense Out, detail::Data X, class Encoded, class... Options>
-  requires(!detail::is_cache<std::remove_cvref_t<Options>> &&
-           ...) void merged_into(Out&& out, const X& x, const Encoded& encoded,
-                                 Options&&... options) const {
-    Memory memory(call, options...);
-    const Input input = memory.input(x);
-    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, input, input),
-                                 memory.workspace, options...);
-    const Heads<T> result = output(out, input, memory);
-    attend_to_both(result, queries(input, &rope, memory),
-                   keys_and_values(input, input, &rope, memory), encoded, memory, options...);
-  }
-
-  template <detail::Dense Out, detail::Data X, class Encoded, class... S, class... Options>
-  void merged_into(Out&& out, const X& x, const Encoded& encoded, KvCache<S...>& cache,
-                   Options&&... options) const {
-    Memory memory(call, options...);
-    const Input input = memory.input(x);
-    const detail::LayerRope rope(parts_.rope, call, input.tokens, cache, memory.workspace,
-                                 options...);
-    detail::require(!rope.has_segments_in_cache(), call,
-                    "merged needs each query's own position, so with a Rope its cache cannot hold "
-                    "Segments");
-    const Heads<T> result = output(out, input, memory);
-    detail::all_or_nothing(cache, rope, [&] {
-      attend_to_both(result, advance(input, cache, rope, memory), cache, encoded, memory,
-                     options...);
-    });
+  template <detail::Dense Out, detail::Data X, class Encoded, class... Rest>
+  void merged_into(Out&& out, const X& x, const Encoded& encoded,
+                   Rest&&... cache_and_options) const {
+    attend_to_self(out, x, encoded, cache_and_options...);
   }
 
   /// The weights of self attention, as `nadaraya::weights` lays them out.
@@ -209,8 +177,7 @@ class MultiHeadAttention {
   Matrix<T> weights(const X& x, Options&&... options) const {
     Memory memory(call, options...);
     const Input input = memory.input(x);
-    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, input, input),
-                                 memory.workspace, options...);
+    const detail::LayerRope rope(parts_.rope, memory, input, input, options...);
     return nadaraya::weights(queries(input, &rope, memory), keys(input, &rope, memory),
                              detail::default_kernel(options...), detail::for_attention(options)...);
   }
@@ -273,32 +240,45 @@ class MultiHeadAttention {
         ", but has ", has.heads, " of ", has.key_dim, " and ", has.value_dim);
   }
 
-  /// Appends the keys and values of x, and returns its queries.
-  template <class Cache>
-  View advance(const Input& x, Cache& cache, const detail::LayerRope& rope, Memory& memory) const {
+  /// Attends to the keys of x, and to an encoder's too unless `encoded` is `std::nullopt`.
+  template <class Out, class X, class Encoded, class... Options>
+  requires(!detail::is_cache<std::remove_const_t<Options>> &&
+           ...) void attend_to_self(Out& out, const X& x, const Encoded& encoded,
+                                    Options&... options) const {
+    Memory memory(call, options...);
+    const Input input = memory.input(x);
+    const detail::LayerRope rope(parts_.rope, memory, input, input, options...);
+    const Heads<T> result = output(out, input, memory);
+    attend(result, queries(input, &rope, memory), keys_and_values(input, input, &rope, memory),
+           encoded, memory, options...);
+  }
+
+  template <class Out, class X, class Encoded, class... S, class... Options>
+  void attend_to_self(Out& out, const X& x, const Encoded& encoded, KvCache<S...>& cache,
+                      Options&... options) const {
+    Memory memory(call, options...);
+    const Input input = memory.input(x);
+    const detail::LayerRope rope(parts_.rope, memory, input, cache, options...);
+    detail::require(std::same_as<Encoded, std::nullopt_t> || !rope.has_segments_in_cache(), call,
+                    "merged needs each query's own position, so with a Rope its cache cannot hold "
+                    "Segments");
+    const Heads<T> result = output(out, input, memory);
     check_cache(cache);
-    const auto rows = keys_and_values(x, x, &rope, memory);
-    rope.append_to(cache, rows.keys, rows.values);
-    return queries(x, &rope, memory);
+    rope.all_or_nothing(cache, [&] {
+      const auto rows = keys_and_values(input, input, &rope, memory);
+      rope.append_to(cache, rows.keys, rows.values);
+      attend(result, queries(input, &rope, memory), cache, encoded, memory, options...);
+    });
   }
 
   template <class Source, class... Options>
-  void attend(const Heads<T>& out, const View& q, const Source& source, Memory& memory,
-              Options&... options) const {
+  void attend(const Heads<T>& out, const View& q, const Source& source,
+              const std::nullopt_t& /*encoded*/, Memory& memory, Options&... options) const {
     auto mixed = memory.rows(Use::mixed, out.shape().tokens, parts_.output.inputs());
     detail::write_result<detail::Function::attention>(
         "attention", mixed, detail::queries_for("attention", q, source), source,
         detail::default_kernel(options...), detail::for_attention(options)...);
     project_into(parts_.output, out, mixed, memory);
-  }
-
-  template <class... Options>
-  void attend_across(const Heads<T>& out, const Input& x, const Input& key_source,
-                     const Input& value_source, Memory& memory, Options&... options) const {
-    const detail::LayerRope rope(parts_.rope, detail::tokens_of(call, x, key_source),
-                                 memory.workspace, options...);
-    attend(out, queries(x, &rope, memory), keys_and_values(key_source, value_source, &rope, memory),
-           memory, options...);
   }
 
   template <class X>
@@ -329,8 +309,8 @@ class MultiHeadAttention {
 
   /// Attends to the decoder's own keys and to the encoder's apart, and merges the two results.
   template <class Own, class Encoded, class... Options>
-  void attend_to_both(const Heads<T>& out, const View& q, const Own& own, const Encoded& encoded,
-                      Memory& memory, Options&... options) const {
+  void attend(const Heads<T>& out, const View& q, const Own& own, const Encoded& encoded,
+              Memory& memory, Options&... options) const {
     static_assert(
         !(detail::OneOf<detail::OptionType<Options>, KeyTotals, OverQueries, IfEmpty> || ...),
         "nadaraya: merged normalises over two sets of keys, and takes no KeyTotals, OverQueries or "

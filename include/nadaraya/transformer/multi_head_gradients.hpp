@@ -92,8 +92,7 @@ requires(!detail::BooleanData<K>) MultiHeadGradients<T> backward(const MultiHead
   const auto input = memory.input(x);
   const auto key_input = memory.input(key_source, Use::key_input);
   const auto value_input = memory.input(value_source, Use::value_input);
-  const detail::LayerRope rope(layer.parts().rope, detail::tokens_of("backward", input, key_input),
-                               memory.workspace, options...);
+  const detail::LayerRope rope(layer.parts().rope, memory, input, key_input, options...);
   const detail::LayerPass<T> pass(layer, input, key_input, value_input, rope, memory);
   const Matrix<T> mixed =
       attention(pass.q, pass.k, pass.v,

@@ -15,8 +15,6 @@ enum class Pairing { halves, interleaved };
 
 namespace detail {
 
-struct RopeAccess;
-
 template <class X>
 concept Rotatable = Writable<X> && Real<ScalarOf<X>>;
 
@@ -249,7 +247,19 @@ class Rope {
   }
 
  private:
-  friend struct detail::RopeAccess;
+  /// For the layers: `apply`, or with a direction of -1 `backward`, by the frequencies of a length.
+  template <class T>
+  friend void turn_for_length(const Rope& rope, const Heads<T>& x,
+                              const detail::TokenPositions& positions, Index length,
+                              double direction) {
+    rope.turn("Rope::apply", x, positions, direction, rope.attention_factor_, length);
+  }
+
+  friend bool has_same_frequencies(const Rope& rope, Index length, Index other) {
+    if (length <= rope.fixed_up_to_ || other <= rope.fixed_up_to_)
+      return std::max(length, other) <= rope.fixed_up_to_;
+    return length == other || std::holds_alternative<LongRopeScaling>(rope.options_.scaling);
+  }
 
   static constexpr Index most_sections = 8;
 
@@ -331,32 +341,6 @@ class Rope {
   Index fixed_up_to_ = std::numeric_limits<Index>::max();  // the last length for `frequencies_`
   double attention_factor_ = 1;
 };
-
-namespace detail {
-
-/// What the layers need of a `Rope` beyond its public calls.
-struct RopeAccess {
-  /// `apply`, or with a direction of -1 `backward`, by the frequencies of a given length.
-  template <class T>
-  static void turn(const Rope& rope, const Heads<T>& x, const TokenPositions& positions,
-                   Index length, double direction) {
-    rope.turn("Rope::apply", x, positions, direction, rope.attention_factor_, length);
-  }
-
-  /// One more than the largest position. Throws unless they fit the rope and the tokens.
-  static Index length_of(const Rope& rope, const Shape& shape, const IntegerTable& positions) {
-    return TokenPositions(positions).checked_length(shape.call, {shape.batch, 1, shape.queries, 1},
-                                                    std::ssize(rope.options_.sections));
-  }
-
-  static bool has_same_frequencies(const Rope& rope, Index length, Index other) {
-    if (length <= rope.fixed_up_to_ || other <= rope.fixed_up_to_)
-      return std::max(length, other) <= rope.fixed_up_to_;
-    return length == other || std::holds_alternative<LongRopeScaling>(rope.options_.scaling);
-  }
-};
-
-}  // namespace detail
 
 /// The gradient of a `Rope`, which has no parameters.
 template <class T>

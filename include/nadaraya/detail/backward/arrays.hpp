@@ -2,7 +2,7 @@
 // compile, so the code outside the tile loop shares these few.
 #pragma once
 
-#include "nadaraya/core/types.hpp"
+#include "nadaraya/core/heads.hpp"
 
 namespace nadaraya::detail {
 
@@ -60,6 +60,16 @@ inline void add_scaled(T* to, T factor, const T* from, Index count) {
 template <class T>
 inline void multiply_by_scaled(T* to, T factor, const T* from, Index count) {
   as_array(to, count) *= factor * as_array(from, count);
+}
+
+/// Evaluates an expression, and only refers to a matrix or a view.
+template <class X>
+decltype(auto) in_memory(const X& x) {
+  if constexpr (Dense<X> && !InMemory<X>) {
+    return x.eval();
+  } else {
+    return (x);
+  }
 }
 
 /// Zeroes the rows of `rows` whose row in `gradient` is zero, so that no NaN in them spreads.

@@ -41,12 +41,12 @@ struct TableSums {
   double* wide = nullptr;
 };
 
-/// The same for a modifier. `input` is the scores before it.
+/// The same for a modifier. `input` is the scores before it. `apply` may be null.
 template <class T>
 struct ModifierBackward {
   const void* self = nullptr;
   Index parameter_rows = 0;
-  Index parameter_columns = 0;
+  Index parameter_columns = 1;
   void (*apply)(const void* self, const Tile<T>&, const Scores<T>& input,
                 double* parameters) = nullptr;
 

@@ -4,6 +4,7 @@
 // everywhere but in d_i.
 #pragma once
 
+#include "nadaraya/core/gradients.hpp"
 #include "nadaraya/detail/backward/chain_rule.hpp"
 #include "nadaraya/detail/backward/scratch_rows.hpp"
 #include "nadaraya/detail/engine/output.hpp"
@@ -24,8 +25,7 @@ struct BackwardParams {
   const T* of_log_weights = nullptr;           // by `row_index`, if the loss depends on them
   KernelBackward<T> kernel;
   std::span<const ModifierBackward<T>> modifiers;
-  bool wants_kernel = false;
-  bool wants_modifiers = false;
+  Wanted wanted;
   Heads<T> of_queries, of_keys, of_values;  // zeros, with contiguous rows
   Heads<T> lost_of_keys, lost_of_values;    // Kahan's compensation; see `many_blocks`
 
@@ -58,8 +58,8 @@ struct BackwardParams {
 
   /// Where a modifier's parameters start in the list of all. The kernel's come first.
   [[nodiscard]] Index parameters_before(std::size_t modifier) const {
-    Index count = wants_kernel ? kernel.parameter_count : 0;
-    for (std::size_t i = 0; wants_modifiers && i < modifier; ++i)
+    Index count = wanted.kernel ? kernel.parameter_count : 0;
+    for (std::size_t i = 0; wanted.modifiers && i < modifier; ++i)
       count += modifiers[i].parameter_rows * modifiers[i].parameter_columns;
     return count;
   }
@@ -116,20 +116,7 @@ class BackwardLoop {
         loop_(schedule, memory, true),
         tile_keys_(schedule.tiling.tile_keys),
         block_rows_(schedule.tiling.block_rows),
-        queries_(take_rows<T>(memory, block_rows_, width())),
-        gradient_(take_rows<T>(memory, block_rows_, value_dim())),
-        keys_(tall(memory, tile_keys_, width())),
-        value_columns_(tall(memory, value_dim(), tile_keys_)),
-        finite_gradient_(memory.take<T>(strip_rows * gradient_.row_stride)),
-        normalizers_(memory.take<Normalizer<T>>(block_rows_)),
-        dots_(memory.take<T>(block_rows_)),
-        kinds_(memory.take<RowKind>(block_rows_)),
-        of_queries_(take_rows<T>(memory, block_rows_, width())),
-        settled_(memory.take<T>(block_rows_ * of_queries_.row_stride)),
-        first_sum_(memory.take<T>(0)),
-        of_keys_(take_rows<T>(memory, tile_keys_, width())),
-        of_values_(take_rows<T>(memory, tile_keys_, value_dim())),
-        of_key_columns_(tall(memory, width(), tile_keys_)) {
+        memory_(memory) {
     // The sums of the keys and values are cleared once for each worker. Each task leaves them at
     // zero.
     if (memory.block == nullptr || memory.was_used) return;
@@ -139,7 +126,7 @@ class BackwardLoop {
   /// Runs the block against some pieces of its sequence's keys, the last one first. The queries'
   /// sums continue from those in the result, so the bits do not depend on how the pieces are spread
   /// over calls.
-  void run(Block block, Index piece_keys, Span pieces, double* parameters, Index table_copy = 0) {
+  void run(Block block, Index piece_keys, Span pieces, double* parameters, Index table_copy) {
     block_ = block;
     parameters_ = parameters;
     table_copy_ = table_copy;
@@ -181,10 +168,6 @@ class BackwardLoop {
   [[nodiscard]] Index width() const { return params_.shape.query_dim; }
   [[nodiscard]] Index value_dim() const { return params_.shape.value_dim; }
   [[nodiscard]] Index batch() const { return block_.sequence->batch; }
-
-  static Packed<T> tall(Arena& memory, Index count, Index columns) {
-    return Packed<T>::tall(memory.take<T>(Packed<T>::size_of_tall(count, columns)), count);
-  }
 
   void load_block() {
     const Index group = params_.shape.group();
@@ -344,8 +327,9 @@ class BackwardLoop {
       const ModifierBackward<T>& modifier = back_.modifiers[i];
       if (modifier.tables != nullptr)
         modifier.add_to_table(tile, modifier.table_axes, modifier.tables[table_copy_]);
+      if (modifier.apply == nullptr) continue;
       modifier.apply(modifier.self, tile, loop_.stage(tile, i + 1),
-                     back_.wants_modifiers ? parameters_ + back_.parameters_before(i) : nullptr);
+                     back_.wanted.modifiers ? parameters_ + back_.parameters_before(i) : nullptr);
     }
     if (params_.is_logarithmic() && !params_.kernel.gives_logs) {
       chain(g, [plain = loop_.stage(tile, 0)]<class P>(const P&, Index row, Index column)
@@ -354,7 +338,7 @@ class BackwardLoop {
     const RowGradients<T> sums{queries_.from(first_row, 0),        keys_.from(first_key, 0),
                                of_queries_.from(first_row, 0),     of_keys_.from(first_key, 0),
                                of_key_columns_.from(0, first_key), &used_key_columns_};
-    back_.kernel.apply(back_.kernel.self, tile, sums, back_.wants_kernel ? parameters_ : nullptr);
+    back_.kernel.apply(back_.kernel.self, tile, sums, back_.wanted.kernel ? parameters_ : nullptr);
   }
 
   const Params<T>& params_;
@@ -362,15 +346,21 @@ class BackwardLoop {
   TileLoop<T> loop_;
   Index tile_keys_;
   Index block_rows_;
-  Packed<T> queries_, gradient_, keys_, value_columns_;
-  T* finite_gradient_;  // of a strip
-  Normalizer<T>* normalizers_;
-  T* dots_;
-  RowKind* kinds_;
-  Packed<T> of_queries_;
-  T* settled_;
-  T* first_sum_;  // where the next three start, which lie together
-  Packed<T> of_keys_, of_values_, of_key_columns_;
+  Arena& memory_;
+  Packed<T> queries_ = take_rows<T>(memory_, block_rows_, width());
+  Packed<T> gradient_ = take_rows<T>(memory_, block_rows_, value_dim());
+  Packed<T> keys_ = take_tall<T>(memory_, tile_keys_, width());
+  Packed<T> value_columns_ = take_tall<T>(memory_, value_dim(), tile_keys_);
+  T* finite_gradient_ = memory_.take<T>(strip_rows * gradient_.row_stride);  // of a strip
+  Normalizer<T>* normalizers_ = memory_.take<Normalizer<T>>(block_rows_);
+  T* dots_ = memory_.take<T>(block_rows_);
+  RowKind* kinds_ = memory_.take<RowKind>(block_rows_);
+  Packed<T> of_queries_ = take_rows<T>(memory_, block_rows_, width());
+  T* settled_ = memory_.take<T>(block_rows_ * of_queries_.row_stride);
+  T* first_sum_ = memory_.take<T>(0);  // where the next three start, which lie together
+  Packed<T> of_keys_ = take_rows<T>(memory_, tile_keys_, width());
+  Packed<T> of_values_ = take_rows<T>(memory_, tile_keys_, value_dim());
+  Packed<T> of_key_columns_ = take_tall<T>(memory_, width(), tile_keys_);
   Block block_;
   Span loaded_;
   Index tiles_ = 0;  // of this piece so far

@@ -34,17 +34,8 @@ void backward_formula(const M& modifier, const Tile<T>& tile, const Scores<T>& i
   }
 }
 
-/// Adds the gradient of the scores to that of a table. The gradient of the scores passes through
-/// unchanged.
-template <class T, class M>
-void backward_table(const M& table, const Tile<T>& tile, double* parameters) {
-  for (Index row = 0; parameters != nullptr && row < tile.scores.rows; ++row) {
-    for (Index key = 0; key < tile.keys.size(); ++key)
-      parameters[table.entry_at(tile.pair(row, key))] += tile.scores.row(row)[key];
-  }
-}
-
-/// The same for a table of [batch, heads, queries, keys] with 1 on any axis, a row at a time.
+/// Adds the gradient of the scores to that of a table of [batch, heads, queries, keys] with 1 on
+/// any axis.
 template <class T>
 void add_to_pair_table(const Tile<T>& tile, const Axes& n, const TableSums<T>& table) {
   const auto on = [](Index size, Index i) { return size == 1 ? 0 : i; };
@@ -64,21 +55,23 @@ void add_to_pair_table(const Tile<T>& tile, const Axes& n, const TableSums<T>& t
   }
 }
 
+/// The gradient of the scores passes through a table unchanged.
 template <class T, class M>
 ModifierBackward<T> bind_modifier_backward(const M& modifier) {
-  [[maybe_unused]] const auto pass_on = [](const void*, const Tile<T>&, const Scores<T>&, double*) {
-  };
   if constexpr (requires { pair_axes_of(modifier); }) {
-    return {&modifier, 0, 1, pass_on, add_to_pair_table<T>, pair_axes_of(modifier)};
+    return {.add_to_table = add_to_pair_table<T>, .table_axes = pair_axes_of(modifier)};
   } else if constexpr (BiasTable<M> && !requires { modifier.table_size(); }) {
-    return {&modifier, 0, 1, pass_on};
+    return {};
   } else if constexpr (BiasTable<M>) {
     const auto [rows, columns] = modifier.table_size();
-    return {
-        &modifier, rows, columns,
-        [](const void* self, const Tile<T>& tile, const Scores<T>& /*input*/, double* parameters) {
-          backward_table(*static_cast<const M*>(self), tile, parameters);
-        }};
+    return {&modifier, rows, columns,
+            [](const void* self, const Tile<T>& tile, const Scores<T>&, double* parameters) {
+              const M& table = *static_cast<const M*>(self);
+              for (Index row = 0; parameters != nullptr && row < tile.scores.rows; ++row) {
+                for (Index key = 0; key < tile.keys.size(); ++key)
+                  parameters[table.entry_at(tile.pair(row, key))] += tile.scores.row(row)[key];
+              }
+            }};
   } else {
     return {&modifier, user_parameter_count(modifier), 1,
             [](const void* self, const Tile<T>& tile, const Scores<T>& input, double* parameters) {

@@ -12,6 +12,11 @@ Packed<T> take_rows(Arena& memory, Index count, Index columns) {
 }
 
 template <class T>
+Packed<T> take_tall(Arena& memory, Index count, Index columns) {
+  return Packed<T>::tall(memory.take<T>(Packed<T>::size_of_tall(count, columns)), count);
+}
+
+template <class T>
 LeftFactor<T> left_factor(const Packed<T>& matrix) {
   return {matrix.data, matrix.row_stride};
 }

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "nadaraya/detail/backward/loop.hpp"
-#include "nadaraya/detail/backward/table_order.hpp"
+#include "nadaraya/detail/backward/table_gradients.hpp"
 
 namespace nadaraya::detail {
 
@@ -16,11 +16,7 @@ template <class T>
 class BackwardTasks {
  public:
   BackwardTasks(Schedule<T>& schedule, const BackwardParams<T>& back)
-      : schedule_(schedule),
-        back_(back),
-        params_(schedule.params),
-        units_(std::ssize(params_.sequences) * params_.shape.kv_heads),
-        count_(back.parameters_before(back.modifiers.size())) {
+      : schedule_(schedule), back_(back) {
     // The backward pass keeps five matrices for a tile of keys, and the forward pass two. To fit
     // the same 256 KiB of cache, the keys and values get 96 KiB.
     const Index row_bytes = (params_.shape.query_dim + params_.shape.value_dim) * Index{sizeof(T)};
@@ -33,7 +29,7 @@ class BackwardTasks {
   }
 
   /// Returns the parameters' gradients. `order` is for a pass that adds to tables of pairs.
-  std::vector<double> run(TableOrder* order = nullptr) {
+  std::vector<double> run(TableOrder* order) {
     // Each band has its own list of the parameters' sums if all lists fit in 4 MiB. Otherwise each
     // task has one.
     const Index room = std::max<Index>(1, (Index{1} << 19) / std::max<Index>(1, count_));
@@ -146,10 +142,10 @@ class BackwardTasks {
 
   const Schedule<T>& schedule_;
   const BackwardParams<T>& back_;
-  const Params<T>& params_;
-  Index units_;
-  Index count_;      // of the parameters
-  Index bands_ = 0;  // the most of any unit
+  const Params<T>& params_ = schedule_.params;
+  Index units_ = std::ssize(params_.sequences) * params_.shape.kv_heads;
+  Index count_ = back_.parameters_before(back_.modifiers.size());  // of the parameters
+  Index bands_ = 0;                                                // the most of any unit
   Index pieces_ = 0;
   bool sums_by_band_ = false;
   std::vector<double> parameters_;

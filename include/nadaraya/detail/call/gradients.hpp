@@ -4,7 +4,6 @@
 #include "nadaraya/core/gradients.hpp"
 #include "nadaraya/detail/backward/kernel.hpp"
 #include "nadaraya/detail/backward/modifier.hpp"
-#include "nadaraya/detail/backward/table_gradients.hpp"
 #include "nadaraya/detail/backward/tasks.hpp"
 #include "nadaraya/detail/call/results.hpp"
 #include "nadaraya/detail/routes/linear_gradients.hpp"
@@ -45,12 +44,7 @@ class GradientCall {
   template <class G>
   NADARAYA_ONCE GradientCall(Call<T>& call, const GradientOptions<T>& options, const G& gradient,
                              const Matrix<T>* of_log_weight, Gradients<T>& result)
-      : call_(call),
-        shape_(call.params.shape),
-        result_(result),
-        wanted_(options.wanted),
-        saved_(options.saved),
-        modifiers_(options.modifiers) {
+      : call_(call), shape_(call.params.shape), result_(result), options_(options) {
     back_.gradient =
         result_view<false>(shape_, shape_.value_dim, gradient, "the output's gradient");
     if (of_log_weight == nullptr) return;
@@ -107,15 +101,16 @@ class GradientCall {
 
   /// The last checks, and then the first change to the result.
   NADARAYA_ONCE void prepare() {
-    if (saved_ != nullptr) {
-      back_.out = result_view<false>(shape_, shape_.value_dim, saved_->out, "the saved out");
-      result_view<false>(shape_, 1, saved_->log_weight, "the saved log_weight");
+    if (options_.saved != nullptr) {
+      back_.out =
+          result_view<false>(shape_, shape_.value_dim, options_.saved->out, "the saved out");
+      result_view<false>(shape_, 1, options_.saved->log_weight, "the saved log_weight");
     }
     back_.of_queries = zeros(result_.queries, shape_.heads, shape_.queries, shape_.query_dim);
     back_.of_keys = zeros(result_.keys, shape_.kv_heads, shape_.keys, shape_.key_dim);
     back_.of_values = zeros(result_.values, shape_.kv_heads, shape_.keys, shape_.value_dim);
     result_.kernel.resize(0);
-    result_.modifiers.resize(wanted_.modifiers ? modifiers_.size() : 0);
+    result_.modifiers.resize(options_.wanted.modifiers ? options_.modifiers.size() : 0);
     result_.sinks.resize(0);
     if (!call_.params.normalization.divides) back_.out = {};
   }
@@ -163,13 +158,13 @@ class GradientCall {
     if (!call_.params.normalization.divides) return;
     Results<T> results;
     back_.normalizers = results.normalizers = reserve_normalizers(call_);
-    if (saved_ == nullptr || !has_its_digits(saved_->log_weight)) {
+    if (options_.saved == nullptr || !has_its_digits(options_.saved->log_weight)) {
       results.write_to(zeros(out_, shape_.heads, shape_.queries, shape_.value_dim));
       back_.out = result_view<false>(shape_, shape_.value_dim, out_, "");
       return forward(results);
     }
-    for (Index i = 0; i < saved_->log_weight.size(); ++i) {
-      const T log_weight = saved_->log_weight.data()[i];
+    for (Index i = 0; i < options_.saved->log_weight.size(); ++i) {
+      const T log_weight = options_.saved->log_weight.data()[i];
       const bool is_empty = is_minus_infinity(log_weight);
       results.normalizers[i] = is_empty ? Normalizer<T>{0, 1, true}
                                : call_.params.is_logarithmic()
@@ -180,7 +175,7 @@ class GradientCall {
 
   /// A sink is a key with a value of 0.
   void add_sinks() {
-    if (!wanted_.sinks || call_.params.normalization.sinks == nullptr) return;
+    if (!options_.wanted.sinks || call_.params.normalization.sinks == nullptr) return;
     const Sinks& sinks = *call_.params.normalization.sinks;
     std::vector<double> sums(static_cast<std::size_t>(sinks.size()));
     for (Index i = 0;
@@ -198,9 +193,7 @@ class GradientCall {
   Call<T>& call_;
   Shape shape_;
   Gradients<T>& result_;
-  Wanted wanted_;
-  const Partial<T>* saved_;
-  std::vector<ModifierBackward<T>> modifiers_;
+  GradientOptions<T> options_;
   BackwardParams<T> back_;
   Matrix<T> out_;
 };
@@ -208,9 +201,8 @@ class GradientCall {
 /// The one entry to the backward pass on tiles. It depends on nothing but the precision.
 template <class T>
 NADARAYA_ONCE void GradientCall<T>::run_bound() {
-  back_.modifiers = modifiers_;
-  back_.wants_kernel = wanted_.kernel;
-  back_.wants_modifiers = wanted_.modifiers;
+  back_.modifiers = options_.modifiers;
+  back_.wanted = options_.wanted;
   recall_forward([&](const Results<T>& results) {
     run_tiles(Schedule<T>(call_.params, call_.workspace), results);
   });
@@ -226,17 +218,17 @@ NADARAYA_ONCE void GradientCall<T>::run_bound() {
     back_.lost_of_keys = like(lost[0], back_.of_keys);
     back_.lost_of_values = like(lost[1], back_.of_values);
   }
-  TableGradients<T> tables(call_.params, modifiers_, result_.modifiers);
+  TableGradients<T> tables(call_.params, options_.modifiers, result_.modifiers);
   const std::vector<double> parameters = BackwardTasks<T>(schedule, back_).run(tables.order());
   tables.add_up();
   const auto part = [&](Index first, Index rows, Index columns) -> Matrix<T> {
     return Matrix<DoubleFor<T>>::Map(parameters.data() + first, rows, columns).template cast<T>();
   };
-  if (wanted_.kernel) result_.kernel = part(0, back_.kernel.parameter_count, 1);
-  for (std::size_t i = 0; wanted_.modifiers && i < modifiers_.size(); ++i) {
-    if (modifiers_[i].add_to_table != nullptr) continue;
-    result_.modifiers[i] = part(back_.parameters_before(i), modifiers_[i].parameter_rows,
-                                modifiers_[i].parameter_columns);
+  if (options_.wanted.kernel) result_.kernel = part(0, back_.kernel.parameter_count, 1);
+  for (std::size_t i = 0; options_.wanted.modifiers && i < options_.modifiers.size(); ++i) {
+    if (options_.modifiers[i].add_to_table != nullptr) continue;
+    result_.modifiers[i] = part(back_.parameters_before(i), options_.modifiers[i].parameter_rows,
+                                options_.modifiers[i].parameter_columns);
   }
   add_sinks();
 }
@@ -274,24 +266,17 @@ struct FillGradients {
   GradientOptions<T> options = {};
 
   void operator()(Call<T>& call, const auto& keys) const {
-    if constexpr (Dense<G> && !InMemory<G>) {
-      run(call, keys, gradient.eval());
-    } else {
-      run(call, keys, gradient);
-    }
-  }
-
-  void run(Call<T>& call, const auto& keys, const auto& in_memory) const {
-    check_apart(call, keys, const_view_of(in_memory), of_log_weight, result);
-    GradientCall<T> own(call, options, in_memory, of_log_weight, result);
+    check_apart(call, keys, const_view_of(gradient), of_log_weight, result);
+    GradientCall<T> own(call, options, gradient, of_log_weight, result);
     options.run(own, options.kernel);
   }
 };
 
 template <class G, class Query, class Keys, class... Options>
-void write_gradients(const char* name, Gradients<SumType<Query>>& result, const G& gradient,
-                     const Matrix<SumType<Query>>* of_log_weight, const Heads<const Query>& queries,
-                     const Keys& keys, Options&&... options) {
+void check_and_differentiate(const char* name, Gradients<SumType<Query>>& result, const G& gradient,
+                             const Matrix<SumType<Query>>* of_log_weight,
+                             const Heads<const Query>& queries, const Keys& keys,
+                             Options&&... options) {
   using T = SumType<Query>;
   constexpr bool differentiable =
       ((!NamesGeometry<OptionType<Options>> || is_differentiable<OptionType<Options>>)&&...);
@@ -313,20 +298,25 @@ void write_gradients(const char* name, Gradients<SumType<Query>>& result, const 
   }
 }
 
-template <class T, class Query, class Keys, class... Options>
-void write_part_gradients(const char* name, Gradients<T>& result, const Partial<T>& gradient,
-                          const Heads<const Query>& queries, const Keys& keys,
-                          Options&&... options) {
-  constexpr bool is_partial = std::same_as<T, SumType<Query>> &&
-                              !is_among<Unnormalized, Options...> &&
+template <class G>
+concept ResultGradient = Data<G> || OneOf<G, Partial<float>, Partial<double>>;
+
+template <class T, class G, class Query, class Keys, class... Options>
+void write_gradients(const char* name, Gradients<T>& result, const G& gradient,
+                     const Heads<const Query>& queries, const Keys& keys, Options&... options) {
+  constexpr bool is_partial = std::same_as<G, Partial<T>> && !is_among<Unnormalized, Options...> &&
                               !(is_signed_kernel<OptionType<Options>> || ...);
   static_assert(
-      is_partial,
+      Data<G> || is_partial,
       "nadaraya: the gradient of a Partial has the data's precision, and needs normalised "
       "weights that are never negative");
-  if constexpr (is_partial)
-    write_gradients(name, result, gradient.out, &gradient.log_weight, queries, keys,
-                    default_kernel(options...), options...);
+  if constexpr (is_partial) {
+    check_and_differentiate(name, result, gradient.out, &gradient.log_weight, queries, keys,
+                            default_kernel(options...), options...);
+  } else if constexpr (Data<G>) {
+    check_and_differentiate(name, result, in_memory(gradient), nullptr, queries, keys,
+                            default_kernel(options...), options...);
+  }
 }
 
 }  // namespace nadaraya::detail

@@ -18,36 +18,16 @@ class LinearGradientTask {
  public:
   LinearGradientTask(const Params<T>& params, const BackwardParams<T>& back,
                      const FeatureMap<T>& map, FeaturesBackward<T> unmap, Arena& memory)
-      : params_(params),
-        back_(back),
-        map_(map),
-        unmap_(unmap),
-        group_(params.shape.group()),
-        width_(params.shape.query_dim),
-        value_dim_(params.shape.value_dim),
-        columns_(round_up(map.size, line<T>)),
-        inputs_(take_rows<T>(memory, chunk * group_, std::max(map.size, width_))),
-        queries_(take_rows<T>(memory, chunk * group_, std::max(map.size, width_))),
-        keys_(take_rows<T>(memory, chunk, std::max(map.size, width_))),
-        of_features_(take_rows<T>(memory, chunk * group_, std::max(map.size, width_))),
-        gradient_(take_rows<T>(memory, chunk * group_, value_dim_ + 1)),
-        values_(take_rows<T>(memory, chunk, value_dim_ + 1)),
-        of_values_(take_rows<T>(memory, chunk, value_dim_)),
-        state_((value_dim_ + 1) * odd_stride<T>(map.size), memory),
-        transposed_(take_rows<T>(memory, map.size, value_dim_)),
-        key_columns_(take_rows<T>(memory, std::max(map.size, value_dim_ + 1), chunk)),
-        pairs_(take_rows<T>(memory, chunk * group_, chunk)),
-        shown_(memory.take<Span>(chunk * group_)),
-        is_idle_(memory.take<bool>(chunk * group_)) {}
+      : params_(params), back_(back), map_(map), unmap_(unmap), memory_(memory) {}
 
   void run(const Sequence& sequence, Index kv_head) {
     block_ = {&sequence, kv_head, {}, sequence.keys};
     const Index chunks = divide_up(sequence.queries.size(), chunk);
-    clear_state();
+    state_.clear();
     next_key_ = sequence.keys.begin;
     ahead_ = chunk;
     for (Index i = 0; i < chunks; ++i) go_forwards(Tiling::piece(sequence.queries, chunk, i));
-    clear_state();
+    state_.clear();
     ahead_ = -chunk;
     for (Index i = chunks - 1; i >= 0; --i) go_backwards(Tiling::piece(sequence.queries, chunk, i));
     finish_keys_from(sequence.keys.begin);
@@ -93,10 +73,6 @@ class LinearGradientTask {
     prefetch_next((of_values ? found.values : found.keys).rows, of_values ? value_dim_ : width_);
   }
 
-  void clear_state() {
-    state_.clear();
-    is_transposed_ = false;
-  }
   [[nodiscard]] Packed<T> as_state(T* sums) const { return {sums, odd_stride<T>(map_.size)}; }
 
   /// Sets `shown_`, and returns the keys that only some of these queries see. All of them see the
@@ -153,9 +129,7 @@ class LinearGradientTask {
   }
 
   void map(const Packed<T>& rows, Index count) const {
-    map_rows(map_,
-             {rows.data, rows.row_stride, count, round_up(std::max(map_.size, width_), line<T>)},
-             width_);
+    map_rows(map_, {rows.data, rows.row_stride, count, round_up(widest_, line<T>)}, width_);
   }
 
   void load_keys(Span keys) const {
@@ -317,17 +291,27 @@ class LinearGradientTask {
   const BackwardParams<T>& back_;
   const FeatureMap<T>& map_;
   FeaturesBackward<T> unmap_;
-  Index group_;
-  Index width_;
-  Index value_dim_;
-  Index columns_;  // of the features
-  Packed<T> inputs_, queries_, keys_, of_features_;
-  Packed<T> gradient_, values_, of_values_;
-  LongSum<T> state_;
-  Packed<T> transposed_;
-  Packed<T> key_columns_, pairs_;
-  Span* shown_;
-  bool* is_idle_;  // a row that adds nothing here: it has no weight or gradient, or needs logs
+  Arena& memory_;
+  Index group_ = params_.shape.group();
+  Index most_rows_ = chunk * group_;
+  Index width_ = params_.shape.query_dim;
+  Index value_dim_ = params_.shape.value_dim;
+  Index columns_ = round_up(map_.size, line<T>);  // of the features
+  Index widest_ = std::max(map_.size, width_);    // of a row that is mapped in place
+  Packed<T> inputs_ = take_rows<T>(memory_, most_rows_, widest_);
+  Packed<T> queries_ = take_rows<T>(memory_, most_rows_, widest_);
+  Packed<T> keys_ = take_rows<T>(memory_, chunk, widest_);
+  Packed<T> of_features_ = take_rows<T>(memory_, most_rows_, widest_);
+  Packed<T> gradient_ = take_rows<T>(memory_, most_rows_, value_dim_ + 1);
+  Packed<T> values_ = take_rows<T>(memory_, chunk, value_dim_ + 1);
+  Packed<T> of_values_ = take_rows<T>(memory_, chunk, value_dim_);
+  LongSum<T> state_{(value_dim_ + 1) * odd_stride<T>(map_.size), memory_};
+  Packed<T> transposed_ = take_rows<T>(memory_, map_.size, value_dim_);
+  Packed<T> key_columns_ = take_rows<T>(memory_, std::max(map_.size, value_dim_ + 1), chunk);
+  Packed<T> pairs_ = take_rows<T>(memory_, most_rows_, chunk);
+  Span* shown_ = memory_.take<Span>(most_rows_);
+  // A row that adds nothing here: it has no weight or gradient, or needs logs.
+  bool* is_idle_ = memory_.take<bool>(most_rows_);
   Block block_;
   // Forwards, the first key that is not in the state. Backwards, the first whose gradient is done.
   Index next_key_ = 0;

@@ -22,16 +22,7 @@ class LogGradientTask {
  public:
   LogGradientTask(const Params<T>& params, const BackwardParams<T>& back, const FeatureMap<T>& map,
                   FeaturesBackward<T> of_map, Arena& memory)
-      : params_(params),
-        back_(back),
-        map_(map),
-        unmap_(of_map),
-        group_(params.shape.group()),
-        logs_(params, map, memory),
-        queries_(take_rows<T>(memory, chunk * group_, logs_.columns)),
-        gradient_(take_rows<T>(memory, chunk * group_, params.shape.value_dim)),
-        inputs_(take_rows<T>(memory, chunk * group_, logs_.columns)),
-        of_logs_(take_rows<T>(memory, chunk * group_, logs_.columns)) {}
+      : params_(params), back_(back), map_(map), unmap_(of_map), memory_(memory) {}
 
   void run(const Sequence& sequence, Index kv_head) {
     block_ = {&sequence, kv_head, {}, sequence.keys};
@@ -148,9 +139,14 @@ class LogGradientTask {
   const BackwardParams<T>& back_;
   const FeatureMap<T>& map_;
   FeaturesBackward<T> unmap_;
-  Index group_;
-  KeysInLogs<T> logs_;
-  Packed<T> queries_, gradient_, inputs_, of_logs_;
+  Arena& memory_;
+  Index group_ = params_.shape.group();
+  Index most_rows_ = chunk * group_;
+  KeysInLogs<T> logs_{params_, map_, memory_};
+  Packed<T> queries_ = take_rows<T>(memory_, most_rows_, logs_.columns);
+  Packed<T> gradient_ = take_rows<T>(memory_, most_rows_, params_.shape.value_dim);
+  Packed<T> inputs_ = take_rows<T>(memory_, most_rows_, logs_.columns);
+  Packed<T> of_logs_ = take_rows<T>(memory_, most_rows_, logs_.columns);
   std::array<Span, chunk> prefixes_;
   Block block_;
   Span wanted_;  // holds the queries that need the logs, and are not yet in the backward sums

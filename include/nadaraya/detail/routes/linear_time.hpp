@@ -79,74 +79,13 @@ void run_for_each_key_head(const Params<T>& params, WorkspaceLoan& workspace, do
       });
 }
 
-/// The sums over the keys so far.
-template <class T>
-class LinearState {
- public:
-  LinearState(Index features, Index value_dim, Arena& memory)
-      : features_(features),
-        value_columns_(round_up(value_dim, line<T>)),
-        stride_(value_columns_ + line<T>),
-        sums_(features * stride_ + round_up(features, line<T>), memory) {}
-
-  void clear() { sums_.clear(); }
-
-  /// Adds the first `count` of a chunk's values, with their keys.
-  void write(const LinearChunk<T>& chunk, const Packed<T>& keys, Index count) {
-    chunk.write({sums_.recent(), stride_, features_, value_columns_},
-                left_factor(keys).transposed(), count);
-    multiply({.out = Rows<T>{key_sum(sums_.recent()), 0, 1, round_up(features_, line<T>)},
-              .a = {&one<T>, 0, 0},
-              .depth = count,
-              .rescale = adding<T>},
-             keys);
-    sums_.count_term();
-  }
-
-  /// Sets the sums of some queries over all keys written.
-  void read(const RunningSums<T>& sums, LeftFactor<T> queries, Index rows) {
-    T* const state = sums_.whole();
-    std::fill_n(sums.running_max, rows, T{0});
-    std::fill_n(sums.total, rows, T{0});
-    LinearChunk<T>::read({sums.values, sums.stride, rows, value_columns_}, queries,
-                         {state, stride_}, features_);
-    add_row_products(queries.data, queries.row_stride, rows, key_sum(state), features_, sums.total);
-  }
-
- private:
-  /// sum_j phi(k_j), which follows the matrix as one more row.
-  [[nodiscard]] T* key_sum(T* state) const { return state + features_ * stride_; }
-
-  Index features_;
-  Index value_columns_;
-  Index stride_;
-  LongSum<T> sums_;
-};
-
 /// A task: one key head of one sequence.
 template <class T>
 class LinearTask {
  public:
   LinearTask(const Params<T>& params, const FeatureMap<T>& features, const Results<T>& results,
              Arena& memory)
-      : params_(params),
-        features_(features),
-        output_(params, results),
-        group_(params.shape.group()),
-        feature_columns_(round_up(std::max(features.size, params.shape.query_dim), line<T>)),
-        stride_(odd_stride<T>(feature_columns_)),
-        sums_(long_chunk * group_, params.shape.value_dim, memory),
-        state_(features.size, params.shape.value_dim, memory),
-        queries_(memory.take<T>(long_chunk * group_ * stride_)),
-        keys_{memory.take<T>(long_chunk * stride_), stride_},
-        chunk_{features.size,
-               Packed<T>::tall(memory.take<T>(Packed<T>::size_of_tall(features.size, short_chunk)),
-                               features.size),
-               {memory.take<T>(long_chunk * sums_.stride), sums_.stride}},
-        scores_(memory.take<T>(scored_rows * score_stride)),
-        rows_(memory.take<QueryRow>(long_chunk)),
-        ends_(memory.take<Span>(long_chunk)),
-        logs_(params, features, memory) {}
+      : params_(params), features_(features), output_(params, results), memory_(memory) {}
 
   void run(const Sequence& sequence, Index kv_head) {
     block_ = {&sequence, kv_head, {}, sequence.keys};
@@ -176,7 +115,7 @@ class LinearTask {
 
     params_.queries.copy(block_, group_, queries_, stride_);
     map(queries_, rows);
-    state_.read(sums_, {queries_, stride_}, rows);
+    read(rows);
     if (hides) {
       const Span scored = load_keys({written_, last_end});
       add_pairs(scored, rows);
@@ -212,9 +151,30 @@ class LinearTask {
     return keys;
   }
 
+  /// sum_j phi(k_j), which follows the matrix of the state as one more row.
+  [[nodiscard]] T* key_sum(T* state) const { return state + features_.size * state_stride_; }
+
+  /// Adds the loaded keys and values to the state.
   void write(Span keys) {
-    state_.write(chunk_, keys_, keys.size());
+    chunk_.write({state_.recent(), state_stride_, features_.size, value_columns_},
+                 left_factor(keys_).transposed(), keys.size());
+    multiply({.out = Rows<T>{key_sum(state_.recent()), 0, 1, round_up(features_.size, line<T>)},
+              .a = {&one<T>, 0, 0},
+              .depth = keys.size(),
+              .rescale = adding<T>},
+             keys_);
+    state_.count_term();
     written_ = keys.end;
+  }
+
+  /// Sets the sums of the queries over all keys in the state.
+  void read(Index rows) {
+    T* const state = state_.whole();
+    std::fill_n(sums_.running_max, rows, T{0});
+    std::fill_n(sums_.total, rows, T{0});
+    chunk_.read({sums_.values, sums_.stride, rows, value_columns_}, {queries_, stride_},
+                {state, state_stride_}, features_.size);
+    add_row_products(queries_, stride_, rows, key_sum(state), features_.size, sums_.total);
   }
 
   /// Scores the pairs within a chunk. It takes a few rows at a time, since the first queries see
@@ -226,19 +186,18 @@ class LinearTask {
     const bool has_nan = !all_finite(chunk_.values.data, keys.size() * sums_.stride);
     for (Index first = 0; first < all_rows; first += scored_rows) {
       const Index rows = std::min(scored_rows, all_rows - first);
-      std::array<Span, scored_rows> shown;
+      Span shown[scored_rows];
       for (Index row = 0; row < rows; ++row)
-        shown[static_cast<std::size_t>(row)] = {keys.begin, ends_[(first + row) / group_].end};
-      const Span seen = shown[static_cast<std::size_t>(rows - 1)];
+        shown[row] = {keys.begin, ends_[(first + row) / group_].end};
+      const Span seen = shown[rows - 1];
       const Scores<T> scores{scores_, score_stride, rows, round_up(seen.size(), active_lanes<T>())};
       const RunningSums<T> sums = sums_.from(first);
       chunk_.score(scores, {queries_ + first * stride_, stride_});
-      hide_outside(scores, shown.data(), seen, T{0});
+      hide_outside(scores, shown, seen, T{0});
       add_row_sums(scores, false, sums.total);
       for (Index row = 0, step = has_nan ? 1 : rows; row < rows; row += step) {
         chunk_.attend({sums.values + row * sums.stride, sums.stride, step, sums.stride},
-                      {scores.row(row), score_stride},
-                      shown[static_cast<std::size_t>(row + step - 1)].size());
+                      {scores.row(row), score_stride}, shown[row + step - 1].size());
       }
     }
   }
@@ -246,18 +205,23 @@ class LinearTask {
   const Params<T>& params_;
   const FeatureMap<T>& features_;
   Output<T> output_;
-  Index group_;
-  Index feature_columns_;
-  Index stride_;  // of the queries and the keys
-  RunningSums<T> sums_;
-  LinearState<T> state_;
-  T* queries_;
-  Packed<T> keys_;
-  LinearChunk<T> chunk_;
-  T* scores_;
-  QueryRow* rows_;
-  Span* ends_;
-  KeysInLogs<T> logs_;
+  Arena& memory_;
+  Index group_ = params_.shape.group();
+  Index feature_columns_ = round_up(std::max(features_.size, params_.shape.query_dim), line<T>);
+  Index value_columns_ = round_up(params_.shape.value_dim, line<T>);
+  Index stride_ = odd_stride<T>(feature_columns_);  // of the queries and the keys
+  Index state_stride_ = value_columns_ + line<T>;
+  RunningSums<T> sums_{long_chunk * group_, params_.shape.value_dim, memory_};
+  LongSum<T> state_{features_.size * state_stride_ + round_up(features_.size, line<T>), memory_};
+  T* queries_ = memory_.take<T>(long_chunk * group_ * stride_);
+  Packed<T> keys_{memory_.take<T>(long_chunk * stride_), stride_};
+  LinearChunk<T> chunk_{features_.size,
+                        take_tall<T>(memory_, features_.size, short_chunk),
+                        {memory_.take<T>(long_chunk * sums_.stride), sums_.stride}};
+  T* scores_ = memory_.take<T>(scored_rows * score_stride);
+  QueryRow* rows_ = memory_.take<QueryRow>(long_chunk);
+  Span* ends_ = memory_.take<Span>(long_chunk);
+  KeysInLogs<T> logs_{params_, features_, memory_};
   Block block_;
   Index written_ = 0;  // the end of the keys in the state
 };

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "nadaraya/linear/detail/input_gradients.hpp"
-#include "nadaraya/linear/detail/memory_chunks.hpp"
 
 namespace nadaraya::detail {
 
@@ -21,22 +20,7 @@ class ChunkGradients : MemoryChunks<T> {
   using Base::chunk, Base::start_sum;
 
   ChunkGradients(const MemoryParams<T>& params, const MemoryBackward<T>& back, Arena& memory)
-      : Base(params, memory),
-        back_(back),
-        key_columns_(params.key_columns()),
-        value_columns_(params.value_columns()),
-        stage_size_(Shares::size(channels_, key_columns_)),
-        stages_(memory.take<T>((chunk + 2) * stage_size_)),
-        of_recalled_{memory.take<T>(probes_ * chunk * value_stride_), value_stride_},
-        of_errors_{memory.take<T>(chunk * value_stride_), value_stride_},
-        error_columns_{memory.take<T>(value_columns_ * chunk), chunk},
-        of_recalled_columns_(columns(memory, value_columns_)),
-        of_decayed_columns_(columns(memory, depth_)),
-        of_decayed_{memory.take<T>(probes_ * chunk * stride_), stride_},
-        of_rows_{memory.take<T>((params.group + 1) * chunk * stride_), stride_},
-        of_scores_{memory.take<T>(probes_ * chunk * chunk), chunk},
-        products_{memory.take<T>(std::max(probes_ * chunk, width_) * chunk), chunk},
-        of_key_columns_{memory.take<T>(width_ * chunk), chunk} {}
+      : Base(params, memory), back_(back) {}
 
   /// `head.state` is the state before the chunk. `of_state` comes in as the gradient of the state
   /// after the chunk, and leaves as that of the state before. Returns false, with nothing done, if
@@ -72,27 +56,15 @@ class ChunkGradients : MemoryChunks<T> {
     T* from_momentum;
     T* decay;
     T* momentum;  // n for each token, and then for U0
-
-    static Index size(Index channels, Index columns) {
-      return channels * chunk + 3 * columns + 2 * chunk;
-    }
-    Shares(T* first, Index channels, Index columns)
-        : written(first),
-          kept(written + channels * chunk),
-          from_momentum(kept + columns),
-          decay(from_momentum + columns),
-          momentum(decay + columns) {}
   };
 
   /// The shares after this many tokens of the chunk.
   [[nodiscard]] Shares stage(Index tokens) const {
-    return {stages_ + tokens * stage_size_, channels_, key_columns_};
+    T* const written = stages_ + tokens * stage_size_;
+    T* const kept = written + channels_ * chunk;
+    return {written, kept, kept + key_columns_, kept + 2 * key_columns_, kept + 3 * key_columns_};
   }
   [[nodiscard]] Shares of_shares() const { return stage(chunk + 1); }
-
-  Packed<T> columns(Arena& memory, Index rows) const {
-    return {memory.take<T>(rows * probes_ * chunk), probes_ * chunk};
-  }
 
   /// Runs the forward pass again, keeps each stage of the shares, and clears the gradients.
   void repeat_forward(const MemoryHead<T>& head, Span tokens) {
@@ -115,7 +87,7 @@ class ChunkGradients : MemoryChunks<T> {
   /// Sets `of_recalled_`. A normalised output is the sums divided by their last column.
   void load_output_gradient(const MemoryHead<T>& head, Span tokens) const {
     const Index width = params_.shape.value_dim;
-    std::fill_n(of_recalled_.data, probes_ * chunk * value_stride_, T{0});
+    std::fill_n(of_recalled_.data, probe_rows_ * value_stride_, T{0});
     for (Index probe = 0; probe < params_.group; ++probe) {
       const Packed<T> own = of_recalled_.from(probe * chunk, 0);
       back_.load_gradient(head, probe, tokens, own);
@@ -211,26 +183,25 @@ class ChunkGradients : MemoryChunks<T> {
   /// From the gradient of what the probes recalled to those of their scores, their decayed rows and
   /// the first state.
   void undo_reads(const Packed<T>& state, const Packed<T>& of_state) {
-    const Index rows = probes_ * chunk;
-    multiply({.out = of_scores_.block(rows, chunk),
+    multiply({.out = of_scores_.block(probe_rows_, chunk),
               .a = left_factor(of_recalled_),
               .depth = value_columns_},
              error_columns_);
     for (Index t = 0; corrects_ && t < chunk; ++t)
       *of_scores_.address(params_.group * chunk + t, t) = 0;
-    transpose_rows(of_recalled_, rows, value_columns_, of_recalled_columns_);
-    multiply({.out = of_decayed_columns_.block(depth_, rows),
+    transpose_rows(of_recalled_, probe_rows_, value_columns_, of_recalled_columns_);
+    multiply({.out = of_decayed_columns_.block(depth_, probe_rows_),
               .a = left_factor(state),
               .depth = value_columns_},
              of_recalled_columns_);
     for (Index part = 0; part * width_ < depth_; ++part)
-      transpose_rows(of_decayed_columns_.from(part * width_, 0), width_, rows,
+      transpose_rows(of_decayed_columns_.from(part * width_, 0), width_, probe_rows_,
                      of_decayed_.from(0, part * key_columns_));
 
     const auto add_reads = [&](Index first, const Packed<T>& to, Rescale<T> rescale) {
       multiply({.out = to.block(width_, value_columns_),
                 .a = {decayed_ + first, 1, stride_},
-                .depth = rows,
+                .depth = probe_rows_,
                 .rescale = rescale},
                of_recalled_);
     };
@@ -248,8 +219,7 @@ class ChunkGradients : MemoryChunks<T> {
 
   void undo_shares(const MemoryHead<T>& head, Span tokens) const {
     const Recurrence& rule = params_.rule;
-    const Index rows = probes_ * chunk;
-    if (!rule.per_channel) chunk_.score(products_.block(rows, chunk), {rows_, stride_});
+    if (!rule.per_channel) chunk_.score(products_.block(probe_rows_, chunk), {rows_, stride_});
     for (Index t = count_ - 1; t >= 0; --t) {
       for (Index probe = 0; probe < params_.group; ++probe)
         undo_probe(probe * chunk + t, stage(t + 1));
@@ -262,14 +232,14 @@ class ChunkGradients : MemoryChunks<T> {
     }
     const Rows<T> of_keys = of_rows_.from(params_.group * chunk, 0).block(chunk, key_columns_);
     if (!rule.per_channel) {
-      multiply<T>({.out = of_rows_.block(rows, key_columns_),
+      multiply<T>({.out = of_rows_.block(probe_rows_, key_columns_),
                    .a = left_factor(of_scores_),
                    .depth = count_,
                    .rescale = adding<T>},
                   {Base::row(params_.group, 0), stride_});
       multiply<T>({.out = of_keys,
                    .a = left_factor(of_scores_).transposed(),
-                   .depth = rows,
+                   .depth = probe_rows_,
                    .rescale = adding<T>},
                   {rows_, stride_});
     }
@@ -351,16 +321,22 @@ class ChunkGradients : MemoryChunks<T> {
   }
 
   const MemoryBackward<T>& back_;
-  Index key_columns_;
-  Index value_columns_;
-  Index stage_size_;
-  T* stages_;  // of the shares, and then their gradients
-  Packed<T> of_recalled_, of_errors_;
-  Packed<T> error_columns_, of_recalled_columns_, of_decayed_columns_;
-  Packed<T> of_decayed_;  // the part for S0, and from the next line on that for U0
-  Packed<T> of_rows_, of_scores_;
-  Packed<T> products_;
-  Packed<T> of_key_columns_;
+  Index key_columns_ = params_.key_columns();
+  Index value_columns_ = params_.value_columns();
+  Index probe_rows_ = probes_ * chunk;
+  Index stage_size_ = channels_ * chunk + 3 * key_columns_ + 2 * chunk;  // of one `Shares`
+  T* stages_ = Base::take(chunk + 2, stage_size_).data;  // of the shares, and then their gradients
+  Packed<T> of_recalled_ = Base::take(probe_rows_, value_stride_);
+  Packed<T> of_errors_ = Base::take(chunk, value_stride_);
+  Packed<T> error_columns_ = Base::take(value_columns_, chunk);
+  Packed<T> of_recalled_columns_ = Base::take(value_columns_, probe_rows_);
+  Packed<T> of_decayed_columns_ = Base::take(depth_, probe_rows_);
+  // The part for S0, and from the next line on that for U0.
+  Packed<T> of_decayed_ = Base::take(probe_rows_, stride_);
+  Packed<T> of_rows_ = Base::take((params_.group + 1) * chunk, stride_);
+  Packed<T> of_scores_ = Base::take(probe_rows_, chunk);
+  Packed<T> products_ = Base::take(std::max(probe_rows_, width_), chunk);
+  Packed<T> of_key_columns_ = Base::take(width_, chunk);
   Index count_ = 0;
   bool is_finite_ = true;
 };

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "nadaraya/detail/backward/features.hpp"
-#include "nadaraya/linear/detail/memory_head.hpp"
+#include "nadaraya/linear/detail/memory_call.hpp"
 
 namespace nadaraya::detail {
 
@@ -40,6 +40,12 @@ struct MemoryBackward {
   Heads<T> of_decays = {};  // each is empty if the rule has no such gate
   Heads<T> of_rates = {};
   Heads<T> of_momenta = {};
+
+  /// As a visitor of the options, it binds the derivative of the feature map.
+  template <class X>
+  void operator()(const X& /*option*/) {
+    if constexpr (ElementwiseFeatures<X>) unmap = bind_features_backward<T, X>();
+  }
 
   /// Copies the output's gradient for one query head of the group.
   void load_gradient(const MemoryHead<T>& head, Index member, Span tokens,
@@ -83,7 +89,7 @@ struct MemoryBackward {
     T* const to = &of_decays(head.batch, head.head, token, 0);
     if (rule.per_channel) {
       as_array(to, width) = as_array(of_decay, width) * as_array(decay, width);
-    } else if (rule.gate_form == Recurrence::GateForm::share_lost) {
+    } else if (rule.gates_are_shares_lost) {
       *to = -sum_of<T>(of_decay, width);
     } else {
       *to = sum_of<T>(of_decay, width) * (rule.fixed_decay != nullptr ? 1 : decay[0]);

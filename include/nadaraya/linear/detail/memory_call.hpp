@@ -4,7 +4,6 @@
 #include "nadaraya/core/rollback.hpp"
 #include "nadaraya/detail/call/results.hpp"
 #include "nadaraya/linear/detail/memory_chunks.hpp"
-#include "nadaraya/linear/scan_options.hpp"
 
 namespace nadaraya::detail {
 
@@ -60,9 +59,11 @@ class MemoryCall {
   }
 
   template <class S>
-  [[nodiscard]] Matrix<S> new_output() const {
+  [[nodiscard]] Matrix<S> write_to_new() {
     const Shape shape = output_shape();
-    return Matrix<S>(shape.batch * shape.queries, shape.heads * shape.value_dim);
+    Matrix<S> out(shape.batch * shape.queries, shape.heads * shape.value_dim);
+    write_to(out);
+    return out;
   }
 
   template <class Out>

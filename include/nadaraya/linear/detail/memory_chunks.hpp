@@ -22,28 +22,7 @@ class MemoryChunks {
  public:
   static constexpr Index chunk = 16;  // a row of float shares is one cache line
 
-  MemoryChunks(const MemoryParams<T>& params, Arena& memory)
-      : params_(params),
-        width_(params.shape.key_dim),
-        depth_(width_ * (params.shape.momentum ? 2 : 1)),
-        corrects_(!params.rule.rates.empty()),
-        probes_(params.group + (corrects_ ? 1 : 0)),
-        channels_(params.rule.per_channel ? width_ : 1),
-        stride_(2 * params.key_columns() + line<T>),
-        value_stride_(params.value_columns() + line<T>),
-        rows_(memory.take<T>((params.group + 1) * chunk * stride_)),
-        decayed_(memory.take<T>(probes_ * chunk * stride_)),
-        recalled_(memory.take<T>(probes_ * chunk * value_stride_)),
-        chunk_{width_,
-               {memory.take<T>(width_ * chunk), chunk},
-               {memory.take<T>(chunk * value_stride_), value_stride_}},
-        scores_(memory.take<T>(probes_ * chunk * chunk)),
-        carried_{memory.take<T>(width_ * chunk), chunk},
-        shares_(memory.take<T>(channels_ * chunk)),
-        decay_(memory.take<T>(params.key_columns())),
-        kept_(memory.take<T>(params.key_columns())),
-        from_momentum_(memory.take<T>(params.key_columns())),
-        lost_(memory.take<T>(width_ * odd_stride<T>(params.value_columns()))) {}
+  MemoryChunks(const MemoryParams<T>& params, Arena& memory) : params_(params), memory_(memory) {}
 
   void run(const MemoryHead<T>& head) {
     for (Index first = head.sequence.begin; first < head.sequence.end; first += chunk) {
@@ -58,6 +37,7 @@ class MemoryChunks {
   void start_sum() { plain_additions_ = 0; }
 
  protected:  // for chunk_gradients.hpp
+  Packed<T> take(Index rows, Index stride) { return {memory_.take<T>(rows * stride), stride}; }
   [[nodiscard]] T* row(Index probe, Index t) const { return rows_ + (probe * chunk + t) * stride_; }
   [[nodiscard]] T* scores(Index probe, Index t) const {
     return scores_ + (probe * chunk + t) * chunk;
@@ -184,16 +164,14 @@ class MemoryChunks {
     chunk_.read({recalled(first), value_stride_, (probes_ - first) * chunk, columns},
                 {decayed_ + first * chunk * stride_, stride_}, head.state, depth_);
     if (corrects_) {
-      std::array<T, chunk> factors{};
+      T factors[chunk]{};
       const Rows<T> errors{chunk_.values.data, value_stride_, count, columns};
       transform(errors, [known = recalled(params_.group), stride = value_stride_]<class P>(
                             const P& value, Index t, Index column) NADARAYA_INLINE_LAMBDA {
         return value - P::load(known + t * stride + column);
       });
-      for (Index t = 0; t < count; ++t)
-        factors[static_cast<std::size_t>(t)] = head.at(params_.rule.rates, tokens.begin + t);
-      substitute_forward(errors, scores(params_.group, 0), chunk, factors.data(),
-                         recalled(params_.group));
+      for (Index t = 0; t < count; ++t) factors[t] = head.at(params_.rule.rates, tokens.begin + t);
+      substitute_forward(errors, scores(params_.group, 0), chunk, factors, recalled(params_.group));
     }
   }
 
@@ -246,24 +224,27 @@ class MemoryChunks {
   }
 
   const MemoryParams<T>& params_;
-  Index width_;
-  Index depth_;  // the rows of S and U
-  bool corrects_;
-  Index probes_;
-  Index channels_;
-  Index stride_;
-  Index value_stride_;
-  T* rows_;
-  T* decayed_;  // the rows times p, and then times u
-  T* recalled_;
-  LinearChunk<T> chunk_;  // its values become the errors e
-  T* scores_;
-  Packed<T> carried_;
-  T* shares_;  // m, for each channel
-  T* decay_;
-  T* kept_;           // p
-  T* from_momentum_;  // u
-  T* lost_;           // what `add_to_sum` has rounded away
+  Arena& memory_;
+  Index width_ = params_.shape.key_dim;
+  Index depth_ = params_.state_rows();  // of S and U
+  bool corrects_ = !params_.rule.rates.empty();
+  Index probes_ = params_.group + (corrects_ ? 1 : 0);
+  Index channels_ = params_.rule.per_channel ? width_ : 1;
+  Index stride_ = 2 * params_.key_columns() + line<T>;
+  Index value_stride_ = params_.value_columns() + line<T>;
+  T* rows_ = memory_.take<T>((params_.group + 1) * chunk * stride_);
+  T* decayed_ = memory_.take<T>(probes_ * chunk * stride_);  // the rows times p, and then times u
+  T* recalled_ = memory_.take<T>(probes_ * chunk * value_stride_);
+  // Its values become the errors e.
+  LinearChunk<T> chunk_{width_, take(width_, chunk), take(chunk, value_stride_)};
+  T* scores_ = memory_.take<T>(probes_ * chunk * chunk);
+  Packed<T> carried_ = take(width_, chunk);
+  T* shares_ = memory_.take<T>(channels_ * chunk);  // m, for each channel
+  T* decay_ = memory_.take<T>(params_.key_columns());
+  T* kept_ = memory_.take<T>(params_.key_columns());           // p
+  T* from_momentum_ = memory_.take<T>(params_.key_columns());  // u
+  // What `add_to_sum` has rounded away.
+  T* lost_ = memory_.take<T>(width_ * odd_stride<T>(params_.value_columns()));
   Index plain_additions_ = 0;
   std::array<T, chunk> momentum_shares_{};
   T momentum_kept_ = 1;

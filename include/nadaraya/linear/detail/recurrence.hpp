@@ -12,7 +12,7 @@ struct Recurrence {
   const char* call;
   Axes size;  // of the keys
   AnyView gates = {};
-  enum class GateForm { log, share_lost } gate_form = GateForm::log;
+  bool gates_are_shares_lost = false;  // else they are logs
   const NumberList<double>* fixed_decay = nullptr;
   bool per_channel = false;
   AnyView rates = {};  // beta or theta; without them the value is written, not the error
@@ -28,7 +28,7 @@ struct Recurrence {
   [[nodiscard]] double decay(Index batch, Index head, Index token, Index channel) const {
     if (gates.empty()) return fixed_decay != nullptr ? for_item(*fixed_decay, head) : 1;
     const double gate = gates.get(batch, head, token, channel);
-    return gate_form == GateForm::log ? std::exp(gate) : 1 - gate;
+    return gates_are_shares_lost ? 1 - gate : std::exp(gate);
   }
 };
 
@@ -54,7 +54,7 @@ inline void add_part(Recurrence& rule, const ChannelGate& gate) {
 
 inline void add_part(Recurrence& rule, const WeightDecay& decay) {
   rule.gates = rule.per_token(decay.alpha, "alpha", 0, 1);
-  rule.gate_form = Recurrence::GateForm::share_lost;
+  rule.gates_are_shares_lost = true;
 }
 
 inline void add_part(Recurrence& rule, const DeltaRule& write) {

@@ -4,7 +4,6 @@
 #pragma once
 
 #include "nadaraya/linear/detail/chunk_gradients.hpp"
-#include "nadaraya/linear/detail/memory_call.hpp"
 #include "nadaraya/linear/detail/step_gradients.hpp"
 
 namespace nadaraya::detail {
@@ -48,11 +47,9 @@ class ScanGradientTask {
       const Span tokens = Tiling::piece(head.sequence, run_tokens, run);
       keep_states(head, checkpoints_ + run * size_, tokens, chunk, states_);
       for (Index i = divide_up(tokens.size(), chunk) - 1; i >= 0; --i) {
-        const MemoryHead<T> own{head.params,
-                                head.batch,
-                                head.head,
-                                Tiling::piece(tokens, chunk, i),
-                                {states_ + i * size_, state_.row_stride}};
+        const Packed<T> state{states_ + i * size_, state_.row_stride};
+        const MemoryHead<T> own{head.params, head.batch, head.head, Tiling::piece(tokens, chunk, i),
+                                state};
         if (by_tokens || !gradients_.run(own, own.sequence, of_state)) {
           gradients_.start_sum();
           go_back_by_tokens(own, of_state);

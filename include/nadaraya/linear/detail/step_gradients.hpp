@@ -13,14 +13,7 @@ template <class T>
 class StepGradients {
  public:
   StepGradients(const MemoryParams<T>& params, const MemoryBackward<T>& back, Arena& memory)
-      : params_(params),
-        back_(back),
-        width_(params.shape.key_dim),
-        columns_(params.shape.value_dim + (params.shape.normalized ? 1 : 0)),
-        query_(memory.take<T>(params.key_columns())),
-        of_row_(memory.take<T>(params.key_columns())),
-        of_error_(memory.take<T>(params.value_columns())),
-        recalled_(memory.take<T>(params.value_columns())) {}
+      : params_(params), back_(back), memory_(memory) {}
 
   /// `head.state` is the state after the token. Adds what the outputs give to `of_state`.
   void undo_reads(const MemoryHead<T>& head, Index token, const Packed<T>& of_state) const {
@@ -124,11 +117,10 @@ class StepGradients {
                    const T* of_decay) const {
     if (back_.of_decays.empty()) return;
     const Recurrence& rule = params_.rule;
-    const bool is_lost = rule.gate_form == Recurrence::GateForm::share_lost;
     T* const to = &back_.of_decays(head.batch, head.head, token, 0);
     std::fill_n(to, rule.per_channel ? width_ : 1, T{0});
     for (Index c = 0; c < width_; ++c) {
-      const T slope = is_lost                       ? -in.rescale_of(c)
+      const T slope = rule.gates_are_shares_lost    ? -in.rescale_of(c)
                       : rule.fixed_decay != nullptr ? in.rescale_of(c)
                                                     : in.decay[c];
       to[rule.per_channel ? c : 0] += times(of_decay[c], slope);
@@ -137,9 +129,13 @@ class StepGradients {
 
   const MemoryParams<T>& params_;
   const MemoryBackward<T>& back_;
-  Index width_;
-  Index columns_;  // of the state
-  T *query_, *of_row_, *of_error_, *recalled_;
+  Arena& memory_;
+  Index width_ = params_.shape.key_dim;
+  Index columns_ = params_.shape.value_dim + (params_.shape.normalized ? 1 : 0);  // of the state
+  T* query_ = memory_.take<T>(params_.key_columns());
+  T* of_row_ = memory_.take<T>(params_.key_columns());
+  T* of_error_ = memory_.take<T>(params_.value_columns());
+  T* recalled_ = memory_.take<T>(params_.value_columns());
 };
 
 }  // namespace nadaraya::detail

@@ -10,7 +10,7 @@
 namespace nadaraya::detail {
 
 /// How a Rope has turned a key. An offset is the Rope's position minus the key's position in the
-/// cache; see rope_offsets.hpp.
+/// cache; see cache_positions.hpp.
 struct KeyTurn {
   Index before = 0;  // the offset that text in its place would have had
   Index own = 0;     // the offset of its largest position on any axis
@@ -35,10 +35,7 @@ struct SlotTable {
   [[nodiscard]] CacheSlots view() const { return {positions, weights, lifespans, next_position}; }
 
   void reserve(Index count) {
-    make_room(positions, count);
-    make_room(weights, count);
-    make_room(lifespans, count);
-    make_room(turns, count);
+    for_each_list([&](auto& items) { make_room(items, count); });
   }
 
   /// Call `reserve` first, so that this cannot throw.
@@ -52,19 +49,20 @@ struct SlotTable {
   }
 
   void keep_first(Index count) noexcept {
-    positions.erase(positions.begin() + count, positions.end());
-    weights.erase(weights.begin() + count, weights.end());
-    lifespans.erase(lifespans.begin() + count, lifespans.end());
-    turns.erase(turns.begin() + count, turns.end());
+    for_each_list([&](auto& items) { items.erase(items.begin() + count, items.end()); });
     if (!rises) note_order();
   }
 
   /// Takes out slots, given in rising order.
   void erase(std::span<const Index> gone) noexcept {
-    erase_from(positions, gone);
-    erase_from(weights, gone);
-    erase_from(lifespans, gone);
-    erase_from(turns, gone);
+    for_each_list([&](auto& items) {
+      auto kept = items.begin() + gone.front();
+      for (std::size_t i = 0; i < gone.size(); ++i) {
+        kept = std::copy(items.begin() + gone[i] + 1,
+                         i + 1 < gone.size() ? items.begin() + gone[i + 1] : items.end(), kept);
+      }
+      items.erase(kept, items.end());
+    });
     if (!rises) note_order();
   }
 
@@ -74,14 +72,11 @@ struct SlotTable {
   }
 
  private:
-  template <class X>
-  static void erase_from(std::vector<X>& items, std::span<const Index> gone) {
-    auto kept = items.begin() + gone.front();
-    for (std::size_t i = 0; i < gone.size(); ++i) {
-      kept = std::copy(items.begin() + gone[i] + 1,
-                       i + 1 < gone.size() ? items.begin() + gone[i + 1] : items.end(), kept);
-    }
-    items.erase(kept, items.end());
+  void for_each_list(const auto& change) {
+    change(positions);
+    change(weights);
+    change(lifespans);
+    change(turns);
   }
 };
 

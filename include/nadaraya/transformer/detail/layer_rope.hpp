@@ -16,24 +16,25 @@ enum class Side { queries, keys };
 class LayerRope {
  public:
   /// For a call with no cache, in which positions count from 0.
-  template <class... Options>
-  LayerRope(const std::optional<Rope>& rope, const Shape& shape, WorkspaceLoan& memory,
-            const Options&... options)
-      : rope_(rope ? &*rope : nullptr), shape_(shape) {
+  template <class T, class... Options>
+  LayerRope(const std::optional<Rope>& rope, LayerMemory<T>& memory, const LayerInput<T>& x,
+            const LayerInput<T>& key_source, const Options&... options)
+      : rope_(rope ? &*rope : nullptr), shape_{memory.call, x.batch,  1,
+                                               1,           x.tokens, key_source.tokens} {
     for_each_option(NoteOption{*this}, options...);
-    if (rope) start_from_zero(memory);
+    if (rope) start_from_zero(memory.workspace);
   }
 
   /// For tokens that are about to join a cache. Throws if its keys have other frequencies.
-  template <class... S, class... Options>
-  LayerRope(const std::optional<Rope>& rope, const char* call, Index tokens,
-            const KvCache<S...>& cache, WorkspaceLoan& memory, const Options&... options)
+  template <class T, class... S, class... Options>
+  LayerRope(const std::optional<Rope>& rope, LayerMemory<T>& memory, const LayerInput<T>& x,
+            const KvCache<S...>& cache, const Options&... options)
       : rope_(rope ? &*rope : nullptr),
-        shape_{call, 1, 1, 1, tokens, cache.size() + tokens},
+        shape_{memory.call, 1, 1, 1, x.tokens, cache.size() + x.tokens},
         first_(cache.next_position()),
         history_(history_of(cache)) {
     for_each_option(NoteOption{*this}, options...);
-    start_after_cache(table_of(cache), memory);
+    start_after_cache(table_of(cache), memory.workspace);
   }
 
   /// Whether the cache holds `Segments`, so that positions do not start at 0 in each segment.
@@ -45,6 +46,43 @@ class LayerRope {
     if (positions_.empty()) return cache.append(rows...);
     cache.append_at(positions_, rows...);
   }
+
+  /// Runs `step`, and takes back what it appended if it throws.
+  template <class Cache, class Step>
+  void all_or_nothing(Cache& cache, const Step& step) const {
+    auto undo = undo_of_appends(cache);
+    step();
+    undo.commit();
+    record_in(cache);
+  }
+
+  /// Turns a view in place. With a direction of -1 it turns a gradient back.
+  template <class T>
+  void turn(const Heads<T>& x, Side side, double direction = 1) const {
+    if (rope_ == nullptr || x.empty()) return;
+    if (table_) return turn_for_length(*rope_, x, *table_, length_, direction);
+    const Index first = first_ + history_.rope_offset;
+    const Index segments = segments_ != nullptr ? segment_count(*segments_) : 1;
+    for (Index item = 0; item < x.shape().batch; ++item) {
+      for (Index i = 0; i < segments; ++i) {
+        const Span queries =
+            segments_ != nullptr ? segment_queries(*segments_, i) : Span{0, shape_.queries};
+        const Span keys = segments_ != nullptr ? segment_keys(*segments_, i) : Span{0, shape_.keys};
+        const Span own = side == Side::queries ? queries : keys;
+        if (own.empty()) continue;
+        turn_for_length(*rope_,
+                        Heads<T>(&x(item, 0, own.begin, 0),
+                                 {1, x.shape().heads, own.size(), x.shape().dim}, x.strides()),
+                        first, first + length_in_use(item, queries, keys), direction);
+      }
+    }
+  }
+
+ private:
+  struct NoteOption {
+    LayerRope& self;
+    void operator()(const auto& option) const { self.note(option); }
+  };
 
   /// Records the turns in the cache, once the append can no longer be undone. Later text goes on
   /// after the largest of the `RopePositions`.
@@ -70,34 +108,6 @@ class LayerRope {
     history.rope_offset = next - end;
   }
 
-  /// Turns a view in place. With a direction of -1 it turns a gradient back.
-  template <class T>
-  void turn(const Heads<T>& x, Side side, double direction = 1) const {
-    if (rope_ == nullptr || x.empty()) return;
-    if (table_) return RopeAccess::turn(*rope_, x, *table_, length_, direction);
-    const Index first = first_ + history_.rope_offset;
-    const Index segments = segments_ != nullptr ? segment_count(*segments_) : 1;
-    for (Index item = 0; item < x.shape().batch; ++item) {
-      for (Index i = 0; i < segments; ++i) {
-        const Span queries =
-            segments_ != nullptr ? segment_queries(*segments_, i) : Span{0, shape_.queries};
-        const Span keys = segments_ != nullptr ? segment_keys(*segments_, i) : Span{0, shape_.keys};
-        const Span own = side == Side::queries ? queries : keys;
-        if (own.empty()) continue;
-        RopeAccess::turn(*rope_,
-                         Heads<T>(&x(item, 0, own.begin, 0),
-                                  {1, x.shape().heads, own.size(), x.shape().dim}, x.strides()),
-                         first, first + length_in_use(item, queries, keys), direction);
-      }
-    }
-  }
-
- private:
-  struct NoteOption {
-    LayerRope& self;
-    void operator()(const auto& option) const { self.note(option); }
-  };
-
   NADARAYA_LAZY
   NADARAYA_ONCE void start_from_zero(WorkspaceLoan& memory) {
     require(listed_ == nullptr, shape_.call,
@@ -105,9 +115,9 @@ class LayerRope {
     require(shape_.queries == shape_.keys || (tree_ == nullptr && !table_), shape_.call,
             "with a Rope, RopePositions and a TreeMask are for self attention");
     list_positions(memory);
-    if (table_) length_ = RopeAccess::length_of(*rope_, shape_, *table_);
+    if (table_) length_ = table_length();
     require(!table_ || (shape_.batch <= 1 && segments_ == nullptr && key_lengths_ == nullptr) ||
-                RopeAccess::has_same_frequencies(*rope_, length_, 0),
+                has_same_frequencies(*rope_, length_, 0),
             shape_.call,
             "past its original_length the Rope's frequencies follow the length of a sequence, so "
             "listed positions take one sequence at a time");
@@ -133,15 +143,12 @@ class LayerRope {
             "the cache has had RopePositions beyond position ", lowest,
             ", so tokens that go back there need them too");
     const Index before = history_.rope_length > 0 ? history_.rope_length : first_;
-    length_ = table_ ? RopeAccess::length_of(*rope_, shape_, *table_)
-                     : first_ + history_.rope_offset + tokens;
-    require(!(has_segments_ || is_padded) || RopeAccess::has_same_frequencies(*rope_, length_, 0),
-            call,
+    length_ = table_ ? table_length() : first_ + history_.rope_offset + tokens;
+    require(!(has_segments_ || is_padded) || has_same_frequencies(*rope_, length_, 0), call,
             "past its original_length the Rope's frequencies follow the length of a sequence, so a "
             "cache cannot hold Segments or padding; give each sequence a cache of its own");
-    require(cache.size() == 0 || tokens == 0 ||
-                RopeAccess::has_same_frequencies(*rope_, before, length_),
-            call, "the cached keys were turned for a length of ", before,
+    require(cache.size() == 0 || tokens == 0 || has_same_frequencies(*rope_, before, length_), call,
+            "the cached keys were turned for a length of ", before,
             ", but beyond its original_length the Rope has other frequencies for ", length_,
             ": clear the cache, and give it all tokens in one call");
   }
@@ -161,6 +168,13 @@ class LayerRope {
     positions_ = {own, own + count};
     for (Index i = 0; i < count; ++i) own[count + i] = own[i] + history_.rope_offset;
     if (!table_) table_.emplace(rows_in<Position>(own + count, count, 1, 1));
+  }
+
+  /// One more than the largest position in `table_`. Throws unless it fits the Rope and the tokens.
+  [[nodiscard]] Index table_length() const {
+    return TokenPositions(table_.value())
+        .checked_length(shape_.call, {shape_.batch, 1, shape_.queries, 1},
+                        std::ssize(rope_->options().sections));
   }
 
   /// The length of a sequence without its padding. If there are as many queries as keys,

@@ -86,7 +86,7 @@ class PageTable {
   /// After this, `erase` of the same keys cannot fail.
   void prepare_erase(std::span<const Index> keys) {
     for_each_run(keys, [&](Run& run, std::span<const Index> own_keys) {
-      if (!is_at_an_end(run, own_keys)) own(run);
+      if (rows_before(run, own_keys) != 0 && rows_after(run, own_keys) != 0) own(run);
     });
   }
 
@@ -175,9 +175,6 @@ class PageTable {
   }
   static Index rows_after(const Run& run, std::span<const Index> keys) {
     return run.first_key + run.used.size() - keys.front() - std::ssize(keys);
-  }
-  static bool is_at_an_end(const Run& run, std::span<const Index> keys) {
-    return rows_before(run, keys) == 0 || rows_after(run, keys) == 0;
   }
 
   static void close_gaps(Run& run, std::span<const Index> keys) {

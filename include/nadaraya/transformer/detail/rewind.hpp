@@ -11,7 +11,7 @@ struct CacheHistory {
   Index last_eviction = 0;  // the length of the sequence at that time
   Index rewound_until = 0;  // queries before this position lack keys that were evicted after them
   Index rope_length = 0;    // the length whose frequencies turned the keys; 0 if none did
-  Index rope_offset = 0;    // see rope_offsets.hpp
+  Index rope_offset = 0;    // see cache_positions.hpp
   // Keys before this position came from arrays of version 1, which lack their offsets.
   Index rope_offset_from = 0;
   Index counted = far_position;   // as in `KeyPositions`
