@@ -40,7 +40,8 @@ auto documents_as_lambda() {
   return nw::mask([](nw::At at) { return is_same_document(at.query, at.key); });
 }
 auto documents_as_table() {
-  return nw::Matrix<bool>::NullaryExpr(mask_tokens, mask_tokens, &is_same_document).eval();
+  const auto shows = [](Index query, Index key) { return is_same_document(query, key); };
+  return nw::Matrix<bool>::NullaryExpr(mask_tokens, mask_tokens, shows).eval();
 }
 
 void mask_of_8_documents(State& state, const auto& mask) {
