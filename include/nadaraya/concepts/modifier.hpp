@@ -8,9 +8,10 @@
 namespace nadaraya {
 namespace detail {
 
-template <class P>
+/// Apart from the instruction sets, so that the mistake gives one error.
+template <class T>
 constexpr int refuse_index() {
-  static_assert(std::is_void_v<P>,
+  static_assert(std::is_void_v<T>,
                 "nadaraya: in modify, at.query and at.key hold many positions at once, so they "
                 "cannot index a table: give a struct the member bias_at, or pass Bias(table)");
   return 1;
@@ -28,10 +29,10 @@ struct Position : P {
   // Using it as an index, by a cast or in an Eigen matrix, gives an error that says what to do.
   template <std::integral Integer>
   explicit operator Integer() const {
-    return refuse_index<P>();
+    return refuse_index<typename P::Scalar>();
   }
   // NOLINTNEXTLINE(readability-identifier-naming): Eigen asks a list of indices for this
-  static constexpr int SizeAtCompileTime = refuse_index<P>();
+  static constexpr int SizeAtCompileTime = refuse_index<typename P::Scalar>();
 
   NADARAYA_INLINE friend P operator-(const Position& a, const Position& b) {
     return P(a.anchor - b.anchor) + (a.offset - b.offset);
