@@ -40,8 +40,10 @@ nadaraya_area(stats
 nadaraya_area(transformer
   FIRST transformer/cache_test.cpp transformer/layers_test.cpp transformer/paged_test.cpp
     transformer/rope_test.cpp
-  REST detail/adapters/product_bits_test.cpp transformer/arrays_test.cpp
-    transformer/drafts_test.cpp transformer/history_test.cpp)
+  REST transformer/arrays_test.cpp transformer/drafts_test.cpp transformer/history_test.cpp)
+nadaraya_area(products
+  FIRST detail/products/choose_test.cpp
+  REST detail/products/product_bits_test.cpp formats/blocks_test.cpp formats/fp8_test.cpp)
 list(FILTER unit_tests INCLUDE REGEX ${NADARAYA_TEST_FILES})
 list(FILTER unit_tests EXCLUDE REGEX ${NADARAYA_SKIPPED_TEST_FILES})
 set_source_files_properties(support/missing_isa.cpp PROPERTIES UNITY_GROUP engine)
@@ -63,6 +65,20 @@ function(nadaraya_unit_tests target name)
   endforeach()
 endfunction()
 nadaraya_unit_tests(nadaraya_tests unit ${unit_tests})
+
+# The products on integers also depend on features within an instruction set.
+function(nadaraya_integer_tests name setting)
+  add_test(NAME unit_${name} COMMAND nadaraya_tests --gtest_brief=1
+    --gtest_filter=*Products*:ProductBits*:StoredIntegers*:BlockFormats*:Explain*)
+  set_tests_properties(unit_${name} PROPERTIES ENVIRONMENT ${setting} SKIP_RETURN_CODE 77 LABELS unit)
+endfunction()
+if(avx2 IN_LIST isas)
+  nadaraya_integer_tests(avx_vnni NADARAYA_MAX_ISA=avx_vnni)
+  nadaraya_integer_tests(avx512bw NADARAYA_MAX_ISA=avx512bw)
+elseif(CMAKE_CROSSCOMPILING_EMULATOR MATCHES qemu-aarch64)
+  nadaraya_integer_tests(without_i8mm QEMU_CPU=neoverse-n1)
+  nadaraya_integer_tests(without_dots QEMU_CPU=cortex-a72)
+endif()
 
 # What ./run test builds.
 add_custom_target(nadaraya_checks)

@@ -1,7 +1,10 @@
-"""Prints the numbers that tests hold from transformers and from the gguf package.
+"""Prints the numbers that tests hold from transformers, PyTorch, ggml and the gguf package.
 
-It needs torch, transformers and gguf. The inputs are waves, which the tests make in the same way.
+It needs those, with ggml's libraries in the folder NADARAYA_GGML. The inputs are waves, which the tests make in the same way.
 """
+
+import ctypes
+import os
 
 import gguf
 import numpy as np
@@ -59,7 +62,31 @@ def ggml_blocks() -> None:
         show("every seventh", gguf.quants.dequantize(blocks, kind)[0, ::7])
 
 
+def more_ggml_blocks() -> None:
+    """ggml itself makes and reads these, since the gguf package cannot make the last."""
+    ggml = ctypes.CDLL(f"{os.environ['NADARAYA_GGML']}/libggml-base.so")
+    row = wave(0.7, 64).numpy() * np.repeat(np.float32([3, 0.02]), 32)
+    row[:32] += 1
+    for name in ("q4_1", "q5_0", "q5_1", "iq4_nl"):
+        size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name.upper()]][1]
+        blocks, back = ctypes.create_string_buffer(2 * size), np.empty_like(row)
+        getattr(ggml, f"quantize_row_{name}_ref")(row.ctypes, blocks, ctypes.c_int64(64))
+        getattr(ggml, f"dequantize_row_{name}")(blocks, back.ctypes, ctypes.c_int64(64))
+        print(f"{name}: {blocks.raw.hex()}")
+        show("every seventh", back[::7])
+
+
+def fp8_numbers() -> None:
+    """From denormal numbers to the largest of e4m3."""
+    row = wave(0.7, 16) * torch.logspace(-3, 2.65, 16)
+    for kind in (torch.float8_e4m3fn, torch.float8_e5m2):
+        print(f"{kind}: {row.to(kind).view(torch.uint8).numpy().tobytes().hex()}")
+        show("as float", row.to(kind).float())
+
+
 if __name__ == "__main__":
     multimodal_rope()
     gated_delta_net()
     ggml_blocks()
+    more_ggml_blocks()
+    fp8_numbers()

@@ -1,8 +1,9 @@
 // Keys as a model keeps them: a cache in each format, ggml's blocks, and pages. All have 8 key
 // heads of 128 and 8,192 keys, which one token with 32 query heads reads.
+#include <nadaraya/formats/fp8.hpp>
+#include <nadaraya/formats/ggml.hpp>
 #include <nadaraya/product_bits.hpp>
 #include <nadaraya/transformer/cache_attention.hpp>
-#include <nadaraya/transformer/ggml.hpp>
 #include <nadaraya/transformer/paged_keys.hpp>
 
 #include "bench/micro/support.hpp"
@@ -44,14 +45,15 @@ void cache_append_512_tokens(State& state) {
 }
 
 /// Token-major, as in llama.cpp. The time does not depend on the numbers, so all blocks are 0.
-template <class Block>
+template <class Block, int... Bits>
 void ggml_decode(State& state) {
   const std::vector<Block> k(held_keys * key_columns / 32);
   const std::vector<Block> v = k;
   const auto view = [](const std::vector<Block>& blocks) {
     return nw::Heads<const Block>(blocks.data(), {1, 8, held_keys, 4}, {0, 4, 32, 1});
   };
-  time_decoding(state, 2 * std::ssize(k) * Index{sizeof(Block)}, view(k), view(v));
+  time_decoding(state, 2 * std::ssize(k) * Index{sizeof(Block)}, view(k), view(v),
+                nw::ProductBits{Bits}...);
 }
 
 /// In bfloat16, with the pages scattered over the pool.
@@ -71,6 +73,7 @@ void paged_decode(State& state) {
 BENCHMARK(cache_decode<float>);
 BENCHMARK(cache_decode<Eigen::half>);
 BENCHMARK(cache_decode<Eigen::bfloat16>);
+BENCHMARK(cache_decode<nw::Fp8E4M3>);
 BENCHMARK(cache_decode<std::int8_t>);
 BENCHMARK(cache_decode<nw::Int4>);
 BENCHMARK(cache_append_512_tokens<float>);
@@ -82,6 +85,8 @@ BENCHMARK(cache_decode<std::int8_t, 8>)->Name("cache_decode<std::int8_t>/Product
 BENCHMARK(cache_decode<nw::Int4, 8>)->Name("cache_decode<nw::Int4>/ProductBits:8");
 BENCHMARK(ggml_decode<nw::GgmlQ8>);
 BENCHMARK(ggml_decode<nw::GgmlQ4>);
+BENCHMARK(ggml_decode<nw::GgmlQ8, 8>)->Name("ggml_decode<nw::GgmlQ8>/ProductBits:8");
+BENCHMARK(ggml_decode<nw::GgmlQ4, 8>)->Name("ggml_decode<nw::GgmlQ4>/ProductBits:8");
 BENCHMARK(paged_decode)->ArgName("page_tokens")->Arg(1)->Arg(16)->Arg(256);
 
 }  // namespace

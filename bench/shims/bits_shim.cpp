@@ -11,19 +11,18 @@ EXPORTED void attention_in_bits(Index bits, const Workload* w, const float* q, c
   });
 }
 
-/// As `spin_fma`, on one thread, with integers of 16 bits. It returns 0 if they are not used here.
+/// As `spin_fma`, on one thread, with integers of 16 bits. It returns 0 where there are none.
 EXPORTED double spin_dots([[maybe_unused]] Index rounds) {
   double operations = 0;
 #ifdef NADARAYA_INTEGER_DOTS
-  if (!nw::detail::fast_integer_dots().of_16_bits) return 0;
-  nw::detail::with_dots<16>([rounds, &operations]<class P>() NADARAYA_INLINE_LAMBDA {
+  nw::detail::with_word_dots([rounds, &operations]<class P, bool IsFused>() NADARAYA_INLINE_LAMBDA {
     constexpr int chains = 12;
     P sums[chains];
     NADARAYA_UNROLL
     for (int i = 0; i < chains; ++i) sums[i] = P(i);
     for (Index round = 0; round < rounds; ++round) {
       NADARAYA_UNROLL
-      for (P& sum : sums) nw::detail::add_dots<16>(sum, P(1), P(1));
+      for (P& sum : sums) nw::detail::add_dots<16, IsFused>(sum, P(1), P(1));
     }
     P all(0);
     NADARAYA_UNROLL

@@ -13,6 +13,7 @@ _shim = ctypes.CDLL(os.environ["NADARAYA_SHIM"])
 _native = ctypes.CDLL(os.environ["NADARAYA_SHIM"].removesuffix(".so") + "_native.so")
 _shim.isa.restype = ctypes.c_char_p
 for _name in (
+    "fill_cache",
     "flops",
     "spin_fma",
     "spin_dots",

@@ -1,7 +1,8 @@
 // Permission to multiply in fewer bits.
 #pragma once
 
-#include "nadaraya/detail/adapters/integer_tile.hpp"
+#include "nadaraya/detail/adapters/integer_ways.hpp"
+#include "nadaraya/detail/engine/params.hpp"
 
 namespace nadaraya {
 
@@ -23,20 +24,22 @@ class ProductBits {
 
  private:
   /// Only logarithms make sure that no weights cancel, which would leave just their error.
-  template <class T>
-  friend const detail::OtherProducts<T>* products_for(
-      [[maybe_unused]] const ProductBits& allowed,
-      [[maybe_unused]] const detail::Params<T>& params) {
+  template <class T, class K, class V>
+  friend void allow_fewer_bits([[maybe_unused]] const ProductBits& allowed,
+                               [[maybe_unused]] detail::Params<T>& params,
+                               detail::Storages<K, V> /*storages*/) {
 #ifdef NADARAYA_INTEGER_DOTS
     if constexpr (std::same_as<T, float>) {
-      constexpr int byte = 2 * sizeof(T);  // 8, in a way that only a call with the option compiles
-      if (!params.is_logarithmic()) return nullptr;
-      const detail::IntegerDots fast = detail::fast_integer_dots();
-      if (fast.of_8_bits && allowed.bits_ == 8) return &detail::integer_products<byte>;
-      if (fast.of_16_bits) return &detail::integer_products<2 * byte>;
+      using Keys = detail::Format<K>;
+      using Values = detail::Format<V>;
+      if (!params.is_logarithmic()) return;
+      const detail::Processor& processor = detail::active_processor();
+      params.precision = {allowed.bits_, processor,
+                          allowed.bits_ == 8 && processor.has_dots
+                              ? &detail::IntegerWorker<8, Keys, Values>::ways
+                              : &detail::IntegerWorker<16, Keys, Values>::ways};
     }
 #endif
-    return nullptr;
   }
 
   Index bits_;

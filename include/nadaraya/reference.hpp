@@ -349,7 +349,7 @@ Matrix<Query> plain_result(const char* name, const Heads<const Query>& queries, 
       PlainOptions<T> plain;
       for_each_option(plain, ready...);
       return smooth_plainly(name, function, queries, keys, plain,
-                            {any_option<T, KernelUse::unbound>(ready)...});
+                            {any_option<T, KernelUse::unbound, void>(ready)...});
     }(prepared(options)...);
   } else {
     Rules<function, Query, Keys, Options...>::explain();

@@ -30,7 +30,7 @@ class Tolerance {
 
   template <class T, class K>
   static bool try_sequence(const detail::FastSummation<T>& route, const detail::Params<T>& params,
-                           const detail::Sequence& sequence, const detail::Results<T>& results) {
+                           const detail::Sequence& sequence, const detail::Results<T>* results) {
     return detail::sum_with_tolerance(detail::radial_kernel(*static_cast<const K*>(route.kernel)),
                                       route.tolerance, params, sequence, results);
   }

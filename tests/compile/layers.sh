@@ -8,17 +8,19 @@ layer_of() {
   case $1 in
     core/*) echo 0 ;;
     detail/simd/*) echo 1 ;;
-    concepts/* | detail/ops/*) echo 2 ;;
-    detail/formats/* | detail/numerics/* | detail/spatial/* | kernels/* | masks/* | modifiers/*) echo 3 ;;
-    detail/engine/*) echo 4 ;;
-    detail/adapters/*) echo 5 ;;
-    detail/backward/* | detail/summation/*) echo 6 ;;
-    detail/routes/*) echo 7 ;;
-    detail/call/* | detail/affine.hpp) echo 8 ;;
-    transformer/* | linear/* | stats/* | hopfield.hpp) echo 10 ;;
-    nadaraya.hpp) echo 11 ;;
+    concepts/*) echo 2 ;;
+    detail/ops/*) echo 3 ;;
+    detail/products/*) echo 4 ;;
+    detail/formats/* | detail/numerics/* | detail/spatial/* | kernels/* | masks/* | modifiers/*) echo 5 ;;
+    detail/engine/* | formats/*) echo 6 ;;
+    detail/adapters/*) echo 7 ;;
+    detail/backward/* | detail/summation/*) echo 8 ;;
+    detail/routes/*) echo 9 ;;
+    detail/call/* | detail/affine.hpp) echo 10 ;;
+    transformer/* | linear/* | stats/* | hopfield.hpp) echo 12 ;;
+    nadaraya.hpp) echo 13 ;;
     */*) echo "$1 is in no layer" >&2 && return 1 ;;
-    *) echo 9 ;;
+    *) echo 11 ;;
   esac
 }
 
@@ -29,7 +31,7 @@ edges=$(grep -ro '^#include "nadaraya/[^"]*' . | sed 's|^\./||; s|:#include "nad
 status=0
 while read -r from to; do
   above=$(layer_of "$from") below=$(layer_of "$to")
-  if ((above < below)) || [[ $above == "$below" && $above != 9 && $(room_of "$from") != "$(room_of "$to")" ]]; then
+  if ((above < below)) || [[ $above == "$below" && $above != 11 && $(room_of "$from") != "$(room_of "$to")" ]]; then
     echo "$from may not include $to"
     status=1
   fi
@@ -37,7 +39,7 @@ done <<<"$edges"
 tsort <<<"$edges" >/dev/null
 
 # The engine knows formats only as a table of functions, and only the router knows the routes.
-if grep -rnE 'formats/' detail/engine | grep -v formats/format.hpp || grep -rn 'simd/isa/' detail/{engine,ops,formats} ||
+if grep -rnE 'include.*formats/' detail/{engine,products} | grep -v formats/format.hpp || grep -rn 'simd/isa/' detail/{engine,ops,products,formats} formats ||
   grep -rn 'Route::' . | grep -v '^\./detail/call/' || grep -rnE '#define _[A-Z]' .; then
   echo "These lines are in the wrong room"
   status=1

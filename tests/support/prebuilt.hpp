@@ -11,14 +11,10 @@
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define NADARAYA_PREBUILT(...) NADARAYA_EXTERN template decltype(__VA_ARGS__) __VA_ARGS__
 
-#define NADARAYA_PREBUILT_ROWS(T, S, listed)             \
-  NADARAYA_PREBUILT(pack<T, Format<S>, listed>);         \
-  NADARAYA_PREBUILT(dot_in_place<T, Format<S>, listed>); \
-  NADARAYA_PREBUILT(multiply_in_place<T, Format<S>, listed>)
-
-#define NADARAYA_PREBUILT_FORMAT(T, S) \
-  NADARAYA_PREBUILT_ROWS(T, S, false); \
-  NADARAYA_PREBUILT_ROWS(T, S, true)
+#define NADARAYA_PREBUILT_FORMAT(T, S)           \
+  NADARAYA_PREBUILT(pack<T, Format<S>>);         \
+  NADARAYA_PREBUILT(dot_in_place<T, Format<S>>); \
+  NADARAYA_PREBUILT(multiply_in_place<T, Format<S>>)
 
 #define NADARAYA_PREBUILT_ENGINE(T)              \
   NADARAYA_PREBUILT_FORMAT(T, T);                \

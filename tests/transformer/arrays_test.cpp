@@ -1,4 +1,6 @@
 // A cache as plain arrays.
+#include <filesystem>
+#include <fstream>
 #include <nadaraya/transformer/cache_arrays.hpp>
 #include <nadaraya/transformer/cache_attention.hpp>
 #include <nadaraya/transformer/rope.hpp>
@@ -76,6 +78,49 @@ TEST(CacheArrays, OfVersionOneOpen) {
   EXPECT_EQ(cache.held_slots().weights[0], 0.25);
   EXPECT_EQ(cache.held_slots().lifespans[0], 9);
   EXPECT_EQ(nw::to_arrays(cache), version_one());
+}
+
+/// The next line that is not empty has a name, a size, and the numbers up to the last that is not
+/// 0.
+template <class X>
+void read_line(std::istream& file, std::vector<X>& to) {
+  std::string line;
+  std::getline(file >> std::ws, line);
+  std::istringstream words(line);
+  std::size_t size = 0;
+  words >> line >> size;
+  to.assign(size, X{});
+  std::conditional_t<std::integral<X>, std::int64_t, X> number{};
+  for (std::size_t i = 0; words >> number; ++i) to.at(i) = static_cast<X>(number);
+}
+
+template <class S>
+void check_written(std::istream& file) {
+  nw::CacheArrays a;
+  std::vector<double> keys, values;
+  const auto read = [&](auto&... arrays) { (read_line(file, arrays), ...); };
+  read(a.header, a.keys, a.values, a.key_centres, a.value_centres, a.positions, a.weights,
+       a.lifespans, keys, values);
+  const auto cache = nw::from_arrays<S>(a);
+  const Matrix<double> k = Matrix<double>::Map(keys.data(), 6, 3),
+                       v = Matrix<double>::Map(values.data(), 6, 2);
+  EXPECT_TRUE(near(cache.keys(), k, 1e-6));
+  EXPECT_TRUE(near(cache.values(), v, 1e-6));
+  const Matrix<double> q = row({1, 0, -1});
+  EXPECT_TRUE(near(nw::attention(q.cast<typename nw::KvCache<S>::Scalar>(), cache),
+                   nw::reference::attention(q, k, v), 1e-5));
+  EXPECT_EQ(nw::to_arrays(cache), a);
+}
+
+// The file has what 0.2.0 wrote for each storage, and the keys and values that it read back.
+TEST(CacheArrays, ThatAnEarlierReleaseWroteOpen) {
+  std::ifstream file(std::filesystem::path(__FILE__).replace_filename("arrays_of_version_1.txt"));
+  check_written<float>(file);
+  check_written<double>(file);
+  check_written<Eigen::half>(file);
+  check_written<Eigen::bfloat16>(file);
+  check_written<std::int8_t>(file);
+  check_written<nw::Int4>(file);
 }
 
 TEST(CacheArrays, ThatDoNotFitTogetherAreRefused) {

@@ -1,11 +1,12 @@
 // Keys in a caller's own memory: pages, ggml's blocks, and a key source of one's own.
+#include <nadaraya/formats/ggml.hpp>
 #include <nadaraya/kernels/distance.hpp>
 #include <nadaraya/linear/features.hpp>
 #include <nadaraya/modifiers/formulas.hpp>
 #include <nadaraya/transformer/cache_arrays.hpp>
 #include <nadaraya/transformer/cache_attention.hpp>
-#include <nadaraya/transformer/ggml.hpp>
 
+#include "tests/support/hex.hpp"
 #include "tests/support/pool.hpp"
 
 namespace tests {
@@ -114,16 +115,6 @@ TEST(Batches, MayBeEmptyAndChangeSize) {
   EXPECT_REFUSED(nw::attention(q, nw::batch_of(caches)), "take 0 queries");
   const View nothing = nw::heads(none, 4, 0);
   EXPECT_TRUE(same(nw::attention(nothing, nothing, nothing), none));
-}
-
-template <class Block>
-std::vector<Block> blocks_from(std::string_view hex) {
-  std::vector<unsigned char> bytes;
-  for (std::size_t i = 0; i < hex.size(); i += 2)
-    bytes.push_back(static_cast<unsigned char>(std::stoi(std::string(hex.substr(i, 2)), {}, 16)));
-  std::vector<Block> blocks(bytes.size() / sizeof(Block));
-  std::memcpy(static_cast<void*>(blocks.data()), bytes.data(), bytes.size());
-  return blocks;
 }
 
 // The gguf package made these blocks and read them back; see bench/checks/model_values.py.

@@ -22,7 +22,7 @@ struct Affine {
              const AnyExecutor& executor, WorkspaceLoan& workspace, auto use) const {
     // A block of rows has to stay in the second-level cache while the weights pass it.
     const Index block_rows =
-        has_dot_rows()
+        way_for(rows) == Way::thin
             ? std::clamp<Index>((Index{192} << 10) / Index{sizeof(T)} / inputs & -4, 16, most_rows)
             : most_rows;
     const Index row_blocks = divide_up(rows, block_rows);
@@ -61,18 +61,15 @@ struct Affine {
   static constexpr Index most_rows = 192;
   static constexpr Index tile_inputs = 256;
   static constexpr Index packed_outputs = 128;
-  static constexpr Index most_rows_in_place = 8;
 
-  /// Whether each output is a dot product with a contiguous row of whole packs.
-  [[nodiscard]] bool has_dot_rows() const {
-    return weight.column_stride == 1 && inputs > 0 && inputs % active_lanes<T>() == 0;
+  [[nodiscard]] Way way_for(Index rows) const {
+    return choose_for_weights(rows, {inputs, access_to(weight)}, active_lanes<T>());
   }
 
   /// The outputs of one task. Weights that are stored as inputs x outputs and read in place get
   /// more, so that each read is long.
   [[nodiscard]] Index tile_outputs(Index rows) const {
-    return rows <= most_rows_in_place && weight.row_stride == 1 ? 3 * packed_outputs
-                                                                : packed_outputs;
+    return way_for(rows) == Way::thin_by_columns ? 3 * packed_outputs : packed_outputs;
   }
 
   /// The weights as inputs x outputs, from this output and input on.
@@ -82,12 +79,11 @@ struct Affine {
 
   void multiply_tile(Product<T> product, Span columns, T* scratch) const {
     const Index lanes = active_lanes<T>();
-    const bool is_thin = product.out.rows <= most_rows_in_place;
+    const Way way = way_for(product.out.rows);
     product.out.columns = columns.size();
     product.depth = inputs;
-    if (has_dot_rows()) return decoder->dot(product, weight.from_row(columns.begin));
-    if (is_thin && weight.row_stride == 1 && weight.column_stride != 1)
-      return decoder->multiply(product, block(columns.begin, 0));
+    if (way == Way::thin) return decoder->dot(product, {weight.from_row(columns.begin)});
+    if (way == Way::thin_by_columns) return decoder->multiply(product, {block(columns.begin, 0)});
     for (Index first = 0; first < columns.size(); first += packed_outputs) {
       const Index count = std::min(packed_outputs, columns.size() - first);
       for (Index input = 0; input == 0 || input < inputs; input += tile_inputs) {

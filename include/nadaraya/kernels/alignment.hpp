@@ -2,7 +2,7 @@
 // differ in width. Calls throw if the weights do not fit those widths.
 #pragma once
 
-#include "nadaraya/detail/ops/map_product.hpp"
+#include "nadaraya/detail/products/map_product.hpp"
 #include "nadaraya/kernels/dot.hpp"
 
 namespace nadaraya {

@@ -5,7 +5,7 @@
 #include "nadaraya/detail/affine.hpp"
 #include "nadaraya/detail/numerics/normal_source.hpp"
 #include "nadaraya/detail/numerics/pivoted_cholesky.hpp"
-#include "nadaraya/detail/ops/map_product.hpp"
+#include "nadaraya/detail/products/map_product.hpp"
 #include "nadaraya/linear/features.hpp"
 
 namespace nadaraya {

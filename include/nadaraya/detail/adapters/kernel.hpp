@@ -79,7 +79,7 @@ template <class T, class K>
 void measure(const K& kernel, const Tile<T>& tile) {
   const Scores<T>& scores = tile.scores;
   if constexpr (HasGeometry<K, Dot>) {
-    tile.key_tile->dot(scores, {tile.queries, tile.query_stride}, tile.in_key_tile, tile.columns);
+    tile.products->dot(scores, {tile.queries, tile.query_stride}, tile.in_key_tile, tile.columns);
   } else if constexpr (HasGeometry<K, OwnMeasure>) {
     K::measure(tile);
   } else if constexpr (HasGeometry<K, NoMeasure>) {
@@ -155,6 +155,15 @@ void score_tile(const K& kernel, const Tile<T>& tile) {
   }
 }
 
+template <class K>
+constexpr bool takes_dots() {
+  if constexpr (HasGeometry<K, Combination>) {
+    return takes_dots<decltype(K::left)>() || takes_dots<decltype(K::right)>();
+  } else {
+    return HasGeometry<K, Dot>;
+  }
+}
+
 template <class T, bool IsPart = false, class K>
 TileKernel<T> bind_kernel(const K& kernel, const Shape& shape) {
   TileKernel<T> bound;
@@ -162,6 +171,7 @@ TileKernel<T> bind_kernel(const K& kernel, const Shape& shape) {
                    score_tile<IsPart>(*static_cast<const K*>(self), tile);
                  }};
   bound.gives_logs = gives_logs<K, T>;
+  bound.takes_dots = takes_dots<K>();
   if constexpr (!gives_logs<K, T>) {
     bound.take_logs = take_logs<T>;
     bound.add_totals = add_row_sums<T>;

@@ -83,12 +83,12 @@ ViewKeys<ScalarOf<K>, ScalarOf<K>> view_keys(const K& keys) {
            view.strides()}};
 }
 
-template <class T, bool IsListed = false, class S>
+template <class T, class S>
 typename StoredKeys<T>::Part stored_part(const RowRun<S>& run,
                                          const std::byte* const* list = nullptr) {
   return {{reinterpret_cast<std::byte*>(const_cast<S*>(run.data)), run.stride, run.column_stride,
            sizeof(S), run.centres, list},
-          &decoder_of<T, S, IsListed>};
+          &decoder_of<T, S>};
 }
 
 /// Lists the rows of `count` keys one by one. Key i is `key_at(i)`, and `AreInOrder` says that they
@@ -108,9 +108,7 @@ StoredKeys<T> list_rows(const Source& source, Index item, Index head, Index coun
       values[i] = reinterpret_cast<const std::byte*>(run.values.data + j * run.values.stride);
     }
   }
-  std::fill_n(keys + count, StoredRows::spare_addresses, keys[count - 1]);
-  std::fill_n(values + count, StoredRows::spare_addresses, values[count - 1]);
-  return {stored_part<T, true>(run.keys, keys), stored_part<T, true>(run.values, values)};
+  return {stored_part<T>(run.keys, keys), stored_part<T>(run.values, values)};
 }
 
 /// If the keys span several runs, their rows are listed.

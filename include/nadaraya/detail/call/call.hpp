@@ -27,8 +27,9 @@ template <class T>
 struct FastSummation {
   const void* kernel = nullptr;
   double tolerance = 0;
+  /// It returns false if it declines. Without results, it sums nothing.
   bool (*try_sequence)(const FastSummation&, const Params<T>&, const Sequence&,
-                       const Results<T>&) = nullptr;
+                       const Results<T>*) = nullptr;
 };
 
 /// Once it is constructed, all input has been checked. It borrows all its arguments.
@@ -75,7 +76,7 @@ struct Call {
   }
 
   /// For an `OptionTable`.
-  template <class X, KernelUse use>
+  template <class X, KernelUse use, class Stored>
   static void bind(Call& call, const void* self) {
     const X& option = *static_cast<const X*>(self);
     Params<T>& params = call.params;
@@ -91,7 +92,7 @@ struct Call {
     } else if constexpr (std::same_as<X, Dropout>) {
       if (option.rate > 0) params.dropout = {self, drop_pairs<T>};
     } else if constexpr (std::same_as<X, ProductBits>) {
-      params.products = products_for(option, params);
+      allow_fewer_bits(option, params, Stored{});
     } else if constexpr (std::same_as<X, OverQueries>) {
       if (call.function_ == Function::log_weights) return;
       params.needs_logs = true;

@@ -100,23 +100,27 @@ void run_exact_route(Call<T>& call, Results<T>& results) {
   }
 }
 
+/// Offers each sequence to fast summation, and calls `rest()` if any is declined. The call then has
+/// only those, on their exact route.
+template <class T, class Rest>
+void sum_fast(Call<T>& call, const Results<T>* results, const Rest& rest) {
+  const FastSummation<T> fast = std::exchange(call.summation, {});
+  const std::span<Sequence> all = call.params.sequences;
+  auto declined = all.begin();
+  for (Sequence& sequence : all) {
+    if (!fast.try_sequence(fast, call.params, sequence, results)) std::swap(sequence, *declined++);
+  }
+  call.params.sequences = {all.begin(), declined};
+  call.take_route(Function::smooth);
+  if (declined != all.begin()) rest();
+  call.params.sequences = all;
+}
+
 template <Needs needs, class T>
 void run_route(Call<T>& call, Results<T>& results) {
   if constexpr (needs.fast_summation) {
-    if (call.route == Route::fast_summation) {
-      const FastSummation<T> fast = std::exchange(call.summation, {});
-      const std::span<Sequence> all = call.params.sequences;
-      auto declined = all.begin();
-      for (Sequence& sequence : all) {
-        if (!fast.try_sequence(fast, call.params, sequence, results))
-          std::swap(sequence, *declined++);
-      }
-      call.params.sequences = {all.begin(), declined};
-      call.take_route(Function::smooth);
-      if (declined != all.begin()) run_exact_route<needs>(call, results);
-      call.params.sequences = all;
-      return;
-    }
+    if (call.route == Route::fast_summation)
+      return sum_fast(call, &results, [&] { run_exact_route<needs>(call, results); });
   }
   run_exact_route<needs>(call, results);
 }

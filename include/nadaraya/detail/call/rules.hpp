@@ -153,7 +153,7 @@ struct Rules {
   static void explain() {
     static_assert(scalars_match,
                   "nadaraya: queries, keys and values are all double, or each of float, half and "
-                  "bfloat16");
+                  "bfloat16; keys and values may also be of a format, except in backward");
     static_assert(is_valid_option<Mistaken>,
                   "nadaraya: an argument is no option. A lambda goes into radial, dot_product, "
                   "pairwise, mask or modify, and for all but "

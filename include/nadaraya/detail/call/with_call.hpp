@@ -20,11 +20,11 @@ constexpr Stage stage_of() {
   }
 }
 
-template <class T, class Given, KernelUse use>
+template <class T, class Given, KernelUse use, class Stored>
 inline constexpr OptionTable<T> table_of_option = [] {
   using X = std::remove_const_t<Given>;
   OptionTable<T> table{Settings::note_option<Given>, stage_of<T, X, use>()};
-  if constexpr (stage_of<T, X, use>() != Stage::never) table.bind = Call<T>::template bind<X, use>;
+  if constexpr (stage_of<T, X, use>() != Stage::never) table.bind = Call<T>::template bind<X, use, Stored>;
   if constexpr (Mask<X>) {
     table.key_span = [](const void* mask, At at) {
       return key_span_of(*static_cast<const X*>(mask), at);
@@ -43,7 +43,7 @@ inline constexpr OptionTable<T> table_of_option = [] {
 }();
 
 /// It borrows the argument.
-template <class T, KernelUse use, class Argument>
+template <class T, KernelUse use, class Stored, class Argument>
 AnyOption<T> any_option([[maybe_unused]] Argument&& argument) {
   using X = OptionType<Argument>;
   if constexpr (!std::same_as<X, std::nullopt_t>) {
@@ -52,8 +52,9 @@ AnyOption<T> any_option([[maybe_unused]] Argument&& argument) {
       using Given = std::conditional_t<Executor<X> || std::same_as<X, Workspace>,
                                        std::remove_pointer_t<decltype(option)>, const X>;
       constexpr bool depends = NamesGeometry<X> || std::same_as<X, ProductBits>;
-      return {const_cast<X*>(option), &table_of_option < T, Given,
-              depends ? use : KernelUse::exact > };
+      constexpr KernelUse own_use = depends ? use : KernelUse::exact;
+      using Formats = std::conditional_t<std::same_as<X, ProductBits>, Stored, void>;
+      return {const_cast<X*>(option), &table_of_option<T, Given, own_use, Formats>};
     }
   }
   return {};
@@ -75,13 +76,14 @@ void with_call(const char* name, const Heads<const Query>& queries, const Keys& 
                const Body& body, Options&&... options) {
   if constexpr (Rules<function, Query, Keys, Options...>::hold) {
     using T = SumType<Query>;
+    using Stored = Storages<KeyStorageOf<Keys>, ValueStorageOf<Keys>>;
     constexpr KernelUse use = function == Function::backward    ? KernelUse::unbound
                               : is_among<Tolerance, Options...> ? KernelUse::with_tolerance
                                                                 : KernelUse::exact;
     TileMask masks[1 + (0 + ... + (Mask<OptionType<Options>> || BooleanData<OptionType<Options>>))];
     TileFunction<T> modifiers[sizeof...(Options)];
     run_call<is_among<SelectedKeys, Options...>>(name, function, queries, keys, body,
-                                                 {any_option<T, use>(prepared(options))...}, masks,
+                                                 {any_option<T, use, Stored>(prepared(options))...}, masks,
                                                  modifiers);
   } else {
     Rules<function, Query, Keys, Options...>::explain();

@@ -9,6 +9,7 @@
 #include "nadaraya/core/executor.hpp"
 #include "nadaraya/core/options.hpp"
 #include "nadaraya/detail/engine/tile.hpp"
+#include "nadaraya/detail/formats/format.hpp"
 #include "nadaraya/detail/spatial/box_tree.hpp"
 
 namespace nadaraya::detail {
@@ -22,7 +23,8 @@ template <class T>
 struct TileKernel {
   TileFunction<T> score;
   bool gives_logs = false;
-  T query_scale = 1;  // applied to the queries as they are packed
+  bool takes_dots = false;  // of whole rows, as `TileProducts` runs them
+  T query_scale = 1;        // applied to the queries as they are packed
 
   // For a kernel that gives plain weights.
   void (*take_logs)(const Scores<T>&) = nullptr;
@@ -100,7 +102,7 @@ struct Params {
   std::span<const TileMask> masks;
   TileFunction<T> dropout;  // of the weights, once their total is taken; it may be missing
   const PairMasking<T>* pair_masking = nullptr;
-  const OtherProducts<T>* products = nullptr;
+  Precision<T> precision;
   Normalization normalization;
   AnyExecutor executor;
   bool needs_logs = false;

@@ -2,14 +2,10 @@
 #pragma once
 
 #include "nadaraya/concepts/mask.hpp"
-#include "nadaraya/detail/engine/key_tile.hpp"
 #include "nadaraya/detail/engine/sequence.hpp"
+#include "nadaraya/detail/products/tile_products.hpp"
 
 namespace nadaraya::detail {
-
-/// The rows that are scored at once: four register tiles of 6 rows. With 1 KiB of scores in each,
-/// they fit a first-level cache of 32 KiB.
-inline constexpr Index strip_rows = 24;
 
 /// Which pairs a tile holds.
 struct TilePairs {
@@ -56,6 +52,7 @@ struct Tile : TilePairs {
   const T* queries = nullptr;
   Index query_stride = 0;
   Span columns;  // of the queries and the keys that the kernel sees; `queries` starts at the first
+  TileProducts<T>* products = nullptr;
   KeyTile<T>* key_tile = nullptr;
   Span in_key_tile;  // where `keys` lie in it; this starts at a whole cache line
 

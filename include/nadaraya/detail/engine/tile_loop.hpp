@@ -40,18 +40,15 @@ class TileLoop {
         key_offsets_(memory.take<T>(stride_)),
         spare_(memory.take<T>(std::max(strip_rows, params_.shape.query_dim))),
         flags_(memory.take<bool>(params_.pair_masking == nullptr ? 0 : (strip_rows + 1) * stride_)),
-        key_tile_(params_.keys, params_.shape, tile_keys_, 1 + schedule.tiling.kept_tiles, memory) {
-    if (const OtherProducts<T>* const other = params_.products) {
-      key_tile_.use(other, other->lay_out(params_.shape, schedule.tiling.block_rows, tile_keys_,
-                                          1 + schedule.tiling.kept_tiles, memory));
-    }
-  }
+        products_(params_.keys, params_.shape, params_.precision, schedule.tiling.block_rows,
+                  tile_keys_, 1 + schedule.tiling.kept_tiles, memory) {}
 
   /// Visits each tile that has a visible pair. Hidden pairs hold the score of no weight. Keys whose
   /// weight is tiny but not 0 are skipped only if `sums` is given.
   void run(const Block& block, TileVisitor<T> visit, const SumsSoFar<T>* sums = nullptr) {
+    Index end = 0;  // of the keys that are sure to be read
     const auto visit_keys = [&](Span keys) {
-      load_keys(keys);
+      load_keys(keys, end);
       for (Index row = 0; row < row_count_; row += strip_rows) {
         Tile<T> tile;
         if (score(row, tile)) visit(tile, row);
@@ -64,6 +61,7 @@ class TileLoop {
             {queries_, query_stride_, row_count_}, tile_keys_, sums, visit_keys);
         continue;
       }
+      end = keys.end;
       for (Index first = keys.begin; first < keys.end; first += tile_keys_)
         visit_keys({first, std::min(keys.end, first + tile_keys_)});
     }
@@ -98,15 +96,15 @@ class TileLoop {
         visible_.find(params_.masks, block, {rows_, static_cast<std::size_t>(row_count_)});
     if (!keys[0].empty() || !keys[1].empty())
       params_.queries.copy(block, group, queries_, query_stride_, params_.kernel.query_scale);
-    key_tile_.start_block({queries_, query_stride_, row_count_});
+    products_.start_block({queries_, query_stride_, row_count_});
     return keys;
   }
 
-  void load_keys(Span keys) {
+  void load_keys(Span keys, Index end) {
     const Sequence& sequence = *block_.sequence;
     const Index first = keys.begin - sequence.keys.begin;
     const bool is_kept = sequence.keeps_tiles && first % tile_keys_ == 0;
-    key_tile_.load(sequence.batch, block_.kv_head, keys, is_kept ? first / tile_keys_ : -1);
+    products_.load(sequence.batch, block_.kv_head, keys, is_kept ? first / tile_keys_ : -1, end);
     if (params_.modifiers.empty()) return;
     // The last keys are those nearest to the queries, where it matters most that offsets are exact.
     anchor_ = sequence.position_of_key(keys.end - 1);
@@ -118,7 +116,7 @@ class TileLoop {
 
   /// Makes the tile of one strip, and returns false if none of its pairs is visible.
   bool score(Index first_row, Tile<T>& tile) {
-    const Span loaded = key_tile_.keys();
+    const Span loaded = products_.tile().keys();
     const Span seen = visible_.of_strip(first_row, loaded);
     if (seen.empty()) return false;
     const Span local{(seen.begin - loaded.begin) & -line<T>, seen.end - loaded.begin};
@@ -131,7 +129,8 @@ class TileLoop {
     tile.query_stride = query_stride_;
     tile.columns = {0, params_.shape.query_dim};
     tile.shape = &params_.shape;
-    tile.key_tile = &key_tile_;
+    tile.products = &products_;
+    tile.key_tile = &products_.tile();
     tile.in_key_tile = local;
     tile.anchor = anchor_;
     tile.key_offsets = key_offsets_ + local.begin;
@@ -173,7 +172,7 @@ class TileLoop {
   T* key_offsets_;
   T* spare_;
   bool* flags_;
-  KeyTile<T> key_tile_;
+  TileProducts<T> products_;
   Block block_;
   Index row_count_ = 0;
   Index anchor_ = 0;

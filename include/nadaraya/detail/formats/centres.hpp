@@ -76,10 +76,12 @@ NADARAYA_INLINE Index subtract_centre(float* row, Index columns, const Centring&
 }
 
 /// A format whose row is a 32-bit place in `centres`, and then blocks. A `Block` has a `scale`,
-/// `encode<P>(numbers, largest)`, and `decode<P>(column)`, which leaves the scale out.
+/// `encode<P>(numbers, largest)`, `decode<P>(column)`, which leaves the scale out, and its integers
+/// as `shown()`.
 template <class Block>
 struct CentredFormat {
-  static constexpr bool is_plain = false;
+  static constexpr Index joint_columns = block_columns;
+  static constexpr bool is_writable = true;
   static constexpr bool is_centred = true;
   static constexpr Index element_columns = 0;
   static constexpr double largest = std::numeric_limits<float>::max();
@@ -91,36 +93,51 @@ struct CentredFormat {
     return 4 + divide_up(columns, block_columns) * Index{sizeof(Block)};
   }
 
-  NADARAYA_INLINE static CentredFormat open(const std::byte* row, const float* centres) {
+  NADARAYA_INLINE static std::int32_t centre_place(const std::byte* row) {
     std::int32_t start = 0;
     std::memcpy(&start, row, 4);
-    return {reinterpret_cast<const Block*>(row + 4), centres + start};
+    return start;
   }
+
+  NADARAYA_INLINE static CentredFormat open(const std::byte* row, const float* centres) {
+    return {reinterpret_cast<const Block*>(row + 4), centres + centre_place(row)};
+  }
+
+  [[nodiscard]] NADARAYA_INLINE CentredFormat from(Index column) const {
+    return {pinned(blocks + static_cast<std::size_t>(column) / block_columns),
+            pinned(centre + column)};
+  }
+
+  [[nodiscard]] NADARAYA_INLINE CentredFormat block(Index count) const {
+    return {blocks + count, centre + count * block_columns};
+  }
+  [[nodiscard]] NADARAYA_INLINE auto scale() const { return blocks->scale; }
+  [[nodiscard]] NADARAYA_INLINE decltype(auto) integers() const { return blocks->shown(); }
 
   template <class P>
   NADARAYA_INLINE P load(Index column) const {
     const auto c = static_cast<std::size_t>(column);
-    const Block& block = blocks[c / block_columns];
-    return fma(block.template decode<P>(c % block_columns), P(convert<float>(block.scale)),
+    const Block& own = blocks[c / block_columns];
+    return fma(own.template decode<P>(c % block_columns), P::broadcast(own.scale),
                P::load(centre + c));
   }
 
   /// A block that is not finite becomes NaN.
   template <class P>
-  NADARAYA_INLINE static void store(float* from, Index columns, std::byte* row,
+  NADARAYA_INLINE static void store(float* given, Index columns, std::byte* row,
                                     const Centring& centring, bool is_finite_row) {
     const Index padded = round_up(columns, block_columns);
     // The zeros stand in for a row that is not finite, in case it is to become a centre.
     const auto start = static_cast<std::int32_t>(
-        subtract_centre<P>(is_finite_row ? from : centring.centres, padded, centring));
+        subtract_centre<P>(is_finite_row ? given : centring.centres, padded, centring));
     std::memcpy(row, &start, 4);
     auto* const to = reinterpret_cast<Block*>(row + 4);
     const Index count = padded / block_columns;
     float tops[4];
-    for (Index i = 0; i < count; ++i, from += block_columns) {
-      if (i % 4 == 0) largest_in_blocks<P>(from, count - i, tops);
-      if (is_finite_row || std::all_of(from, from + block_columns, is_finite<float>)) {
-        to[i].template encode<P>(from, tops[i % 4]);
+    for (Index i = 0; i < count; ++i, given += block_columns) {
+      if (i % 4 == 0) largest_in_blocks<P>(given, count - i, tops);
+      if (is_finite_row || std::all_of(given, given + block_columns, is_finite<float>)) {
+        to[i].template encode<P>(given, tops[i % 4]);
       } else {
         to[i] = {convert<decltype(Block::scale)>(not_a_number<float>()), {}};
       }

@@ -1,10 +1,9 @@
-// How a row of keys or values is stored. This is the one place where a storage format plugs in:
-// specialise `Format<S>` for its type S, with the members of the one below. transformer/ggml.hpp
-// has a short one for views. For a cache it also needs `largest`, `code` and `store`, and may set
-// `most_columns`; int8.hpp has a centred one, whose `store` is that of centres.hpp.
+// How a row of keys or values is stored. `Format<S>` has the members of the one below.
+// formats/blocks.hpp makes it for any block that shows its integers or can be decoded. For a cache
+// it also needs `largest`, `code` and `store`, and may set `most_columns`.
 #pragma once
 
-#include "nadaraya/detail/ops/thin_product.hpp"
+#include "nadaraya/detail/products/key_tile.hpp"
 
 namespace nadaraya::detail {
 
@@ -14,11 +13,12 @@ inline constexpr Index block_columns = 32;
 /// The format of plain numbers. An object of a format is one row, opened for reading.
 template <class S>
 struct Format {
-  /// Only the four real types are plain: their rows may have any stride, and end anywhere. All
-  /// other rows are contiguous, and padded to whole blocks.
-  static constexpr bool is_plain = true;
+  /// The columns that are stored together. Rows are padded to a multiple of it.
+  static constexpr Index joint_columns = 1;
   /// Whether a row starts with the place of its centre; see centres.hpp.
   static constexpr bool is_centred = false;
+  /// Whether a cache can write it.
+  static constexpr bool is_writable = Real<S>;
   /// The numbers in one S, if a caller's view may hold it. Otherwise 0.
   static constexpr Index element_columns = Real<S> ? 1 : 0;
   /// A cache refuses a finite number beyond this, which would round to infinity.
@@ -41,43 +41,57 @@ struct Format {
     return {reinterpret_cast<const S*>(row)};
   }
 
+  /// The row from a multiple of `joint_columns` on.
+  [[nodiscard]] NADARAYA_INLINE Format from(Index column) const {
+    return {pinned(numbers + column)};
+  }
+
   /// The pack at a column, which is a multiple of its lanes.
   template <class P>
   NADARAYA_INLINE P load(Index column) const {
     return P::load(numbers + column);
   }
 
-  /// Writes a row for a cache. `from` is padded with zeros to whole blocks, and may be overwritten.
+  /// Fewer numbers than a pack. Only a format with `joint_columns` of 1 has it.
   template <class P>
-  NADARAYA_INLINE static void store(typename P::Scalar* from, Index columns, std::byte* row) {
+  NADARAYA_INLINE P load_first(Index column, Index count) const {
+    return P::load_first(numbers + column, count);
+  }
+
+  /// Writes a row for a cache. `given` is padded with zeros to whole blocks, and may be
+  /// overwritten.
+  template <class P>
+  NADARAYA_INLINE static void store(typename P::Scalar* given, Index columns, std::byte* row) {
     S* const to = reinterpret_cast<S*>(row);
     Index c = 0;
-    for (; c + P::lanes <= columns; c += P::lanes) P::load(from + c).store(to + c);
-    for (; c < columns; ++c) to[c] = convert<S>(from[c]);
+    for (; c + P::lanes <= columns; c += P::lanes) P::load(given + c).store(to + c);
+    for (; c < columns; ++c) to[c] = convert<S>(given[c]);
   }
 };
 
 template <class S>
-concept CacheStorage = Real<S> ||(!Format<S>::is_plain && requires { Format<S>::largest; });
+concept CacheStorage = Format<S>::is_writable;
 
-/// A format as functions of a whole tile, which is all that the engine knows of it.
-template <class T>
-struct Decoder {
-  PackFunction<T> pack;
-  void (*dot)(const Product<T>&, const StoredRows&);
-  void (*multiply)(const Product<T>&, const StoredRows&);
-  Index (*bytes_for)(Index columns);
-  Index joint_columns;     // the columns that are stored together
-  Index integer_bits = 0;  // 8 or 4 for the rows of int8.hpp and int4.hpp, else 0
+/// The types of a call's keys and values, as a tag.
+template <class K, class V>
+struct Storages {};
+
+/// An open row also has `scale()`, `integers()` and maybe `offset()`, of its first 32 columns,
+/// and `block(count)`, which is the row from so many times 32 columns on.
+template <class F>
+concept ShowsIntegers = requires(const F& row) {
+  row.integers();
 };
 
-/// A format that needs more than `load`, as int4.hpp does, specialises this too.
-template <class T, class S, bool IsListed = false>
-inline constexpr Decoder<T> decoder_of{pack<T, Format<S>, IsListed>,
-                                       dot_in_place<T, Format<S>, IsListed>,
-                                       multiply_in_place<T, Format<S>, IsListed>,
+/// A format that needs more than `load`, as `Int4` does, specialises this too.
+template <class T, class S>
+inline constexpr Decoder<T> decoder_of{pack<T, Format<S>>,
+                                       dot_in_place<T, Format<S>>,
+                                       multiply_in_place<T, Format<S>>,
                                        Format<S>::bytes_for,
-                                       Format<S>::is_plain ? 1 : block_columns,
-                                       std::same_as<S, std::int8_t> ? 8 : 0};
+                                       Format<S>::element_columns > block_columns
+                                           ? Format<S>::element_columns
+                                           : Format<S>::joint_columns,
+                                       ShowsIntegers<Format<S>>};
 
 }  // namespace nadaraya::detail

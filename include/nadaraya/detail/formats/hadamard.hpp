@@ -60,7 +60,7 @@ NADARAYA_INLINE void hadamard_row(const float* from, Index columns, float factor
 }
 
 /// The functions of a `Decoder` for a format F whose `load` gives y.
-template <class F, bool IsListed>
+template <class F, class T>
 struct RotatedRows {
   static constexpr Index height = 4;  // of the tiles of a thin product
   using Spare = std::array<float, height * most_rotated_columns>;
@@ -73,7 +73,7 @@ struct RotatedRows {
       for (Index column = 0; column < columns; column += side) {
         const Rows<float> part{square.data(), side, std::min(side, rows - row),
                                std::min(side, columns - column)};
-        turn_back(RowReader<F, IsListed>(from.from_row(row)), column, part);
+        turn_back(from.from_row(row), column, part);
         detail::pack<float, Format<float>>(
             StoredRows::of(part.data, side), part.rows, part.columns,
             options.transposes ? to.from(column, row) : to.from(row, column), options);
@@ -81,7 +81,7 @@ struct RotatedRows {
     }
   }
 
-  static void dot(const Product<float>& whole, const StoredRows& from) {
+  static void dot(const Product<float>& whole, const StreamedRows& from) {
     alignas(64) Spare turned;
     const Index padded = round_up(whole.depth, block_columns);
     for (Index row = 0; row < whole.out.rows; row += height) {
@@ -93,18 +93,18 @@ struct RotatedRows {
           hadamard_row<P>(whole.a.data + (row + i) * whole.a.row_stride, whole.depth, 1,
                           to + i * padded);
       });
-      dot_in_place<float, F, IsListed>({.out = out, .a = {turned.data(), padded}, .depth = padded},
+      dot_in_place<T, F>({.out = out, .a = {turned.data(), padded}, .depth = padded},
                                        from);
     }
   }
 
   /// The product must have factors to rescale by.
-  static void multiply(const Product<float>& whole, const StoredRows& from) {
+  static void multiply(const Product<float>& whole, const StreamedRows& from) {
     alignas(64) Spare sums;
     const Index padded = round_up(whole.out.columns, block_columns);
     for (Index row = 0; row < whole.out.rows; row += height) {
       const Rows<float> turned{sums.data(), padded, std::min(height, whole.out.rows - row), padded};
-      multiply_in_place<float, F, IsListed>(
+      multiply_in_place<T, F>(
           {.out = turned,
            .a = {whole.a.data + row * whole.a.row_stride, whole.a.row_stride},
            .depth = whole.depth},
@@ -122,11 +122,11 @@ struct RotatedRows {
   }
 
  private:
-  static void turn_back(const RowReader<F, IsListed>& rows, Index first_column,
+  static void turn_back(const StoredRows& rows, Index first_column,
                         const Rows<float>& to) {
     vectorized<float>([=]<class P>() NADARAYA_INLINE_LAMBDA {
       for (Index i = 0; i < to.rows; ++i) {
-        const F row = rows.open(i);
+        const auto row = rows.open<F>(i);
         for (Index first = 0; first < to.columns; first += block_columns) {
           hadamard<P>(
               [&](Index c)

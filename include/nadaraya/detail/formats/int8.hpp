@@ -9,6 +9,8 @@ struct Int8Block {
   float scale;
   std::array<std::int8_t, block_columns> integers;
 
+  [[nodiscard]] NADARAYA_INLINE const auto& shown() const { return integers; }
+
   template <class P>
   NADARAYA_INLINE P decode(std::size_t column) const {
     return P::load(integers.data() + column);

@@ -8,7 +8,7 @@
 
 #include "nadaraya/core/executor.hpp"
 #include "nadaraya/detail/numerics/loops.hpp"
-#include "nadaraya/detail/ops/product.hpp"
+#include "nadaraya/detail/products/packed.hpp"
 
 namespace nadaraya::detail {
 

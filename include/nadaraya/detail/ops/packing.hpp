@@ -10,9 +10,6 @@ namespace nadaraya::detail {
 
 /// A matrix where it lies. Its rows are evenly spaced, or else listed one by one.
 struct StoredRows {
-  /// How many rows past the last `addresses` repeats it, for the sake of prefetching.
-  static constexpr Index spare_addresses = 8;
-
   std::byte* data = nullptr;
   Index row_stride = 0;  // the strides are in elements
   Index column_stride = 0;
@@ -24,6 +21,15 @@ struct StoredRows {
   template <class T>
   static StoredRows of(const T* rows, Index stride) {
     return {reinterpret_cast<std::byte*>(const_cast<T*>(rows)), stride, 1, sizeof(T)};
+  }
+
+  [[nodiscard]] NADARAYA_INLINE const std::byte* address(Index row) const {
+    return addresses != nullptr ? addresses[row] : data + row * (row_stride * element_bytes);
+  }
+
+  template <class F>
+  [[nodiscard]] NADARAYA_INLINE auto open(Index row) const {
+    return F::open(address(row), centres);
   }
 
   [[nodiscard]] StoredRows from_row(Index row) const {
@@ -39,61 +45,16 @@ struct StoredRows {
   }
 };
 
-/// Reads stored rows into packs. Only a call whose keys lie in several runs compiles the form for
-/// listed rows.
-template <class F, bool IsListed>
-struct RowReader {
-  const std::byte* data;
-  const std::byte* const* addresses;
-  Index step;  // from one row to the next, in bytes or in the list
-  const float* centres;
-  Index ahead = 0;  // from a row to the one that is prefetched, likewise
-
-  explicit RowReader(const StoredRows& from)
-      : data(from.data),
-        addresses(from.addresses),
-        step(IsListed ? 1 : from.row_stride * from.element_bytes),
-        centres(from.centres) {}
-
-  [[nodiscard]] NADARAYA_INLINE F open(Index row) const {
-    return F{F::open(IsListed ? addresses[row * step] : data + row * step, centres)};
+/// `count` numbers of an open row, and zeros after them. A row of blocks has whole packs.
+template <class P, class Row>
+NADARAYA_INLINE P load_up_to(const Row& row, Index column, Index count) {
+  if constexpr (Row::joint_columns == 1) {
+    return count >= P::lanes ? row.template load<P>(column)
+                             : row.template load_first<P>(column, count);
+  } else {
+    return select(P::iota() < count, row.template load<P>(column), P(0));
   }
-
-  template <class P>
-  NADARAYA_INLINE P load(Index row, Index column) const {
-    return open(row).template load<P>(column);
-  }
-
-  /// `count` numbers, and zeros after them. Only a row of plain numbers may end within a pack.
-  template <class P>
-  NADARAYA_INLINE P load_up_to(Index row, Index column, Index count) const {
-    if (count >= P::lanes) return load<P>(row, column);
-    if constexpr (F::is_plain) {
-      return P::load_first(open(row).numbers + column, count);
-    } else {
-      return select(P::iota() < count, load<P>(row, column), P(0));
-    }
-  }
-
-  /// The later row may lie outside the data, so its address is formed as an integer.
-  NADARAYA_INLINE void prefetch(Index row, Index column, Index count) const {
-    const auto base =
-        reinterpret_cast<std::uintptr_t>(IsListed ? addresses[row * step + ahead] : data);
-    const Index offset = (IsListed ? 0 : row * step + ahead) + F::bytes_for(column);
-    const Index bytes = F::bytes_for(count);
-    NADARAYA_UNROLL
-    for (Index i = 0; i < bytes; i += 64)
-      prefetch_line<IsListed>(base + static_cast<std::uintptr_t>(offset + i));
-  }
-
-  /// A listed row that does not start at a line ends in one more.
-  NADARAYA_INLINE void prefetch_end(Index row, Index columns) const {
-    if constexpr (IsListed) {
-      prefetch_line<true>(reinterpret_cast<std::uintptr_t>(addresses[row * step + ahead]) +
-                          static_cast<std::uintptr_t>(F::bytes_for(columns) - 1));
-    }
-  }
-};
+}
 
 /// A matrix in panels that are one cache line wide, padded with zeros to a whole panel. With a
 /// `panel_stride` of one line it is simply row-major.
@@ -138,32 +99,34 @@ struct PackOptions {
   bool transposes = false;
 };
 
-template <class P, class Reader, class T>
-NADARAYA_INLINE void copy_rows(const Reader& from, Index rows, Index columns, T factor,
+template <class P, class F, class T>
+NADARAYA_INLINE void copy_rows(const StoredRows& from, Index rows, Index columns, T factor,
                                const Packed<T>& to) {
   const Index whole = columns / P::lanes * P::lanes;
   for (Index i = 0; i < rows; ++i) {
+    const auto row = from.open<F>(i);
     Index column = 0;
     for (; column < whole; column += P::lanes)
-      (from.template load<P>(i, column) * factor).store(to.address(i, column));
+      (row.template load<P>(column) * factor).store(to.address(i, column));
     for (; column < round_up(columns, line<T>); column += P::lanes) {
-      const P rest =
-          column < columns ? from.template load_up_to<P>(i, column, columns - column) : P(0);
+      const P rest = column < columns ? load_up_to<P>(row, column, columns - column) : P(0);
       (rest * factor).store(to.address(i, column));
     }
   }
 }
 
 /// Row i of `from` becomes column i of `to`. Both sizes are whole numbers of packs.
-template <class P, class Reader, class T>
-NADARAYA_INLINE void transpose_squares(const Reader& from, Index rows, Index columns, T factor,
+template <class P, class F, class T>
+NADARAYA_INLINE void transpose_squares(const StoredRows& from, Index rows, Index columns, T factor,
                                        const Packed<T>& to) {
   for (Index first = 0; first < rows; first += P::lanes) {
+    const std::byte* starts[static_cast<std::size_t>(P::lanes)];
+    for (int i = 0; i < P::lanes; ++i) starts[i] = from.address(first + i);
     for (Index column = 0; column < columns; column += P::lanes) {
       P square[static_cast<std::size_t>(P::lanes)];
       NADARAYA_UNROLL
       for (int i = 0; i < P::lanes; ++i)
-        square[i] = from.template load<P>(first + i, column) * factor;
+        square[i] = F::open(starts[i], from.centres).template load<P>(column) * factor;
       transpose(square);
       T* const corner = to.address(column, first);
       NADARAYA_UNROLL
@@ -173,15 +136,15 @@ NADARAYA_INLINE void transpose_squares(const Reader& from, Index rows, Index col
 }
 
 /// The copy of some rows and columns of `from`, number by number.
-template <class T, class F, bool IsListed>
+template <class T, class F>
 NADARAYA_ONCE void copy_elements(const StoredRows& from, Span rows, Span columns, Packed<T> to,
                                  PackOptions<T> options) {
   using P = Pack<T, Baseline>;
   for (Index i = rows.begin; i < rows.end && !columns.empty(); ++i) {
-    const F row = RowReader<F, IsListed>(from).open(i);
+    const auto row = from.open<F>(i);
     for (Index c = columns.begin; c < columns.end; ++c) {
       T& target = options.transposes ? *to.address(c, i) : *to.address(i, c);
-      if constexpr (F::is_plain) {
+      if constexpr (F::joint_columns == 1) {
         target = convert<T>(row.numbers[c * from.column_stride]) * options.factor;
       } else {
         target = row.template load<P>(c & -P::lanes).value[c % P::lanes] * options.factor;
@@ -191,35 +154,34 @@ NADARAYA_ONCE void copy_elements(const StoredRows& from, Span rows, Span columns
 }
 
 /// Copies `rows` x `columns` numbers of `from`, or their transpose, and pads the result's rows.
-template <class T, class F, bool IsListed = false>
+template <class T, class F>
 void pack(StoredRows from, Index rows, Index columns, const Packed<T>& to,
           PackOptions<T> options = {}) {
   // A column-major matrix is the transpose of one with contiguous rows.
-  if (!IsListed && from.column_stride != 1 && from.row_stride == 1) {
+  if (from.addresses == nullptr && from.column_stride != 1 && from.row_stride == 1) {
     from = from.transposed();
     std::swap(rows, columns);
     options.transposes = !options.transposes;
   }
   const T factor = options.factor;
-  const RowReader<F, IsListed> reader(from);
   if (from.column_stride == 1 && !options.transposes) {
     return vectorized<T>(
-        [=]<class P>() NADARAYA_INLINE_LAMBDA { copy_rows<P>(reader, rows, columns, factor, to); });
+        [=]<class P>() NADARAYA_INLINE_LAMBDA { copy_rows<P, F>(from, rows, columns, factor, to); });
   }
   const Index lanes = active_lanes<T>();
   const Index square_columns = from.column_stride == 1 ? columns & -lanes : 0;
   const Index square_rows = square_columns > 0 ? rows & -lanes : 0;
   if (square_rows > 0) {
     vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
-      transpose_squares<P>(reader, square_rows, square_columns, factor, to);
+      transpose_squares<P, F>(from, square_rows, square_columns, factor, to);
     });
   }
   const auto [height, width] =
       options.transposes ? std::pair(columns, rows) : std::pair(rows, columns);
   for (Index row = 0; row < height && width % line<T> != 0; ++row)
     std::fill_n(to.address(row, width), round_up(width, line<T>) - width, T{0});
-  copy_elements<T, F, IsListed>(from, {0, square_rows}, {square_columns, columns}, to, options);
-  copy_elements<T, F, IsListed>(from, {square_rows, rows}, {0, columns}, to, options);
+  copy_elements<T, F>(from, {0, square_rows}, {square_columns, columns}, to, options);
+  copy_elements<T, F>(from, {square_rows, rows}, {0, columns}, to, options);
 }
 
 template <class T>

@@ -20,8 +20,9 @@ class SummedHead {
         stride_(round_up(std::max(terms_.axes, terms_.charges), line<T>)),
         staging_(std::max(batch_points, params.shape.group()) * stride_) {}
 
-  /// Returns false, with nothing written, if the data or the profile rule the route out.
-  bool run(Profile<Wide> profile, Wide tolerance, const Results<T>& results) {
+  /// Returns false, with nothing written, if the data or the profile rule the route out. Without
+  /// `results`, it only says that.
+  bool run(Profile<Wide> profile, Wide tolerance, const Results<T>* results) {
     const Index rows = block_.queries.size() * params_.shape.group();
     const Index axes = terms_.axes;
     const Index count = block_.keys.size();
@@ -37,6 +38,7 @@ class SummedHead {
     const PointColumns<Wide> keys(numbers.get(), count, count, axes, terms_.charges - 1);
     const PointColumns<Wide> queries(at, rows, rows, axes);
     if (!profile.survey(keys.corners, queries.corners)) return false;
+    if (results == nullptr) return true;
 
     Summation<Wide>(profile, terms_, tolerance, leaves_one_out_ ? keys : queries, keys,
                     params_.executor)
@@ -48,7 +50,7 @@ class SummedHead {
             for (Index c = 1; c < width; ++c) row[c] = batch.sum(c - 1, i);
           }
         });
-    write(numbers.get(), results);
+    write(numbers.get(), *results);
     return true;
   }
 
@@ -138,7 +140,7 @@ class SummedHead {
 template <class T>
 bool sum_with_tolerance(const RadialKernel<DoubleFor<T>>& kernel, double tolerance,
                         const Params<T>& params, const Sequence& sequence,
-                        const Results<T>& results) {
+                        const Results<T>* results) {
   const Shape& shape = params.shape;
   const auto profile = profile_to_sum(kernel, tolerance, sequence.queries.size() * shape.group(),
                                       sequence.keys.size(), shape.query_dim);

@@ -16,22 +16,30 @@ NADARAYA_COLD void add_non_finite_values(const Tile<T>& tile, const RunningSums<
   const Tile<T> kept = spare.for_tile(tile);
   std::fill_n(kept.scores.data, kept.scores.rows * kept.scores.stride, T{1});
   if (dropout) dropout(kept);
-  const Packed<T> values = tile.key_tile->values(/*will_change=*/true);
-  const bool narrow = tile.key_tile->has_narrow_values();
-  const Index count = tile.keys.size();
-  for (Index key = 0; key < (narrow ? tile.scores.columns : count); ++key) {
-    for (Index column = 0; column < sums.width; ++column) {
-      const Index index = tile.in_key_tile.begin + key;
-      T& value = narrow ? *values.address(column, index) : *values.address(index, column);
-      if (is_finite(value)) continue;
-      for (Index row = 0; row < tile.scores.rows; ++row) {
-        const T score = tile.scores.row(row)[key];
-        if (logarithmic ? is_minus_infinity(score) : score == 0) continue;
-        if (kept.scores.row(row)[key] == 0) continue;
-        sums.values[row * sums.stride + column] += logarithmic ? value : score * value;
+  const Way way = tile.products->ways().values;
+  const bool narrow = way == Way::narrow;
+  const Packed<T> values = tile.key_tile->values(narrow, /*will_change=*/true);
+  // Numbers that are stored together can only be taken out together.
+  const Index joint = reads_in_place(way) ? tile.key_tile->stored().values.decoder->joint_columns : 1;
+  for (Index key = 0; key < (narrow ? tile.scores.columns : tile.keys.size()); ++key) {
+    const Index index = tile.in_key_tile.begin + key;
+    const auto value_at = [&](Index column) -> T& {
+      return narrow ? *values.address(column, index) : *values.address(index, column);
+    };
+    for (Index found = 0; found < sums.width; ++found) {
+      if (is_finite(value_at(found))) continue;
+      const Span columns = Tiling::piece({0, sums.width}, joint, found / joint);
+      for (Index column = columns.begin; column < columns.end; ++column) {
+        const T value = is_finite(value_at(column)) ? not_a_number<T>() : value_at(column);
+        for (Index row = 0; row < tile.scores.rows; ++row) {
+          const T score = tile.scores.row(row)[key];
+          if (logarithmic ? is_minus_infinity(score) : score == 0) continue;
+          if (kept.scores.row(row)[key] == 0) continue;
+          sums.values[row * sums.stride + column] += logarithmic ? value : score * value;
+        }
+        value_at(column) = 0;
       }
-      value = 0;
-      tile.key_tile->clear_stored_value(index, column);
+      if (reads_in_place(way)) tile.key_tile->clear_stored_value(index, found);
     }
   }
 }
@@ -72,8 +80,7 @@ class BlockSums {
   /// `carefully`, values that are not finite take the slow path above.
   void add_up(const Block& block, const RunningSums<T>& sums, Index rows, bool carefully) {
     const bool logarithmic = params_.is_logarithmic();
-    // A tile makes 32 additions to a sum where its values are read in place, and else 2.
-    const Index tiles_to_settle = rows <= KeyTile<T>::most_rows_in_place ? 4 : 16;
+    constexpr Index tiles_to_settle = 16;  // each makes up to 8 additions to a sum
     Index tiles = 0;
     Index first_key = -1;
     const auto visit = [&](const Tile<T>& tile, Index first_row) {
@@ -107,7 +114,7 @@ class BlockSums {
       params_.kernel.add_totals(scores, !params_.normalization.divides, sums.total);
     }
     if (params_.dropout) params_.dropout(tile);
-    tile.key_tile->add_values({sums.values, sums.stride, scores.rows},
+    tile.products->add_values({sums.values, sums.stride, scores.rows},
                               logarithmic ? Rescale<T>{rescale_} : adding<T>,
                               {scores.data, scores.stride}, tile.in_key_tile);
   }

@@ -10,6 +10,16 @@ namespace nadaraya::detail {
 
 enum class IsaLevel { baseline, avx2, avx512 };
 
+/// What decides between the ways to multiply.
+struct Processor {
+  IsaLevel level = IsaLevel::baseline;
+  bool has_neon = false;
+  bool has_dots = false;  // of four bytes: VNNI in vectors of the level's width, or Arm's
+  bool has_i8mm = false;
+
+  [[nodiscard]] constexpr Index vector_bytes() const { return 16 << static_cast<int>(level); }
+};
+
 inline IsaLevel supported_isa() {
 #ifdef NADARAYA_X86
   __builtin_cpu_init();
@@ -27,9 +37,10 @@ inline IsaLevel supported_isa() {
 inline IsaLevel isa_cap(const char* value) {
   const std::string_view name = value != nullptr ? value : "";
   if (name == "baseline") return IsaLevel::baseline;
-  if (name == "avx2") return IsaLevel::avx2;
-  require(name.empty() || name == "avx512", "isa",
-          "NADARAYA_MAX_ISA must be baseline, avx2 or avx512, but is \"", value, "\"");
+  if (name == "avx2" || name == "avx_vnni") return IsaLevel::avx2;
+  require(name.empty() || name == "avx512" || name == "avx512bw", "isa",
+          "NADARAYA_MAX_ISA must be baseline, avx2 or avx512, or else avx_vnni or avx512bw, but is \"",
+          value, "\"");
   return IsaLevel::avx512;
 }
 

@@ -107,20 +107,22 @@ struct Pack {
     return Isa::template widen<Pack>(from, {high ? 4 : 0, 15});
   }
 
-  /// One number of 16 bits in all lanes. Converting it as a scalar would take longer.
-  template <class S>
+  /// One number in all lanes. Converting one of 16 bits as a scalar would take longer.
+  template <Arithmetic S>
+  NADARAYA_INLINE static Pack broadcast(S x) {
+    return x;
+  }
+  template <OneOf<Eigen::half, Eigen::bfloat16> S>
   NADARAYA_INLINE static Pack broadcast(const S& x) {
     std::uint16_t bits = 0;
     std::memcpy(&bits, &x, sizeof(bits));
     if constexpr (std::same_as<S, Eigen::bfloat16>) {
       return std::bit_cast<float>(std::uint32_t{bits} << 16U);
+    } else if constexpr (requires { Isa::template repeat<Pack>(x); }) {
+      return Isa::template repeat<Pack>(x);
     } else {
-#ifdef NADARAYA_GNU
-      const auto same = Vector<std::uint16_t, lanes>{} + bits;
-      return load(reinterpret_cast<const S*>(&same));
-#else
-      return convert<T>(x);
-#endif
+      const S same[] = {x, x, x, x};
+      return load(same);
     }
   }
 
@@ -244,6 +246,19 @@ NADARAYA_INLINE void prefetch_line([[maybe_unused]] std::uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, Far ? 2 : 3);
 #endif
+}
+
+template <bool Far>
+NADARAYA_INLINE void prefetch_line(const void* base, Index offset) {
+  prefetch_line<Far>(reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset));
+}
+
+/// The same address. A compiler then adds constants to it in each instruction, where it would else
+/// keep a register for each of them.
+template <class X>
+NADARAYA_INLINE const X* pinned(const X* address) {
+  NADARAYA_FORGET(address);
+  return address;
 }
 
 /// The same pack, kept in a register. A compiler may else load it anew for each use.

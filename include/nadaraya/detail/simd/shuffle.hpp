@@ -62,33 +62,77 @@ NADARAYA_INLINE P join_halves(P a, P b, const Join& join) {
   return join(a, b);
 }
 
+/// Joins neighbouring lanes. Each four lanes get two results from a, and then two from b.
+template <class P, class Join, int... Lane>
+NADARAYA_INLINE P join_neighbors(const P& a, const P& b, const Join& join,
+                                 std::integer_sequence<int, Lane...> /*lanes*/) {
+  constexpr int second = sizeof...(Lane);
+  return join(pick<((Lane & -4) + Lane % 2 * 2 + Lane / 2 % 2 * second)...>(a, b),
+              pick<((Lane & -4) + Lane % 2 * 2 + Lane / 2 % 2 * second + 1)...>(a, b));
+}
+
+/// Leaves the join of the lanes of x[i] in lane i, counted on from x[0]. `Count` is 4, 8 or 16, and
+/// changes no bit.
+template <int Count, int Step = 1, class P, class Join>
+NADARAYA_INLINE void fold_each(P* x, const Join& join) {
+  if constexpr (Count == 1) {
+    x[0] = fold<Step>(x[0], join);
+  } else if constexpr (Step < P::lanes) {
+    NADARAYA_UNROLL
+    for (int i = 0; i < Count / 2; ++i) {
+      if constexpr (Step < 4 && sizeof(typename P::Scalar) == 4) {
+        x[i] = join_neighbors(x[2 * i], x[2 * i + 1], join, LaneList<P>{});
+      } else {
+        x[i] = join_halves<Step>(x[2 * i], x[2 * i + 1], join);
+      }
+    }
+    fold_each<Count / 2, 2 * Step>(x, join);
+  }
+}
+
 /// to[i] = the join of the lanes of x[i], for four packs at a third of the cost.
 template <class P, class Join = Plus>
 NADARAYA_INLINE void store_four(const P (&x)[4], typename P::Scalar* to, const Join& join = {}) {
   using T = typename P::Scalar;
-  const P front = join_halves<1>(x[0], x[1], join);
-  const P back = join_halves<1>(x[2], x[3], join);
+  P all[4] = {x[0], x[1], x[2], x[3]};
+  fold_each<4>(all, join);
   if constexpr (P::lanes == 2) {
-    front.store(to);
-    back.store(to + 2);
+    all[0].store(to);
+    all[1].store(to + 2);
   } else {
-    const P all = fold<4>(join_halves<2>(front, back, join), join);
-    const Vector<T, 4> four{all.value[0], all.value[1], all.value[2], all.value[3]};
+    const Vector<T, 4> four{all[0].value[0], all[0].value[1], all[0].value[2], all[0].value[3]};
     NADARAYA_STORE(T, 4, to, four);
   }
 }
 
-/// Transposes the square of `P::lanes` packs, or each square of `Side` lanes in `Side` packs.
-template <int Step = 1, int Side = 0, class P>
+/// Transposes each square of four lanes in four packs.
+template <class P, int... Lane>
+NADARAYA_INLINE void transpose_fours(P (&x)[4], std::integer_sequence<int, Lane...> /*lanes*/) {
+  constexpr int second = sizeof...(Lane);
+  P mixed[4];
+  NADARAYA_UNROLL
+  for (int i = 0; i < 4; i += 2) {
+    mixed[i] = pick<((Lane & -4) + Lane / 2 % 2 + Lane % 2 * second)...>(x[i], x[i + 1]);
+    mixed[i + 1] = pick<((Lane & -4) + Lane / 2 % 2 + Lane % 2 * second + 2)...>(x[i], x[i + 1]);
+  }
+  NADARAYA_UNROLL
+  for (int i = 0; i < 2; ++i) {
+    x[2 * i] = pick<((Lane & -4) + Lane % 2 + Lane / 2 % 2 * second)...>(mixed[i], mixed[i + 2]);
+    x[2 * i + 1] =
+        pick<((Lane & -4) + Lane % 2 + Lane / 2 % 2 * second + 2)...>(mixed[i], mixed[i + 2]);
+  }
+}
+
+/// Transposes the square of `P::lanes` packs.
+template <int Step = 1, class P>
 NADARAYA_INLINE void transpose(P* square) {
-  constexpr int side = Side > 0 ? Side : static_cast<int>(P::lanes);
-  if constexpr (Step < side) {
+  if constexpr (Step < P::lanes) {
     NADARAYA_UNROLL
-    for (int pair = 0; pair < side / 2; ++pair) {
+    for (int pair = 0; pair < P::lanes / 2; ++pair) {
       const int i = pair / Step * 2 * Step + pair % Step;
       butterfly<Step>(square[i], square[i + Step], LaneList<P>{});
     }
-    transpose<2 * Step, Side>(square);
+    transpose<2 * Step>(square);
   }
 }
 

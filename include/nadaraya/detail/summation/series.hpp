@@ -5,7 +5,7 @@
 //   a box of queries has the sums   f(u) = sum_k L_k T_k(u).
 #pragma once
 
-#include "nadaraya/detail/ops/product.hpp"
+#include "nadaraya/detail/products/packed.hpp"
 #include "nadaraya/detail/summation/boxes.hpp"
 
 namespace nadaraya::detail {

@@ -74,7 +74,7 @@ struct LogProduct {
   template <class T>
   static void multiply_first_parts(const Tile<T>& tile) {
     const Tile<T> first = on_columns(tile, {0, tile.columns.size() / 2});
-    tile.key_tile->dot(tile.scores, {first.queries, first.query_stride}, tile.in_key_tile,
+    tile.products->dot(tile.scores, {first.queries, first.query_stride}, tile.in_key_tile,
                        first.columns);
   }
 };

@@ -1,7 +1,7 @@
 // The steps of a memory that work on single rows, which are padded with zeros to a cache line.
 #pragma once
 
-#include "nadaraya/detail/ops/packing.hpp"
+#include "nadaraya/detail/products/packed.hpp"
 
 namespace nadaraya::detail {
 
@@ -25,18 +25,9 @@ template <class P, int Packs, class T>
 NADARAYA_INLINE void recall_packs(const T* probe, const Packed<T>& matrix, Index depth,
                                   Index columns, Index column, T* out) {
   for (; column + Packs * P::lanes <= columns; column += Packs * P::lanes) {
-    P sums[Packs];
-    NADARAYA_UNROLL
-    for (int j = 0; j < Packs; ++j) sums[j] = P(0);
-    for (Index k = 0; k < depth; ++k) {
-      NADARAYA_UNROLL
-      for (int j = 0; j < Packs; ++j)
-        sums[j] =
-            fma(P(probe[k]), P::load(matrix.data + k * matrix.row_stride + column + j * P::lanes),
-                sums[j]);
-    }
-    NADARAYA_UNROLL
-    for (int j = 0; j < Packs; ++j) sums[j].store(out + column + j * P::lanes);
+    const Packed<T> rest{matrix.data + column, matrix.row_stride};
+    product_tile<P, 1, Packs>(Product<T>{{out, 0, 1}, {probe}, depth}, PacksFrom<Packed<T>>{rest, 0},
+                              0, column);
   }
   if constexpr (Packs > 1) recall_packs<P, Packs / 2>(probe, matrix, depth, columns, column, out);
 }

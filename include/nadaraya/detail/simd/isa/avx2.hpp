@@ -129,6 +129,13 @@ struct Avx2 : X86 {
     const auto integers = Vector<int, 8>(NADARAYA_256_FROM_INT8(stored));
     return P(__builtin_convertvector(integers >> field.shift & field.mask, typename P::Register));
   }
+  /// Replaces each byte by the one that it numbers among the same 16 bytes of `table`.
+  template <class P>
+  NADARAYA_AVX2 static P look_up(const P& table, const P& numbers) {
+    typename P::Register found;
+    asm("vpshufb {%2, %1, %0|%0, %1, %2}" : "=x"(found) : "x"(table.value), "x"(numbers.value));
+    return P(found);
+  }
   template <class P>
   NADARAYA_AVX2 static P widen(const Eigen::bfloat16* from) {
     Vector<short, 8> stored;
@@ -141,6 +148,13 @@ struct Avx2 : X86 {
     Vector<short, 8> stored;
     std::memcpy(&stored, from, sizeof(stored));
     return P(NADARAYA_256_FROM_HALF(stored));
+  }
+  template <class P>
+  NADARAYA_AVX2 static P repeat(const Eigen::half& x) {
+    short b = 0;
+    std::memcpy(&b, &x, sizeof(b));
+    const Vector<short, 8> same{b, b, b, b, b, b, b, b};
+    return P(NADARAYA_256_FROM_HALF(same));
   }
   /// GCC would narrow the lanes one by one.
   template <class Narrow, class P>

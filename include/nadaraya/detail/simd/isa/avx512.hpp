@@ -133,6 +133,13 @@ struct Avx512 : X86 {
     const auto integers = reinterpret_cast<Vector<int, 16>>(NADARAYA_512_FROM_INT8(stored));
     return P(__builtin_convertvector(integers >> field.shift & field.mask, typename P::Register));
   }
+  /// Replaces each byte by the one that it numbers among the same 16 bytes of `table`.
+  template <class P>
+  NADARAYA_AVX512 static P look_up(const P& table, const P& numbers) {
+    typename P::Register found;
+    asm("vpshufb {%2, %1, %0|%0, %1, %2}" : "=v"(found) : "v"(table.value), "v"(numbers.value));
+    return P(found);
+  }
   template <class P>
   NADARAYA_AVX512 static P widen(const Eigen::bfloat16* from) {
     Vector<short, 16> stored;
@@ -145,6 +152,13 @@ struct Avx512 : X86 {
     Vector<short, 16> stored;
     std::memcpy(&stored, from, sizeof(stored));
     return P(NADARAYA_512_FROM_HALF(stored));
+  }
+  template <class P>
+  NADARAYA_AVX512 static P repeat(const Eigen::half& x) {
+    short b = 0;
+    std::memcpy(&b, &x, sizeof(b));
+    const Vector<short, 16> same{b, b, b, b, b, b, b, b, b, b, b, b, b, b, b, b};
+    return P(NADARAYA_512_FROM_HALF(same));
   }
   template <class P>
   NADARAYA_AVX512 static void narrow(const P& x, Eigen::half* to) {

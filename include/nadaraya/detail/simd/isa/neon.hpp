@@ -53,6 +53,12 @@ struct Neon : Portable {
     }
   }
 
+  template <class P>
+  static P look_up(const P& table, const P& numbers) {
+    return P(vreinterpretq_f32_u8(
+        vqtbl1q_u8(vreinterpretq_u8_f32(table.value), vreinterpretq_u8_f32(numbers.value))));
+  }
+
   using Portable::widen;
   template <class P>
   static P widen(const Eigen::half* from) {

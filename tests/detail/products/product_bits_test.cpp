@@ -22,10 +22,13 @@ double error_of(const Matrix<float>& got, const Matrix<float>& want) {
 
 double allowed_for(Index bits) { return bits == 8 ? 0.015 : 0.002; }
 
-bool has_integers() {
-  const nw::detail::IntegerDots fast = nw::detail::fast_integer_dots();
-  return fast.of_8_bits || fast.of_16_bits;
+/// The ways of a long tile on this processor, for so many rows.
+nw::detail::Products ways_here(Index rows, Index bits) {
+  const nw::detail::Factor wide{64, nw::detail::Access::by_rows, true};
+  return nw::detail::choose_products({rows, 256, wide, wide, bits}, nw::detail::active_processor());
 }
+
+bool has_integers() { return is_rounded(ways_here(96, 8).values); }
 
 class IntegerProducts : public testing::Test {
   void SetUp() override {
@@ -35,7 +38,7 @@ class IntegerProducts : public testing::Test {
 
 class StoredIntegers : public testing::Test {
   void SetUp() override {
-    if (!nw::detail::fast_integer_dots().of_stored_bytes) GTEST_SKIP() << "it needs VNNI";
+    if (!is_rounded(ways_here(1, 8).values)) GTEST_SKIP() << "it needs AVX2 or NEON";
   }
 };
 
@@ -151,9 +154,8 @@ TEST(ProductBits, AreUsedWhereTheProcessorHasThem) {
   const auto error = [&](Index bits) {
     return error_of(nw::attention(x, x, x, Bits(bits)), nw::attention(x, x, x, Bits()));
   };
-  const nw::detail::IntegerDots fast = nw::detail::fast_integer_dots();
-  EXPECT_EQ(error(16) > 0, fast.of_16_bits);
-  EXPECT_EQ(error(8) > 1e-3, fast.of_8_bits);
+  EXPECT_EQ(error(16) > 0, is_rounded(ways_here(200, 16).values));
+  EXPECT_EQ(error(8) > 1e-3, ways_here(200, 8).values == nw::detail::Way::integers_8);
   EXPECT_TRUE(same(nw::attention(wide(x), wide(x), wide(x), Bits(8)),
                    nw::attention(wide(x), wide(x), wide(x))));
   EXPECT_TRUE(same(nw::backward(x, x, x, x, Bits(8)).keys, nw::backward(x, x, x, x).keys));

@@ -2,7 +2,7 @@
 // softmax, stay in float.
 //
 //   score = step_q step_k (Q . K)       Q and K have 16 bits, and a step for each row
-//   v_j = step_j V_j                    V has 16 bits or 8; see ops/integer_weights.hpp
+//   v_j = step_j V_j                    V has 16 bits or 8; see integer_weights.hpp
 //
 // One large channel makes a row's step too coarse for the others. Subtracting a centre would make a
 // result depend on hidden keys. So two things stay in float: a pair whose score would be too far
@@ -10,8 +10,7 @@
 // other key changes its bits.
 #pragma once
 
-#include "nadaraya/detail/adapters/stored_integers.hpp"
-#include "nadaraya/detail/ops/integer_weights.hpp"
+#include "nadaraya/detail/products/integer_weights.hpp"
 
 #ifdef NADARAYA_INTEGER_DOTS
 
@@ -22,8 +21,7 @@ template <int ValueBits>
 class IntegerTile {
  public:
   IntegerTile(const Shape& shape, Index rows, Index keys, Index slot_count, Arena& memory)
-      : stored_(shape, memory),
-        width_(shape.query_dim),
+      : width_(shape.query_dim),
         value_dim_(shape.value_dim),
         words_(round_up(width_, 2 * active_lanes<float>()) / 2),
         queries_{memory.take<float>(rows * words_), words_},
@@ -33,39 +31,22 @@ class IntegerTile {
                    Packed<float>::size_of_tall(capacity_ / per_word, value_dim_)),
         slots_(memory.take<float>(slot_count * slot_size_)),
         notes_(memory.take<Notes>(slot_count)),
-        weights_(memory.take<Weights>(1)),
         reciprocals_(memory.take<float>(std::max(rows, keys) + run_keys)) {}
-
-  /// Whether rounding pays for the block, on a tile and in a product of this width.
-  [[nodiscard]] bool pays(const KeyTile<float>& tile, Index width) const {
-    return float_queries_.rows >= 2 * strip_rows && tile.keys().size() >= 64 && width >= 32;
-  }
 
   void start_block(const Rows<float>& queries) {
     float_queries_ = queries;
     has_queries_ = false;
   }
 
-  bool dot(KeyTile<float>& tile, Scores<float> scores, const float* queries, Span keys,
-           bool& is_new) {
-    const Index row = (queries - float_queries_.data) / float_queries_.stride;
-    Product<float> exact{.out = scores, .a = {queries, float_queries_.stride}, .depth = width_};
-    const auto in_place = [&]<int Bits>(std::integral_constant<int, Bits> /*stored*/) {
-      if (!std::exchange(has_queries_, true)) stored_.round_queries<Bits>(float_queries_);
-      const StoredRows rows = tile.stored().keys.rows.from_row(keys.begin);
-      const PairSteps steps = stored_.dot<Bits>(scores, row, rows, keys.size());
-      exact.out.columns = keys.size();
-      mend(exact, steps,
-           [&](const Product<float>& p) { tile.stored().keys.decoder->dot(p, rows); });
-    };
-    if (on_stored_integers(tile, tile.stored().keys, in_place)) return true;
-    if (!pays(tile, width_) || width_ > 2048 || !fast_.of_16_bits) return false;
+  /// See `IntegerWays`.
+  bool dot(KeyTile<float>& tile, Product<float> exact, Span keys) {
+    const Index row = (exact.a.data - float_queries_.data) / float_queries_.stride;
     if (!std::exchange(has_queries_, true)) round_queries();
     open(tile.slot());
-    if (std::exchange(is_new, false)) round_keys(tile);
+    if (tile.take_change(/*of_values=*/false)) round_keys(tile);
     const PairSteps steps{query_steps_ + row, key_steps_ + keys.begin, open_->most_key_step,
                           most_step};
-    if (*std::min_element(steps.rows, steps.rows + scores.rows) * open_->least_key_step > most_step)
+    if (*std::min_element(steps.rows, steps.rows + exact.out.rows) * open_->least_key_step > most_step)
       return false;
     exact.out.columns = round_up(keys.size(), active_lanes<float>());
     multiply_integers<16>({{.out = exact.out, .a = {queries_.row(row), words_}, .depth = words_},
@@ -77,14 +58,9 @@ class IntegerTile {
     return true;
   }
 
-  bool add_values(KeyTile<float>& tile, Product<float> product, Span keys, bool& is_new) {
-    const auto in_place = [&]<int Bits>(std::integral_constant<int, Bits> /*stored*/) {
-      stored_.multiply<Bits>(product, tile.stored().values.rows.from_row(keys.begin));
-    };
-    if (on_stored_integers(tile, tile.stored().values, in_place)) return true;
-    if (!pays(tile, value_dim_)) return false;
+  void add_values(KeyTile<float>& tile, Product<float> product, Span keys) {
     open(tile.slot());
-    if (std::exchange(is_new, false)) round_values(tile);
+    if (tile.take_change(/*of_values=*/true)) round_values(tile);
     product.out.columns = round_up(value_dim_, active_lanes<float>());
     const std::uint8_t* const all = open_->coarse.data();
     const std::uint8_t* const coarse = std::lower_bound(all, all + open_->coarse_count, keys.begin);
@@ -94,19 +70,19 @@ class IntegerTile {
                 [by = product.rescale](const auto& sum, Index row, Index)
                     NADARAYA_INLINE_LAMBDA { return sum * by.factors[row * by.step]; });
     } else {
+      Weights weights;
       const Index group = per_word * active_lanes<float>();
       for (Index first = keys.begin & -group; first < keys.end; first += run_keys) {
         const Span run{first, std::min(first + run_keys, round_up(keys.end, group))};
-        weights_->multiply(product, keys, run, value_steps_, values_.from(first / per_word, 0));
+        weights.multiply(product, keys, run, value_steps_, values_.from(first / per_word, 0));
         product.rescale = adding<float>;
       }
     }
-    if (product.depth > 0) add_listed_rows<ValueBits>(product, tile.values(), coarse, keys.begin);
-    return true;
+    if (product.depth > 0) add_listed_rows(product, tile.values(), coarse, keys.begin);
   }
 
  private:
-  using Weights = IntegerWeights<ValueBits, strip_rows>;
+  using Weights = IntegerWeights<ValueBits>;
 
   static constexpr Index per_word = Weights::per_word;
   static constexpr Index run_keys = Weights::run_keys;
@@ -125,39 +101,6 @@ class IntegerTile {
     Index coarse_count;
     std::array<std::uint8_t, most_tile_keys<float>> coarse;  // the values, in rising order
   };
-
-  /// Replaces the scores whose steps are too coarse by those that `run(product)` gives in float.
-  template <class Run>
-  static void mend(Product<float> exact, const PairSteps& steps, const Run& run) {
-    const Scores<float> scores = exact.out;
-    if (std::all_of(steps.rows, steps.rows + scores.rows,
-                    [&](float step) { return step * steps.most_key <= steps.limit; }))
-      return;
-    constexpr Index stride = odd_stride<float>(most_tile_keys<float>);
-    alignas(64) std::array<float, strip_rows * stride> spare;
-    exact.out = {spare.data(), stride, scores.rows, scores.columns};
-    run(exact);
-    transform(scores, [steps, exact = exact.out]<class P>(const P& score, Index row,
-                                                          Index key) NADARAYA_INLINE_LAMBDA {
-      return select(steps.rows[row] * P::load(steps.keys + key) <= steps.limit, score,
-                    P::load(exact.row(row) + key));
-    });
-  }
-
-  /// Calls `body` with the bits of rows that are stored as integers, if few rows read them.
-  template <class Body>
-  bool on_stored_integers([[maybe_unused]] const KeyTile<float>& tile,
-                          [[maybe_unused]] const StoredKeys<float>::Part& part,
-                          [[maybe_unused]] const Body& body) const {
-    if constexpr (ValueBits == 8) {
-      const Index bits = part.decoder->integer_bits;
-      if (bits == 0 || !fast_.of_stored_bytes || float_queries_.rows >= stored_.most_rows ||
-          tile.keys().size() < 128 || tile.has_narrow_values())
-        return false;
-      bits == 8 ? body(std::integral_constant<int, 8>()) : body(std::integral_constant<int, 4>());
-    }
-    return ValueBits == 8;
-  }
 
   void open(Index slot) {
     open_ = notes_ + slot;
@@ -198,7 +141,7 @@ class IntegerTile {
   }
 
   void round_queries() const {
-    with_dots<16>([self = *this]<class P>() NADARAYA_INLINE_LAMBDA {
+    with_dots([self = *this]<class P>() NADARAYA_INLINE_LAMBDA {
       const auto words = self.template words_of<P>(self.float_queries_, self.query_steps_);
       for (Index row = 0; row < self.float_queries_.rows; ++row) {
         for (Index word = 0; word < self.words_; word += P::lanes)
@@ -210,7 +153,7 @@ class IntegerTile {
   void round_keys(KeyTile<float>& tile) const {
     const Packed<float> decoded = tile.key_rows();
     const Rows<float> rows{decoded.data, decoded.row_stride, tile.count()};
-    with_dots<16>([rows, self = *this]<class P>() NADARAYA_INLINE_LAMBDA {
+    with_dots([rows, self = *this]<class P>() NADARAYA_INLINE_LAMBDA {
       const auto words = self.template words_of<P>(rows, self.key_steps_);
       for (Index first = 0; first < rows.rows; first += P::lanes) {
         for (Index word = 0; word < self.words_; word += P::lanes) {
@@ -260,7 +203,7 @@ class IntegerTile {
   }
 
   void round_values(KeyTile<float>& tile) const {
-    with_dots<ValueBits>([rows = tile.values(), count = tile.count(),
+    with_dots([rows = tile.values(), count = tile.count(),
                           self = *this]<class P>() NADARAYA_INLINE_LAMBDA {
       const Index columns = round_up(self.value_dim_, P::lanes);
       self.template find_value_steps<P>(rows, count);
@@ -281,8 +224,6 @@ class IntegerTile {
     });
   }
 
-  IntegerDots fast_ = fast_integer_dots();
-  StoredIntegers<float> stored_;
   Index width_;
   Index value_dim_;
   Index words_;  // of a query or a key
@@ -292,7 +233,6 @@ class IntegerTile {
   Index slot_size_;
   float* slots_;
   Notes* notes_;
-  Weights* weights_;
   float* reciprocals_;  // of the steps that were found last
   // These five are of the open slot.
   Notes* open_ = nullptr;
@@ -303,20 +243,6 @@ class IntegerTile {
   Rows<float> float_queries_;
   bool has_queries_ = false;
 };
-
-template <int ValueBits, class Own = IntegerTile<ValueBits>>
-inline constexpr OtherProducts<float> integer_products{
-    [](const Shape& shape, Index rows, Index keys, Index slot_count, Arena& memory) -> void* {
-      Own* const place = memory.take<Own>(1);
-      const Own own(shape, rows, keys, slot_count, memory);
-      return place != nullptr ? std::construct_at(place, own) : nullptr;
-    },
-    [](void* self, const Rows<float>& queries) { static_cast<Own*>(self)->start_block(queries); },
-    [](void* self, KeyTile<float>& tile, Scores<float> scores, const float* queries, Span keys,
-       bool& is_new) { return static_cast<Own*>(self)->dot(tile, scores, queries, keys, is_new); },
-    [](void* self, KeyTile<float>& tile, const Product<float>& product, Span keys, bool& is_new) {
-      return static_cast<Own*>(self)->add_values(tile, product, keys, is_new);
-    }};
 
 }  // namespace nadaraya::detail
 

@@ -1,7 +1,7 @@
 // The matrix product for a kernel's map, which gets the rows of a whole batch at once.
 #pragma once
 
-#include "nadaraya/detail/ops/product.hpp"
+#include "nadaraya/detail/products/packed.hpp"
 
 namespace nadaraya::detail {
 

@@ -1,9 +1,10 @@
 // Rows of 4-bit integers:  x = H (centre + scale * (integer - 7.5)),  with a scale for each 32
-// columns. hadamard.hpp has H.
+// columns. detail/formats/hadamard.hpp has H.
 #pragma once
 
 #include "nadaraya/detail/formats/centres.hpp"
 #include "nadaraya/detail/formats/hadamard.hpp"
+#include "nadaraya/concepts/block_format.hpp"
 
 namespace nadaraya {
 
@@ -16,6 +17,8 @@ namespace detail {
 struct Int4Block {
   Eigen::bfloat16 scale;
   std::array<std::int8_t, block_columns / 2> pairs;
+
+  [[nodiscard]] NADARAYA_INLINE Nibbles shown() const { return {pairs.data()}; }
 
   template <class P>
   NADARAYA_INLINE P decode(std::size_t column) const {
@@ -42,23 +45,30 @@ template <>
 struct Format<Int4> : CentredFormat<Int4Block> {
   static constexpr Index code = 6;
   static constexpr Index most_columns = most_rotated_columns;
+  /// The integer that stands for 0.
+  static constexpr float zero = 7.5F;
+
+  /// Turns a row of whole blocks by H, in place.
+  template <class P>
+  NADARAYA_INLINE static void turn(float* row, Index columns) {
+    hadamard_row<P>(row, columns, 1, row);
+  }
 
   template <class P>
-  NADARAYA_INLINE static void store(float* from, Index columns, std::byte* row,
+  NADARAYA_INLINE static void store(float* given, Index columns, std::byte* row,
                                     const Centring& centring, bool is_finite_row) {
-    hadamard_row<P>(from, columns, 1.0F / block_columns, from);
-    CentredFormat::store<P>(from, columns, row, centring, is_finite_row);
+    hadamard_row<P>(given, columns, 1.0F / block_columns, given);
+    CentredFormat::store<P>(given, columns, row, centring, is_finite_row);
   }
 };
 
-template <class T, bool IsListed>
-inline constexpr Decoder<T> decoder_of<T, Int4, IsListed>{
-    RotatedRows<Format<Int4>, IsListed>::pack,
-    RotatedRows<Format<Int4>, IsListed>::dot,
-    RotatedRows<Format<Int4>, IsListed>::multiply,
-    Format<Int4>::bytes_for,
-    block_columns,
-    4};
+template <class T>
+inline constexpr Decoder<T> decoder_of<T, Int4>{RotatedRows<Format<Int4>, T>::pack,
+                                                RotatedRows<Format<Int4>, T>::dot,
+                                                RotatedRows<Format<Int4>, T>::multiply,
+                                                Format<Int4>::bytes_for,
+                                                block_columns,
+                                                true};
 
 }  // namespace detail
 }  // namespace nadaraya

@@ -7,7 +7,7 @@
 // K by its gates in between.
 #pragma once
 
-#include "nadaraya/detail/ops/product.hpp"
+#include "nadaraya/detail/products/packed.hpp"
 
 namespace nadaraya::detail {
 

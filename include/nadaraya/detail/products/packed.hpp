@@ -1,9 +1,11 @@
-// The matrix product in register tiles, as for queries times keys and for weights times values:
+// The matrix product with a packed right factor, as for many queries times keys, or weights times
+// values:
 //
 //   out = a b,   or   out = rescale * out + a b
 #pragma once
 
 #include "nadaraya/detail/ops/packing.hpp"
+#include "nadaraya/detail/products/register_tile.hpp"
 
 namespace nadaraya::detail {
 
@@ -42,26 +44,16 @@ struct Product {
 
 /// `Height` rows by `Packs` packs of the product, summed in registers. A tile that `MayOverhang`
 /// the last row reads that row again, and stores only those that exist.
-template <class P, int Height, int Packs, bool MayOverhang = false, class T, class B>
-NADARAYA_INLINE void product_tile(const Product<T>& p, const B& b, Index row, Index column) {
+template <class P, int Height, int Packs, bool MayOverhang = false, class T, class Right>
+NADARAYA_INLINE void product_tile(const Product<T>& p, const Right& right, Index row,
+                                  Index column) {
   const Index last = MayOverhang ? p.out.rows - row - 1 : Height - 1;
+  const T* const a = p.a.data + row * p.a.row_stride;
+  const auto left = [&](Index i, Index k) NADARAYA_INLINE_LAMBDA {
+    return (a + k * p.a.column_stride)[(i < last ? i : last) * p.a.row_stride];
+  };
   P sums[Height][Packs];
-  NADARAYA_UNROLL
-  for (int i = 0; i < Height * Packs; ++i) sums[i / Packs][i % Packs] = P(0);
-
-  const T* a = p.a.data + row * p.a.row_stride;
-  for (Index k = 0; k < p.depth; ++k, a += p.a.column_stride) {
-    if constexpr (requires { b.prefetch(k, column, 0); }) b.prefetch(k, column, Packs * P::lanes);
-    P right[Packs];
-    NADARAYA_UNROLL
-    for (int j = 0; j < Packs; ++j) right[j] = b.template load<P>(k, column + j * P::lanes);
-    NADARAYA_UNROLL
-    for (int i = 0; i < Height; ++i) {
-      const P left = a[(i < last ? i : last) * p.a.row_stride];
-      NADARAYA_UNROLL
-      for (int j = 0; j < Packs; ++j) sums[i][j] = fma(left, right[j], sums[i][j]);
-    }
-  }
+  sum_tile(sums, p.depth, left, right);
 
   NADARAYA_UNROLL
   for (int i = 0; i < Height; ++i) {
@@ -86,12 +78,13 @@ NADARAYA_INLINE void product_columns(const Product<T>& p, const B& b, Index colu
   constexpr bool is_widest = P::Target::has_all_tiles && Packs == P::Target::product_packs;
   constexpr int last_height = is_widest ? 4 : 6;
   for (; column + Packs * P::lanes <= p.out.columns; column += Packs * P::lanes) {
+    const PacksFrom<B> right{b, column};
     Index row = 0;
     if constexpr (is_widest) {
-      for (; row + 6 <= p.out.rows; row += 6) product_tile<P, 6, Packs>(p, b, row, column);
+      for (; row + 6 <= p.out.rows; row += 6) product_tile<P, 6, Packs>(p, right, row, column);
     }
     for (; row < p.out.rows; row += last_height)
-      product_tile<P, last_height, Packs, true>(p, b, row, column);
+      product_tile<P, last_height, Packs, true>(p, right, row, column);
   }
   if constexpr (Packs > 1) product_columns<P, Packs / 2>(p, b, column);
 }
