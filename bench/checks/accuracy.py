@@ -5,11 +5,12 @@ fails if ours in float is more than twice PyTorch's, if that of 16 bits is above
 bfloat16, or if that of 8 bits is above 2%.
 """
 
-from bench.shims import library
 import torch
+from torch.nn.functional import scaled_dot_product_attention as sdpa
+
 from bench.checks.activations import Layer, activations
 from bench.race import print_header, print_row, rms_error
-from torch.nn.functional import scaled_dot_product_attention as sdpa
+from bench.shims import library
 
 MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 TOKENS = 8192

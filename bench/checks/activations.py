@@ -3,9 +3,10 @@
 from typing import Any
 
 import torch
-from bench.checks.prose import prose
 from transformers import AttentionInterface, AutoModel, AutoTokenizer
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+from bench.checks.prose import prose
 
 Layer = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 

@@ -2,10 +2,11 @@
 
 from itertools import product
 
-from bench.shims import library
 import torch
-from bench.race import print_header, print_row
 from torch import Tensor
+
+from bench.race import print_header, print_row
+from bench.shims import library
 
 TRIALS = 1000
 

@@ -3,16 +3,17 @@
 import argparse
 from collections.abc import Iterator
 
-from bench.checks import band_coverage
-from bench.shims import library
 import numpy
 import torch
-from bench.peers.r_peers import Array, evaluate
-from bench.race import print_header, print_row
 from scipy.stats import gaussian_kde
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 from statsmodels.api import nonparametric
+
+from bench.checks import band_coverage
+from bench.peers.r_peers import Array, evaluate
+from bench.race import print_header, print_row
+from bench.shims import library
 
 # The name of what is compared, our numbers, and theirs.
 Pairs = Iterator[tuple[str, Array, Array]]

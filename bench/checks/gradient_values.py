@@ -6,9 +6,10 @@ Each number sums all gradients of one case, each weighted by a wave.
 from itertools import product
 
 import torch
-from bench.checks.autograd_values import waves
 from torch import Tensor
 from torch.nn.functional import elu
+
+from bench.checks.autograd_values import waves
 
 TOKENS, WIDTH = 37, 3
 

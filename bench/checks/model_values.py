@@ -1,6 +1,7 @@
 """Prints the numbers that tests hold from transformers, PyTorch, ggml and the gguf package.
 
-It needs those, with ggml's libraries in the folder NADARAYA_GGML. The inputs are waves, which the tests make in the same way.
+It needs those, with ggml's libraries in the folder NADARAYA_GGML. The inputs are waves, which the
+tests make in the same way.
 """
 
 import ctypes

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 import transformers as tf
+
 from bench.checks.folder_variants import VARIANTS, changed_copy
 from bench.checks.prose import prose
 from bench.checks.random_models import PROMPTS, save_random_model

@@ -5,6 +5,7 @@ from pathlib import Path
 import tokenizers as tk
 import torch
 import transformers as tf
+
 from bench.checks.prose import prose
 
 PROMPTS = [

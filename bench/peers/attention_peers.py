@@ -2,15 +2,14 @@
 
 import math
 
-from bench.peers import ggml_peers
-from bench.peers import onnx_peers
-from bench.peers import openvino_peers
 import torch
-from bench.shims.library import Call, Workload
-from bench.peers.peer_inputs import fold_groups
-from bench.race import Peer
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention as sdpa
+
+from bench.peers import ggml_peers, onnx_peers, openvino_peers
+from bench.peers.peer_inputs import fold_groups
+from bench.race import Peer
+from bench.shims.library import Call, Workload
 
 QUERY_BLOCK = 128
 

@@ -9,9 +9,16 @@ from functools import cache, partial
 from pathlib import Path
 
 import torch
-from bench.shims.library import Call, Workload
-from bench.peers.peer_inputs import by_head, causal_mask, fold_groups, returning, suits_plain_products
 from torch import Tensor
+
+from bench.peers.peer_inputs import (
+    by_head,
+    causal_mask,
+    fold_groups,
+    returning,
+    suits_plain_products,
+)
+from bench.shims.library import Call, Workload
 
 TYPES = {"f32": 0, "f16": 1, "q8_0": 8}  # of enum ggml_type
 

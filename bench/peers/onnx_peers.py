@@ -5,9 +5,10 @@ from functools import partial
 import onnx.helper
 import onnxruntime
 import torch
-from bench.shims.library import Call, Workload
-from bench.peers.peer_inputs import by_head, by_token, fold_groups, returning
 from torch import Tensor
+
+from bench.peers.peer_inputs import by_head, by_token, fold_groups, returning
+from bench.shims.library import Call, Workload
 
 CONTRIBUTED = "com.microsoft"
 

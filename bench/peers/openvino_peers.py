@@ -5,9 +5,17 @@ from functools import partial
 
 import numpy as np
 import torch
-from bench.shims.library import Call, Workload
-from bench.peers.peer_inputs import by_head, by_token, causal_mask, fold_groups, returning, suits_plain_products
 from torch import Tensor
+
+from bench.peers.peer_inputs import (
+    by_head,
+    by_token,
+    causal_mask,
+    fold_groups,
+    returning,
+    suits_plain_products,
+)
+from bench.shims.library import Call, Workload
 
 # OpenVINO imports its model converter if it can, and that import sends usage statistics.
 sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]

@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable
 
 import torch
-from bench.shims.library import Call, Workload
 from torch import Tensor
+
+from bench.shims.library import Call, Workload
 
 
 def fold_groups(work: Workload, q: Tensor) -> Tensor:

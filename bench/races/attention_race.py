@@ -2,12 +2,13 @@
 
 from statistics import geometric_mean
 
-from bench.shims import library
 import torch
+
 from bench.peers.attention_peers import peers
-from bench.races.charts import save_ratios
-from bench.shims.library import Workload
 from bench.race import best_times, check_agreement, print_header, print_row
+from bench.races.charts import save_ratios
+from bench.shims import library
+from bench.shims.library import Workload
 
 SHAPES = {
     "P1": Workload(12, 12, 512, 512, 64),

@@ -1,10 +1,11 @@
 """`ProductBits` against our own float, and against the peers in any precision."""
 
-from bench.races import attention_race
-from bench.shims import library
 import torch
+
 from bench.peers.attention_peers import fast_peers, peers
 from bench.race import best_times, print_header, print_row, rms_error
+from bench.races import attention_race
+from bench.shims import library
 
 SHAPES = {f"B{i}": attention_race.SHAPES[f"P{i}"] for i in range(1, 5)}
 

@@ -3,20 +3,22 @@
 import argparse
 from importlib.metadata import version
 
-from bench.races import attention_race
-from bench.races import bits_race
-from bench.races import cache_race
-from bench.races import cores_race
-from bench.races import gradient_race
-from bench.shims import library
-from bench.races import linear_race
-from bench.races import paged_race
-from bench.races import process_race
-from bench.races import smoothing_race
-from bench.races import summation_race
-from bench.races import sweep
-from bench.races import variants_race
 from bench.race import processor
+from bench.races import (
+    attention_race,
+    bits_race,
+    cache_race,
+    cores_race,
+    gradient_race,
+    linear_race,
+    paged_race,
+    process_race,
+    smoothing_race,
+    summation_race,
+    sweep,
+    variants_race,
+)
+from bench.shims import library
 
 RACES = [
     attention_race,

@@ -1,9 +1,10 @@
 """The use of 16 and 64 workers, in a simulation: cores_shim.cpp replays the times of the tasks."""
 
+import torch
+
+from bench.race import print_header, print_row
 from bench.races import attention_race
 from bench.shims import library
-import torch
-from bench.race import print_header, print_row
 
 SHAPES = ["M1", "M2", "M3", "M4", "M5"]
 

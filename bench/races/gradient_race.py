@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from bench.races import attention_race
-from bench.shims import library
-from bench.races import linear_race
 import torch
-from bench.shims.library import Workload
-from bench.race import best_times, check_agreement, peak_megabytes, print_header, print_row
 from torch import Tensor
 from torch.nn.functional import elu, logsigmoid
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 from transformers.models.qwen3_next.modeling_qwen3_next import torch_chunk_gated_delta_rule
+
+from bench.race import best_times, check_agreement, peak_megabytes, print_header, print_row
+from bench.races import attention_race, linear_race
+from bench.shims import library
+from bench.shims.library import Workload
 
 SOFTMAX = {f"G{i}": attention_race.SHAPES[f"P{i}"] for i in range(1, 5)}
 LINEAR = {"G7": replace(linear_race.SHAPES["L1"], causal=True), "G8": linear_race.SHAPES["L2"]}

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from functools import partial
 
-from bench.shims import library
 import torch
-from bench.shims.library import Call, Workload
-from bench.race import best_times, check_agreement, print_header, print_row
 from torch import Tensor
 from torch.nn.functional import elu, logsigmoid
 from transformers.models.qwen3_next.modeling_qwen3_next import torch_chunk_gated_delta_rule
+
+from bench.race import best_times, check_agreement, print_header, print_row
+from bench.shims import library
+from bench.shims.library import Call, Workload
 
 SHAPES = {"L1": Workload(8, 8, 8192, 8192, 64), "L2": Workload(16, 16, 4096, 4096, 128)}
 

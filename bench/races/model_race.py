@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import nadaraya_torch.transformers  # noqa: F401
 import torch
 import transformers as tf
-from bench.race import print_header, print_row, processor
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+from bench.race import print_header, print_row, processor
 
 NAMES = ("nadaraya", "sdpa")
 

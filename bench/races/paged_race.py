@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from bench.shims import library
 import torch
-from bench.shims.library import Call
+
 from bench.race import best_times, check_agreement, print_header, print_row
+from bench.shims import library
+from bench.shims.library import Call
 
 SHAPES = ["V1", "V2", "V3", "V4", "V5"]
 STORAGES = ["float", "half", "bfloat16", "int8", "Int4"]

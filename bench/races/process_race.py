@@ -2,14 +2,15 @@
 
 import warnings
 
-from bench.shims import library
 import numpy
 import torch
-from bench.race import best_times, print_header, print_row
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ExpSineSquared, RationalQuadratic, WhiteKernel
 from statsmodels.datasets import co2
 from threadpoolctl import threadpool_limits
+
+from bench.race import best_times, print_header, print_row
+from bench.shims import library
 
 # Both sides start from these values, which fit_process of the shim repeats.
 SINGLE = 1.0 * RBF(1) + WhiteKernel(1)

@@ -5,14 +5,15 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 
-from bench.shims import library
 import torch
-from bench.shims.library import Call
-from bench.race import best_times, check_agreement, print_header, print_row
 from sklearn.neighbors import KernelDensity
 from statsmodels.nonparametric.kernel_regression import KernelReg
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention as sdpa
+
+from bench.race import best_times, check_agreement, print_header, print_row
+from bench.shims import library
+from bench.shims.library import Call
 
 GAUSSIAN, EPANECHNIKOV, USER_GAUSSIAN, USER_EPANECHNIKOV = range(4)
 DEGREES = {"constant": (0, "lc"), "linear": (1, "ll")}

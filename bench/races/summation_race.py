@@ -4,15 +4,16 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from bench.races import charts
-from bench.shims import library
-from bench.peers import r_peers
 import torch
 from KDEpy import FFTKDE
-from bench.shims.library import Call
-from bench.race import best_times, peak_megabytes, print_header, print_row, take_turn
 from scipy.ndimage import map_coordinates
 from torch import Tensor
+
+from bench.peers import r_peers
+from bench.race import best_times, peak_megabytes, print_header, print_row, take_turn
+from bench.races import charts
+from bench.shims import library
+from bench.shims.library import Call
 
 EXACT = 0.0
 MILLION = 10**6

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bench.shims import library
 import torch
-from bench.races.charts import save_sweeps
-from bench.race import best_times, check_agreement, print_header, print_row
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention as sdpa
+
+from bench.race import best_times, check_agreement, print_header, print_row
+from bench.races.charts import save_sweeps
+from bench.shims import library
 
 SHAPES = ["W"]
 

@@ -1,10 +1,11 @@
 """What it costs to be general: lambdas, a plain build, a tiny call, and a second thread."""
 
+import torch
+
+from bench.race import best_times, check_agreement, print_header, print_row
 from bench.races import attention_race
 from bench.shims import library
-import torch
 from bench.shims.library import Call
-from bench.race import best_times, check_agreement, print_header, print_row
 
 SHAPES = ["O1", "O2", "O3", "O4"]
 

@@ -7,6 +7,7 @@ from dataclasses import astuple, dataclass
 from functools import partial
 
 import torch
+
 from bench.race import Call as Call
 
 _shim = ctypes.CDLL(os.environ["NADARAYA_SHIM"])

@@ -46,7 +46,8 @@ concept IntegerBlock = requires(const S& block) {
 || requires(const S& block, Index part) {
   { BlockFormat<S>::integers(block, part) } -> detail::BlockIntegers;
   BlockFormat<S>::scale(block, part);
-  requires BlockFormat<S>::columns > 0 && BlockFormat<S>::columns % 32 == 0;
+  requires BlockFormat<S>::columns >
+  0 && BlockFormat<S>::columns % 32 == 0;
 };
 
 /// `decode(block, to)` writes the `columns` numbers of a block as `float`. The products then run on
@@ -54,7 +55,8 @@ concept IntegerBlock = requires(const S& block) {
 template <class S>
 concept DecodedBlock = !IntegerBlock<S> && requires(const S& block, float* to) {
   BlockFormat<S>::decode(block, to);
-  requires BlockFormat<S>::columns > 0;
+  requires BlockFormat<S>::columns >
+  0;
 };
 
 }  // namespace nadaraya

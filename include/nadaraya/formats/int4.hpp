@@ -2,9 +2,9 @@
 // columns. detail/formats/hadamard.hpp has H.
 #pragma once
 
+#include "nadaraya/concepts/block_format.hpp"
 #include "nadaraya/detail/formats/centres.hpp"
 #include "nadaraya/detail/formats/hadamard.hpp"
-#include "nadaraya/concepts/block_format.hpp"
 
 namespace nadaraya {
 

@@ -1,5 +1,5 @@
-// Turns `ProductBits` into the functions that run a tile's products on integers. The stored products
-// are compiled only for the formats of the call.
+// Turns `ProductBits` into the functions that run a tile's products on integers. The stored
+// products are compiled only for the formats of the call.
 #pragma once
 
 #include "nadaraya/detail/formats/format.hpp"

@@ -24,7 +24,8 @@ template <class T, class Given, KernelUse use, class Stored>
 inline constexpr OptionTable<T> table_of_option = [] {
   using X = std::remove_const_t<Given>;
   OptionTable<T> table{Settings::note_option<Given>, stage_of<T, X, use>()};
-  if constexpr (stage_of<T, X, use>() != Stage::never) table.bind = Call<T>::template bind<X, use, Stored>;
+  if constexpr (stage_of<T, X, use>() != Stage::never)
+    table.bind = Call<T>::template bind<X, use, Stored>;
   if constexpr (Mask<X>) {
     table.key_span = [](const void* mask, At at) {
       return key_span_of(*static_cast<const X*>(mask), at);
@@ -83,8 +84,8 @@ void with_call(const char* name, const Heads<const Query>& queries, const Keys& 
     TileMask masks[1 + (0 + ... + (Mask<OptionType<Options>> || BooleanData<OptionType<Options>>))];
     TileFunction<T> modifiers[sizeof...(Options)];
     run_call<is_among<SelectedKeys, Options...>>(name, function, queries, keys, body,
-                                                 {any_option<T, use, Stored>(prepared(options))...}, masks,
-                                                 modifiers);
+                                                 {any_option<T, use, Stored>(prepared(options))...},
+                                                 masks, modifiers);
   } else {
     Rules<function, Query, Keys, Options...>::explain();
   }

@@ -93,8 +93,7 @@ struct RotatedRows {
           hadamard_row<P>(whole.a.data + (row + i) * whole.a.row_stride, whole.depth, 1,
                           to + i * padded);
       });
-      dot_in_place<T, F>({.out = out, .a = {turned.data(), padded}, .depth = padded},
-                                       from);
+      dot_in_place<T, F>({.out = out, .a = {turned.data(), padded}, .depth = padded}, from);
     }
   }
 
@@ -104,11 +103,10 @@ struct RotatedRows {
     const Index padded = round_up(whole.out.columns, block_columns);
     for (Index row = 0; row < whole.out.rows; row += height) {
       const Rows<float> turned{sums.data(), padded, std::min(height, whole.out.rows - row), padded};
-      multiply_in_place<T, F>(
-          {.out = turned,
-           .a = {whole.a.data + row * whole.a.row_stride, whole.a.row_stride},
-           .depth = whole.depth},
-          from);
+      multiply_in_place<T, F>({.out = turned,
+                               .a = {whole.a.data + row * whole.a.row_stride, whole.a.row_stride},
+                               .depth = whole.depth},
+                              from);
       vectorized<float>([=]<class P>() NADARAYA_INLINE_LAMBDA {
         for (Index i = 0; i < turned.rows; ++i) {
           hadamard_row<P>(turned.row(i), padded, 1, turned.row(i));
@@ -122,8 +120,7 @@ struct RotatedRows {
   }
 
  private:
-  static void turn_back(const StoredRows& rows, Index first_column,
-                        const Rows<float>& to) {
+  static void turn_back(const StoredRows& rows, Index first_column, const Rows<float>& to) {
     vectorized<float>([=]<class P>() NADARAYA_INLINE_LAMBDA {
       for (Index i = 0; i < to.rows; ++i) {
         const auto row = rows.open<F>(i);

@@ -165,8 +165,9 @@ void pack(StoredRows from, Index rows, Index columns, const Packed<T>& to,
   }
   const T factor = options.factor;
   if (from.column_stride == 1 && !options.transposes) {
-    return vectorized<T>(
-        [=]<class P>() NADARAYA_INLINE_LAMBDA { copy_rows<P, F>(from, rows, columns, factor, to); });
+    return vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
+      copy_rows<P, F>(from, rows, columns, factor, to);
+    });
   }
   const Index lanes = active_lanes<T>();
   const Index square_columns = from.column_stride == 1 ? columns & -lanes : 0;

@@ -122,7 +122,8 @@ NADARAYA_INLINE void integer_columns(const IntegerProduct& p, const Packed<float
       for (; row + 6 <= p.out.rows; row += 6)
         integer_tile<P, Bits, IsFaster, 6, Packs, false>(p, b, row, column);
     }
-    for (; row < p.out.rows; row += 6) integer_tile<P, Bits, IsFaster, 6, Packs, true>(p, b, row, column);
+    for (; row < p.out.rows; row += 6)
+      integer_tile<P, Bits, IsFaster, 6, Packs, true>(p, b, row, column);
   }
   if constexpr (Packs > 1) integer_columns<P, Bits, IsFaster, Packs / 2>(p, b, column);
 }
@@ -153,8 +154,9 @@ NADARAYA_INLINE void listed_columns(const Product<float>& p, const Packed<float>
           [&](Index i, Index k) NADARAYA_INLINE_LAMBDA {
             return p.a.data[four[i] * p.a.row_stride + (list[k] - first)];
           },
-          [&](Index k, P(&to)[Packs])
-              NADARAYA_INLINE_LAMBDA { PacksFrom<Packed<float>>{b, column}(list[k], to); });
+          [&](Index k, P(&to)[Packs]) NADARAYA_INLINE_LAMBDA {
+            PacksFrom<Packed<float>>{b, column}(list[k], to);
+          });
       NADARAYA_UNROLL
       for (int n = 0; n < 4 * Packs; ++n) {
         if (four[0] + n / Packs >= p.out.rows) break;
@@ -194,11 +196,11 @@ void mend(Product<float> exact, const PairSteps& steps, const Run& run) {
   alignas(64) std::array<float, strip_rows * stride> spare;
   exact.out = {spare.data(), stride, scores.rows, scores.columns};
   run(exact);
-  transform(scores, [steps, exact = exact.out]<class P>(const P& score, Index row,
-                                                        Index key) NADARAYA_INLINE_LAMBDA {
-    return select(steps.rows[row] * P::load(steps.keys + key) <= steps.limit, score,
-                  P::load(exact.row(row) + key));
-  });
+  transform(scores, [steps, exact = exact.out]<class P>(const P& score, Index row, Index key)
+                        NADARAYA_INLINE_LAMBDA {
+                          return select(steps.rows[row] * P::load(steps.keys + key) <= steps.limit,
+                                        score, P::load(exact.row(row) + key));
+                        });
 }
 
 struct LargerBits {

@@ -46,7 +46,8 @@ class IntegerTile {
     if (tile.take_change(/*of_values=*/false)) round_keys(tile);
     const PairSteps steps{query_steps_ + row, key_steps_ + keys.begin, open_->most_key_step,
                           most_step};
-    if (*std::min_element(steps.rows, steps.rows + exact.out.rows) * open_->least_key_step > most_step)
+    if (*std::min_element(steps.rows, steps.rows + exact.out.rows) * open_->least_key_step >
+        most_step)
       return false;
     exact.out.columns = round_up(keys.size(), active_lanes<float>());
     multiply_integers<16>({{.out = exact.out, .a = {queries_.row(row), words_}, .depth = words_},
@@ -204,7 +205,7 @@ class IntegerTile {
 
   void round_values(KeyTile<float>& tile) const {
     with_dots([rows = tile.values(), count = tile.count(),
-                          self = *this]<class P>() NADARAYA_INLINE_LAMBDA {
+               self = *this]<class P>() NADARAYA_INLINE_LAMBDA {
       const Index columns = round_up(self.value_dim_, P::lanes);
       self.template find_value_steps<P>(rows, count);
       for (Index word = 0; word < round_up(count, per_word * P::lanes) / per_word; ++word) {

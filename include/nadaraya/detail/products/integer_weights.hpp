@@ -105,8 +105,8 @@ class IntegerWeights {
                                [](int) { return 255; })
           .store(fractions + word);
     }
-    const float sum = lane_sum(fma(Rounded::template sum_of<P>(fractions, run.size()), P(1.0F / 255),
-                                   Rounded::template sum_of<P>(wholes, run.size())));
+    const float sum = lane_sum(fma(Rounded::template sum_of<P>(fractions, run.size()),
+                                   P(1.0F / 255), Rounded::template sum_of<P>(wholes, run.size())));
     rounded_.steps[row] = rounded_.exact_sums[row] / sum;
     fraction_steps_[i] = rounded_.steps[row] * (1.0F / 255);
   }

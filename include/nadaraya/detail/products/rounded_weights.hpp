@@ -3,7 +3,8 @@
 //   sum_j w_j v_j = step sum_j U_j V_j      v_j = step_j V_j, and U_j is w_j step_j, rounded
 //
 // The step is not that of the rounding. It is the one that gives the rounded weights the sum of the
-// exact ones, so equal values come out as they are. A word joins the same lane of neighbouring packs.
+// exact ones, so equal values come out as they are. A word joins the same lane of neighbouring
+// packs.
 #pragma once
 
 #include "nadaraya/detail/products/integer.hpp"
@@ -54,16 +55,18 @@ struct RoundedWeights {
     return sums_as_float(sum);
   }
 
-  /// `weight(row, key)` gives a pack of w_j step_j within `own`. The rest of the run, which is whole
-  /// packs of words, has no weight. No row's integers add up to over `most_sum`, unless that is 0.
+  /// `weight(row, key)` gives a pack of w_j step_j within `own`. The rest of the run, which is
+  /// whole packs of words, has no weight. No row's integers add up to over `most_sum`, unless that
+  /// is 0.
   template <class P, class Weight>
   NADARAYA_INLINE void round(Index rows, Span own, Span run, float most_sum, const Weight& weight) {
     measure_rows<P>(
         rows, own, factors, exact_sums,
         [&](Index row, Index key)
             NADARAYA_INLINE_LAMBDA { return Signed ? abs(weight(row, key)) : weight(row, key); },
-        [](const P& sum, const P& x, Index key)
-            NADARAYA_INLINE_LAMBDA { return Bits == 8 ? fma(x, most_values<P>(key), sum) : sum + x; });
+        [](const P& sum, const P& x, Index key) NADARAYA_INLINE_LAMBDA {
+          return Bits == 8 ? fma(x, most_values<P>(key), sum) : sum + x;
+        });
     for (Index row = 0; row < rows; row += P::lanes) {
       P largest = larger_bits(P::load(factors + row), P(least_scale));
       if (most_sum > 0)

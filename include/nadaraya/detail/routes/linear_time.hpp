@@ -6,8 +6,8 @@
 #include "nadaraya/detail/backward/arrays.hpp"
 #include "nadaraya/detail/engine/output.hpp"
 #include "nadaraya/detail/engine/schedule.hpp"
-#include "nadaraya/detail/products/linear_chunk.hpp"
 #include "nadaraya/detail/ops/long_sum.hpp"
+#include "nadaraya/detail/products/linear_chunk.hpp"
 #include "nadaraya/detail/routes/linear_logs.hpp"
 
 namespace nadaraya::detail {

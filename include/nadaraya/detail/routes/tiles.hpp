@@ -20,7 +20,8 @@ NADARAYA_COLD void add_non_finite_values(const Tile<T>& tile, const RunningSums<
   const bool narrow = way == Way::narrow;
   const Packed<T> values = tile.key_tile->values(narrow, /*will_change=*/true);
   // Numbers that are stored together can only be taken out together.
-  const Index joint = reads_in_place(way) ? tile.key_tile->stored().values.decoder->joint_columns : 1;
+  const Index joint =
+      reads_in_place(way) ? tile.key_tile->stored().values.decoder->joint_columns : 1;
   for (Index key = 0; key < (narrow ? tile.scores.columns : tile.keys.size()); ++key) {
     const Index index = tile.in_key_tile.begin + key;
     const auto value_at = [&](Index column) -> T& {

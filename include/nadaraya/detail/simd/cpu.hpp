@@ -38,9 +38,10 @@ inline IsaLevel isa_cap(const char* value) {
   const std::string_view name = value != nullptr ? value : "";
   if (name == "baseline") return IsaLevel::baseline;
   if (name == "avx2" || name == "avx_vnni") return IsaLevel::avx2;
-  require(name.empty() || name == "avx512" || name == "avx512bw", "isa",
-          "NADARAYA_MAX_ISA must be baseline, avx2 or avx512, or else avx_vnni or avx512bw, but is \"",
-          value, "\"");
+  require(
+      name.empty() || name == "avx512" || name == "avx512bw", "isa",
+      "NADARAYA_MAX_ISA must be baseline, avx2 or avx512, or else avx_vnni or avx512bw, but is \"",
+      value, "\"");
   return IsaLevel::avx512;
 }
 

@@ -11,8 +11,8 @@
 #pragma once
 
 #include "nadaraya/detail/backward/scratch_rows.hpp"
-#include "nadaraya/detail/products/linear_chunk.hpp"
 #include "nadaraya/detail/ops/running_softmax.hpp"
+#include "nadaraya/detail/products/linear_chunk.hpp"
 #include "nadaraya/linear/detail/memory_head.hpp"
 
 namespace nadaraya::detail {

@@ -26,8 +26,8 @@ NADARAYA_INLINE void recall_packs(const T* probe, const Packed<T>& matrix, Index
                                   Index columns, Index column, T* out) {
   for (; column + Packs * P::lanes <= columns; column += Packs * P::lanes) {
     const Packed<T> rest{matrix.data + column, matrix.row_stride};
-    product_tile<P, 1, Packs>(Product<T>{{out, 0, 1}, {probe}, depth}, PacksFrom<Packed<T>>{rest, 0},
-                              0, column);
+    product_tile<P, 1, Packs>(Product<T>{{out, 0, 1}, {probe}, depth},
+                              PacksFrom<Packed<T>>{rest, 0}, 0, column);
   }
   if constexpr (Packs > 1) recall_packs<P, Packs / 2>(probe, matrix, depth, columns, column, out);
 }

@@ -5,8 +5,8 @@
 
 #include "nadaraya/concepts/key_source.hpp"
 #include "nadaraya/detail/engine/params.hpp"
-#include "nadaraya/formats/int4.hpp"
 #include "nadaraya/detail/formats/int8.hpp"
+#include "nadaraya/formats/int4.hpp"
 
 namespace nadaraya::detail {
 
