@@ -70,6 +70,7 @@ void attend_to_series(const Series& co2, const std::filesystem::path& picture) {
   const auto shown = Eigen::seqN(weeks - 205, 52, 4);
   const nw::Matrix<float> recent = tokens(shown, Eigen::seqN(0, width));
   std::vector<std::string> labels;
+  labels.reserve(static_cast<std::size_t>(recent.rows()));
   for (Index i = 0; i < recent.rows(); ++i)
     labels.push_back(i % 13 == 0 ? number(grid[width + shown[i]], 5) : "");
   support::save_weight_map(

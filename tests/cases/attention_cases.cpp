@@ -4,7 +4,7 @@
 #include <nadaraya/core/gradients.hpp>
 #include <nadaraya/core/partial.hpp>
 #include <nadaraya/modifiers/bias.hpp>
-#include <nadaraya/smooth.hpp>
+#include <nadaraya/reference.hpp>
 
 #include "tests/cases/scoring.hpp"
 

@@ -1,6 +1,7 @@
 # Turns the C++ blocks of the manual into one program. The blocks of a page run in order, in one
-# function. A block that starts with `struct` stands before that function. A text block that follows
-# a C++ block directly is what that one prints, and is copied to the file `expected`.
+# function. A block that starts with `struct` stands before that function, and one that starts
+# with "// At global scope" there. A text block that follows a C++ block directly is what that one
+# prints, and is copied to the file `expected`.
 function end_page() {
   if (body == "") return
   pages++
@@ -15,9 +16,9 @@ FNR == 1 { end_page() }
 is_output { print > expected }
 !inside || /^#include|^namespace nw/ { next }
 {
-  if (first) is_type = /^struct/
+  if (first) { is_type = /^struct/; is_global = /^\/\/ At global scope/ }
   line = sprintf("#line %d \"%s\"\n%s\n", FNR, FILENAME, $0)
-  if (is_type) types = types line; else body = body line
+  if (is_global) printf "%s", line; else if (is_type) types = types line; else body = body line
   first = 0
 }
 END {

@@ -63,8 +63,8 @@ float number_in(const S& block, Index i) {
   if constexpr (std::same_as<S, Logs>) {
     return scale * std::exp2(static_cast<float>(block.eighths[i]) / 128);
   } else if constexpr (std::same_as<S, TwoBits>) {
-    return scale * static_cast<float>((1 + i / 32) * (block.fours[i / 4] >> (i % 4 * 2) & 3)) +
-           block.offsets[i / 32];
+    const Index n = (1 + i / 32) * (block.fours[i / 4] >> (i % 4 * 2) & 3);
+    return scale * static_cast<float>(n) + block.offsets[i / 32];
   } else if constexpr (std::same_as<S, nw::GgmlQ8>) {
     return scale * static_cast<float>(block.integers.begin()[i]);
   } else {

@@ -119,8 +119,8 @@ class EstimatorLaws : public testing::TestWithParam<int> {
 
 TEST_P(EstimatorLaws, ARowOfNoWeightChangesNothing) {
   const std::array junk{nan, inf, -1e300, 1e9 * units[0], sample.x(0, 0)};
-  std::vector<Index> places;
-  for (std::size_t i = 0; i < junk.size(); ++i) places.push_back(7 * static_cast<Index>(i));
+  std::vector<Index> places(junk.size());
+  for (std::size_t i = 0; i < junk.size(); ++i) places[i] = 7 * static_cast<Index>(i);
   std::shuffle(places.begin(), places.end(), random.bits());
   for (Index place = 0; place < 7 * std::ssize(junk); place += 7)
     rows.insert(rows.begin() + place, 0);

@@ -13,8 +13,8 @@ namespace tests {
 namespace {
 
 std::vector<Index> random_tree(Random& random, Index nodes) {
-  std::vector<Index> parents;
-  for (Index node = 0; node < nodes; ++node) parents.push_back(random.integer(-1, node - 1));
+  std::vector<Index> parents(static_cast<std::size_t>(nodes));
+  for (Index node = 0; node < nodes; ++node) parents.begin()[node] = random.integer(-1, node - 1);
   return parents;
 }
 

@@ -121,8 +121,8 @@ Element for_item(const NumberList<Element>& list, Index i) {
 /// Replaces what the list borrows by a copy.
 template <class Element>
 void detach(NumberList<Element>& list) {
-  std::vector<Element> copy;
-  for (Index i = 0; i < list.size(); ++i) copy.push_back(list[i]);
+  std::vector<Element> copy(static_cast<std::size_t>(list.size()));
+  for (Index i = 0; i < list.size(); ++i) copy.begin()[i] = list[i];
   list = std::move(copy);
 }
 

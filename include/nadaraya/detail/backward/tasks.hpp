@@ -118,8 +118,8 @@ class BackwardTasks {
 
   void run_in_order(TableOrder& order) {
     const auto cut = [](Span whole, Index size, Index count) {
-      std::vector<Span> parts;
-      for (Index i = 0; i < count; ++i) parts.push_back(Tiling::piece(whole, size, i));
+      std::vector<Span> parts(static_cast<std::size_t>(count));
+      for (Index i = 0; i < count; ++i) parts.begin()[i] = Tiling::piece(whole, size, i);
       return parts;
     };
     for (Index unit = 0; unit < units_; ++unit) {

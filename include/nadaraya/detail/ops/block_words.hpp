@@ -56,7 +56,7 @@ NADARAYA_INLINE void load_transposed(P (&to)[Count][4], const Start& start) {
     const char* parts[P::lanes / 4];
     NADARAYA_UNROLL
     for (int part = 0; part < P::lanes / 4; ++part)
-      parts[part] = static_cast<const char*>(static_cast<const void*>(start(4 * part + i)));
+      parts[part] = reinterpret_cast<const char*>(start(4 * part + i));
     NADARAYA_UNROLL
     for (int n = 0; n < Count; ++n) load_parts(to[n][i], parts, 16 * n);
   }

@@ -87,7 +87,8 @@ class BlockSums {
     const auto visit = [&](const Tile<T>& tile, Index first_row) {
       const bool has_new_keys = first_key != tile.key_tile->keys().begin;
       first_key = tile.key_tile->keys().begin;
-      if (has_new_keys && tiles++ > 0 && (tiles - 1) % tiles_to_settle == 0) {
+      if (has_new_keys) ++tiles;
+      if (has_new_keys && tiles > 1 && (tiles - 1) % tiles_to_settle == 0) {
         if (tiles - 1 == tiles_to_settle) settled_.clear(rows, logarithmic);
         settled_.merge(sums, rows);
         sums.clear_sums(rows);

@@ -123,8 +123,10 @@ inline constexpr bool has_words<Avx2> = true;
   }
 
 #define NADARAYA_WIDE "avx512f,avx512dq,avx512bw,avx512vl,avx2,fma,f16c"
+// NOLINTBEGIN(bugprone-branch-clone): it does not read the assembly
 NADARAYA_X86_WORDS(Avx512, NADARAYA_WIDE, "v", "")
 NADARAYA_X86_WORDS(Avx2, "avx2,fma,f16c", "x", "%{vex%} ")
+// NOLINTEND(bugprone-branch-clone)
 
 NADARAYA_LAZY
 [[gnu::target(NADARAYA_WIDE)]] inline void load_words(Pack<float, Avx512>& to, const void* from) {

@@ -45,9 +45,9 @@ void change_parameters(K& kernel, const Change& change, [[maybe_unused]] Index s
     change_parameters(kernel.kernel, change, slot);
   } else if constexpr (!WrapsKernel<K>) {
     if constexpr (HasBandwidth<K>) {
-      std::vector<double> changed;
+      std::vector<double> changed(static_cast<std::size_t>(kernel.bandwidth.size()));
       for (Index i = 0; i < kernel.bandwidth.size(); ++i)
-        changed.push_back(change({kernel.bandwidth[i], true, slot + i}));
+        changed.begin()[i] = change({kernel.bandwidth[i], true, slot + i});
       kernel.bandwidth = std::move(changed);
     }
     if constexpr (std::derived_from<K, RationalQuadratic>)

@@ -15,9 +15,12 @@ template <Dense M>
 using AnswerTo = std::conditional_t<std::same_as<ScalarOf<M>, float>, float, double>;
 
 template <Dense Q, class T>
-Eigen::VectorX<AnswerTo<Q>> answer(Eigen::VectorX<T> results) {
-  if constexpr (std::same_as<AnswerTo<Q>, T>) return results;
-  return results.template cast<AnswerTo<Q>>();
+Eigen::VectorX<AnswerTo<Q>> answer(Eigen::VectorX<T>&& results) {
+  if constexpr (std::same_as<AnswerTo<Q>, T>) {
+    return std::move(results);
+  } else {
+    return results.template cast<AnswerTo<Q>>();
+  }
 }
 
 /// Columns that are followed by a line of zeros, so that whole packs can be read.
@@ -258,9 +261,9 @@ struct Sample {
 
   /// Those of x, and if asked then those of y.
   [[nodiscard]] std::vector<const T*> columns(bool with_y) const {
-    std::vector<const T*> all;
-    for (Index c = 0; c < width() + (with_y ? y.cols() : 0); ++c)
-      all.push_back(c < width() ? at.x.column(c) : y.column(c - width()));
+    std::vector<const T*> all(static_cast<std::size_t>(width() + (with_y ? y.cols() : 0)));
+    for (Index c = 0; c < std::ssize(all); ++c)
+      all.begin()[c] = c < width() ? at.x.column(c) : y.column(c - width());
     return all;
   }
 
