@@ -92,6 +92,7 @@ inline constexpr Decoder<T> decoder_of{pack<T, Format<S>>,
                                        Format<S>::element_columns > block_columns
                                            ? Format<S>::element_columns
                                            : Format<S>::joint_columns,
-                                       ShowsIntegers<Format<S>>};
+                                       ShowsIntegers<Format<S>>,
+                                       std::same_as<S, T>};
 
 }  // namespace nadaraya::detail

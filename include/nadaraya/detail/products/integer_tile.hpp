@@ -79,7 +79,8 @@ class IntegerTile {
         product.rescale = adding<float>;
       }
     }
-    if (product.depth > 0) add_listed_rows(product, tile.values(), coarse, keys.begin);
+    if (product.depth > 0)
+      add_listed_rows(product, tile.plain_rows(/*of_values=*/true), coarse, keys.begin);
   }
 
  private:
@@ -152,7 +153,7 @@ class IntegerTile {
   }
 
   void round_keys(KeyTile<float>& tile) const {
-    const Packed<float> decoded = tile.key_rows();
+    const Packed<float> decoded = tile.plain_rows(/*of_values=*/false);
     const Rows<float> rows{decoded.data, decoded.row_stride, tile.count()};
     with_dots([rows, self = *this]<class P>() NADARAYA_INLINE_LAMBDA {
       const auto words = self.template words_of<P>(rows, self.key_steps_);
@@ -204,7 +205,7 @@ class IntegerTile {
   }
 
   void round_values(KeyTile<float>& tile) const {
-    with_dots([rows = tile.values(), count = tile.count(),
+    with_dots([rows = tile.plain_rows(/*of_values=*/true), count = tile.count(),
                self = *this]<class P>() NADARAYA_INLINE_LAMBDA {
       const Index columns = round_up(self.value_dim_, P::lanes);
       self.template find_value_steps<P>(rows, count);

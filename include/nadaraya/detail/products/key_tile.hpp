@@ -34,6 +34,7 @@ struct Decoder {
   Index (*bytes_for)(Index columns);
   Index joint_columns;  // the columns that are stored together
   bool shows_integers;
+  bool is_plain = false;  // whether the numbers are of T
 };
 
 inline Access access_to(const StoredRows& rows) {
@@ -173,6 +174,16 @@ class KeyTile {
       stored_.values.decoder->pack(stored_.values.rows, count(), value_dim_, packed,
                                    {.transposes = transposed});
     return packed;
+  }
+
+  /// The keys, or else the values, to be read by whole packs along their rows. They are not copied
+  /// if they already lie so.
+  Packed<T> plain_rows(bool of_values) {
+    const auto& [rows, decoder] = of_values ? stored_.values : stored_.keys;
+    if (decoder->is_plain && rows.column_stride == 1 && rows.addresses == nullptr &&
+        (of_values ? value_dim_ : width_) % line<T> == 0 && !slot_->was_changed)
+      return {reinterpret_cast<T*>(rows.data), rows.row_stride};
+    return of_values ? values() : key_rows();
   }
 
   /// The memory of the packed values, for a product that does without them.

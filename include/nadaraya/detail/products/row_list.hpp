@@ -46,6 +46,13 @@ constexpr Index offset_of_part(Index begin, Index end) {
   return Bytes >= 64 ? begin : begin == 0 ? 0 : end - 1;
 }
 
+/// Whether a product does so little with each byte that it is better left to the processor's own
+/// prefetching, on four far-apart streams of rows.
+inline bool suits_streams(const StoredRows& b, Index bytes, Index rows_of_a) {
+  const bool are_adjacent = b.row_stride * b.element_bytes == bytes;
+  return b.addresses == nullptr && (bytes >= 2048 || (rows_of_a == 1 && are_adjacent));
+}
+
 struct RowList {
   static constexpr Index most_rows = 256;
 
@@ -53,25 +60,24 @@ struct RowList {
   const std::byte* rows[most_rows + StreamedRows::most_ahead + 8];
   const std::byte* const* later;  // the row to prefetch while each is read
 
-  /// Lists up to `most_rows` from `first` on, of the `total` that the product reads. It gives
-  /// the least distance to `later`, since it may read several rows at once.
+  /// Lists up to `most_rows` from `first` on, of the `total` that the product reads in runs of so
+  /// many rows, a power of two.
   NADARAYA_LAZY
   NADARAYA_ONCE void fill(const StreamedRows& from, Index first, Index total, Index bytes,
-                          Index least_distance) {
-    Index distance = StreamedRows::most_ahead;
-    while (distance > least_distance && distance * bytes > Index{10} << 10) distance /= 2;
-    // Products read up to a multiple of 64 rows.
-    const Index wanted = round_up(std::min(most_rows, total - first), 64) + distance;
+                          Index run) {
+    // A few rows are likely to be in a cache already.
+    Index distance = total + from.next_count < 64 ? 0 : StreamedRows::most_ahead;
+    while (distance > std::max<Index>(run, 8) && distance * bytes > Index{10} << 10) distance /= 2;
+    const Index wanted = ((std::min(most_rows, total - first) + run - 1) & -run) + distance;
     const Index own = std::min(wanted, total - first);
     const Index more = std::min(wanted - own, from.next_count);
     list(from.rows, first, own, rows);
     list(from.next, 0, more, rows + own);
     if (own > 0) std::fill(rows + own + more, rows + wanted, rows[own + more - 1]);
     later = rows + distance;
-    // Few rows are likely to be in a cache already.
-    if (own + more < 32) return;
+    if (distance == 0) return;
     // Translating the address of a new page can take longer than reading it. Here many overlap.
-    for (Index i = distance; i < wanted; i += 8) prefetch_line<true>(rows[i], 0);
+    for (Index i = distance; i < own + more; i += 8) prefetch_line<true>(rows[i], 0);
     if (!from.is_cold || first > 0) return;
     for (Index i = 0; i < distance; i += 4) prefetch_four(rows + i, bytes);
   }

@@ -58,14 +58,14 @@ NADARAYA_INLINE void multiply_run(const Product<T>& p, Index row, const std::byt
 template <class T, class F>
 void multiply_in_place(const Product<T>& whole, const StreamedRows& b) {
   vectorized<T>([whole, &b]<class P>() NADARAYA_INLINE_LAMBDA {
-    // So many rows stay in the first-level cache while the tiles go across them.
-    constexpr Index run = 32;
+    // The tiles go across a run of rows. Where memory is the limit, long rows go in short runs.
+    const Index bytes = F::bytes_for(whole.out.columns);
+    const Index run = bytes > 1024 && whole.out.rows <= 2 ? 8 : 32;
     RowList list;
     Product<T> p = whole;
     p.a.column_stride = 1;
     for (Index first = 0; first == 0 || first < whole.depth; first += run, p.rescale = adding<T>) {
-      if (first % RowList::most_rows == 0)
-        list.fill(b, first, whole.depth, F::bytes_for(whole.out.columns), 2 * run);
+      if (first % RowList::most_rows == 0) list.fill(b, first, whole.depth, bytes, run);
       const std::byte* const* const rows = list.rows + first % RowList::most_rows;
       p.a.data = whole.a.data + first;
       p.depth = std::min(run, whole.depth - first);
@@ -92,15 +92,22 @@ struct DotTile {
 
   NADARAYA_INLINE P& at(int row, int key) { return sums[row * keys + key]; }
 
-  /// Adds up the lanes of each sum.
-  NADARAYA_INLINE void store(const Rows<typename P::Scalar>& out, Index row, Index column) {
+  /// Adds up the lanes of each sum. The keys go to columns that lie `gap` apart.
+  NADARAYA_INLINE void store(const Rows<typename P::Scalar>& out, Index row, Index column,
+                             Index gap) {
     fold_each<count>(sums, Plus{});
     typename P::Scalar totals[std::max<Index>(count, P::lanes)];
     NADARAYA_UNROLL
     for (int i = 0; i < count; i += P::lanes) sums[i / P::lanes].store(totals + i);
-    NADARAYA_UNROLL
-    for (int i = 0; i < Height; ++i)
-      std::memcpy(out.row(row + i) + column, totals + i * keys, keys * sizeof(*totals));
+    if (gap == 1) {
+      NADARAYA_UNROLL
+      for (int i = 0; i < Height; ++i)
+        std::memcpy(out.row(row + i) + column, totals + i * keys, keys * sizeof(*totals));
+    } else {
+      NADARAYA_UNROLL
+      for (int i = 0; i < Height * keys; ++i)
+        out.row(row + i / keys)[column + i % keys * gap] = totals[i];
+    }
   }
 };
 
@@ -143,16 +150,32 @@ void dot_in_place(const Product<T>& p, const StreamedRows& b) {
   vectorized<T>([p, &b]<class P>() NADARAYA_INLINE_LAMBDA {
     const Index bytes = F::bytes_for(p.depth);
     const float* const centres = b.rows.centres;
+    const Index tiles = divide_up(p.out.columns, 4);
+    const Index step = b.rows.row_stride * b.rows.element_bytes;
+    const bool in_streams = suits_streams(b.rows, bytes, p.out.rows);
+    const Index gap = in_streams ? tiles : 1;
     RowList list;
-    for (Index first = 0; first < p.out.columns; first += 4) {
-      if (first % RowList::most_rows == 0) list.fill(b, first, p.out.columns, bytes, 8);
-      const std::byte* const* const rows = list.rows + (first & (RowList::most_rows - 1));
-      prefetch_four(list.later + (rows - list.rows), bytes);
+    for (Index i = 0; i < tiles; ++i) {
+      const std::byte** rows = list.rows;
+      if (in_streams) {
+        NADARAYA_UNROLL
+        for (Index j = 0; j < 4; ++j)
+          rows[j] = b.rows.data + std::min(i + j * gap, p.out.columns - 1) * step;
+        for (Index offset = 0; bytes < 512 && offset < bytes; offset += 64) {
+          NADARAYA_UNROLL
+          for (Index j = 0; j < 4; ++j) prefetch_line<false>(rows[j], offset + 4 * step);
+        }
+      } else {
+        const Index place = 4 * i & (RowList::most_rows - 1);
+        if (place == 0) list.fill(b, 4 * i, p.out.columns, bytes, 4);
+        prefetch_four(list.later + place, bytes);
+        rows += place;
+      }
       by_thin_heights<P, F>(p.out.rows, [&]<int Height>(Index row) NADARAYA_INLINE_LAMBDA {
         for (Index j = 0; j < 4; j += thin_packs<P, Height>) {
           dot_tile<P, F, Height>(p.a.data + row * p.a.row_stride, p.a.row_stride, p.depth, rows + j,
                                  centres)
-              .store(p.out, row, first + j);
+              .store(p.out, row, (in_streams ? i : 4 * i) + j * gap, gap);
         }
       });
     }
