@@ -34,6 +34,8 @@ void mistakes(const Eigen::MatrixXf& x, const Eigen::MatrixXd& y, nw::MemoryStat
   const auto odd = nw::signed_weights(nw::dot_product([](auto s) { return s; }));
   const auto by_pair = nw::pairwise([](const auto& q, const auto& k) { return q.dot(k); });
   const auto by_cast = [&](auto s, auto at) { return s + x(0, Eigen::Index(at.key)); };
+  const std::vector<double> table(9);
+  const auto by_gap = [&](auto s, auto at) { return s + table[Eigen::Index(at.query - at.key)]; };
   const auto rule = nw::linear_attention();
   const nw::QueryScale scale{2};
 
@@ -66,6 +68,7 @@ void mistakes(const Eigen::MatrixXf& x, const Eigen::MatrixXd& y, nw::MemoryStat
   nw::KernelDensity(y, nw::Gaussian{}, nw::Robust{});  // says: a density takes
   // names: is_valid_option<nadaraya::Robust>
   nw::attention(x, x, x, nw::modify(by_cast));  // says: bias_at
+  nw::attention(y, y, y, nw::modify(by_gap));   // says: bias_at
   layer(y);                                     // says: scalar of the object
   (void)network.recall(x);                      // says: scalar of the object
   layer.merged(x, x, nw::IfEmpty{7});           // says: merged normalises

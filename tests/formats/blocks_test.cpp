@@ -17,6 +17,14 @@ struct TwoBits {
   std::uint8_t fours[16];
 };
 
+/// A zero and a table for each block, as in AWQ.
+struct OwnZero {
+  float scale;
+  float offset;
+  std::uint8_t kind;
+  std::array<std::uint8_t, 16> pairs;
+};
+
 /// The logs of five numbers, which can only be decoded.
 struct Logs {
   float scale;
@@ -38,6 +46,16 @@ struct nadaraya::BlockFormat<tests::TwoBits> {
     for (Index i = 0; i < 32; ++i)
       all.begin()[i] = static_cast<std::int8_t>(block.fours[8 * part + i / 4] >> (i % 4 * 2) & 3);
     return all;
+  }
+};
+
+template <>
+struct nadaraya::BlockFormat<tests::OwnZero> {
+  static float scale(const auto& block) { return block.scale; }
+  static float offset(const auto& block) { return block.offset; }
+  static Nibbles integers(const auto& block) {
+    return {block.pairs.data(), block.kind < 64 ? 1 : block.kind % 16, nullptr,
+            block.kind < 64 ? GgmlIq4Nl::levels.data() : nullptr};
   }
 };
 
@@ -71,6 +89,8 @@ float number_in(const S& block, Index i) {
     int n = block.pairs.begin()[i % 16] >> (i / 16 * 4) & 15;
     if constexpr (requires { block.fifth_bits; })
       n += (block.fifth_bits.begin()[i / 8] >> i % 8 & 1) * 16;
+    if constexpr (std::same_as<S, OwnZero>)
+      n = block.kind < 64 ? nw::GgmlIq4Nl::levels.begin()[n] - 1 : n - block.kind % 16;
     if constexpr (requires { block.offset; }) {
       return scale * static_cast<float>(n) + static_cast<float>(block.offset);
     } else if constexpr (requires { S::levels; }) {
@@ -131,7 +151,7 @@ struct Blocks {
 template <class S>
 class BlockFormats : public testing::Test {};
 using AllBlocks = testing::Types<nw::GgmlQ8, nw::GgmlQ4, nw::GgmlQ4Offset, nw::GgmlQ5,
-                                 nw::GgmlQ5Offset, nw::GgmlIq4Nl, TwoBits, Logs>;
+                                 nw::GgmlQ5Offset, nw::GgmlIq4Nl, OwnZero, TwoBits, Logs>;
 TYPED_TEST_SUITE(BlockFormats, AllBlocks, );
 
 TYPED_TEST(BlockFormats, GiveTheResultOfTheirNumbersOnEveryWay) {

@@ -52,6 +52,17 @@ TEST(Cache, DecodingInChunksEqualsOneCausalPass) {
   check_chunks<nw::Int4>(0.25);
 }
 
+// A worker that keeps its tiles packs more keys than its next block needs, and another may not.
+TEST(Cache, AQuantisedKeyIsDecodedAlikeWhereverItsTileEnds) {
+  const Matrix<float> x = Random().matrix(96, 32).rowwise() + Eigen::RowVectorXf::Unit(32, 0) * 9;
+  nw::KvCache<std::int8_t> cache({.key_dim = 32, .value_dim = 32});
+  cache.append(x, x);
+  const Matrix<float> units = Matrix<float>::Identity(32, 32);
+  const Matrix<float> whole = nw::log_weights(units, cache, nw::ScaledDot{1});
+  cache.truncate(95);
+  EXPECT_TRUE(same(nw::log_weights(units, cache, nw::ScaledDot{1}), whole.leftCols(95)));
+}
+
 TEST(Cache, FourBitsKeepSmallChannelsBesideLargeOnes) {
   Random random;
   const Matrix<float> noise = random.matrix(600, 64);

@@ -36,8 +36,9 @@ concept BlockIntegers = OneOf<std::remove_cvref_t<X>, Nibbles, std::array<std::i
 /// if the format has one. The integers are `Nibbles` or a `std::array<std::int8_t, 32>`. The scale
 /// and the offset are of `float`, half or bfloat16. Such a format gets all fast products.
 ///
-/// A larger block states its `columns`, a multiple of 32. The three functions then also take the
-/// number of a part of 32 columns. A block whose bytes are all 0 must hold finite numbers.
+/// A larger block states its `columns`, a multiple of 32. `integers` then also takes the
+/// number of a part of 32 columns, and the other two may. A block whose bytes are all 0 must hold
+/// finite numbers.
 template <class S>
 concept IntegerBlock = requires(const S& block) {
   { BlockFormat<S>::integers(block) } -> detail::BlockIntegers;
@@ -45,7 +46,9 @@ concept IntegerBlock = requires(const S& block) {
 }
 || requires(const S& block, Index part) {
   { BlockFormat<S>::integers(block, part) } -> detail::BlockIntegers;
-  BlockFormat<S>::scale(block, part);
+  requires requires { BlockFormat<S>::scale(block, part); } || requires {
+    BlockFormat<S>::scale(block);
+  };
   requires BlockFormat<S>::columns >
   0 && BlockFormat<S>::columns % 32 == 0;
 };

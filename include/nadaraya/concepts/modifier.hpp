@@ -8,14 +8,8 @@
 namespace nadaraya {
 namespace detail {
 
-/// Apart from the instruction sets, so that the mistake gives one error.
-template <class T>
-constexpr int refuse_index() {
-  static_assert(std::is_void_v<T>,
-                "nadaraya: in modify, at.query and at.key hold many positions at once, so they "
-                "cannot index a table: give a struct the member bias_at, or pass Bias(table)");
-  return 1;
-}
+// Where a container refuses a position as an index, the compiler prints this name.
+namespace to_index_a_table_use_bias_at {
 
 /// A pack of positions. It also keeps them as an integer plus small offsets, so that differences
 /// and comparisons are exact where the positions themselves are too large for the pack's scalar.
@@ -26,11 +20,6 @@ struct Position : P {
 
   NADARAYA_INLINE Position(Index from, const P& by) : P(P(from) + by), anchor(from), offset(by) {}
 
-  // Using it as an index, by a cast or in an Eigen matrix, gives an error that says what to do.
-  template <std::integral Integer>
-  explicit operator Integer() const {
-    return refuse_index<typename P::Scalar>();
-  }
   // NOLINTNEXTLINE(readability-identifier-naming): Eigen asks a list of indices for this
   static constexpr int SizeAtCompileTime = refuse_index<typename P::Scalar>();
 
@@ -65,6 +54,10 @@ struct Position : P {
     return a - b != P(0);
   }
 };
+
+}  // namespace to_index_a_table_use_bias_at
+
+using to_index_a_table_use_bias_at::Position;
 
 /// Where a modifier's scores are. The positions are numbers of the same kind as the scores.
 template <class Number>

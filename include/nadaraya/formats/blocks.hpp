@@ -8,11 +8,19 @@
 
 namespace nadaraya::detail {
 
+/// The last case is an `offset` that cannot be called so. It gives an error, and is not ignored.
+template <class S>
+concept HasOffset = requires(const S& block) {
+  BlockFormat<S>::offset(block);
+}
+|| requires(const S& block) { BlockFormat<S>::offset(block, Index{}); }
+|| requires { &BlockFormat<S>::offset; };
+
 template <IntegerBlock S>
 struct Format<S> {
   using Own = BlockFormat<S>;
 
-  static constexpr bool has_parts = requires(const S& whole) { Own::scale(whole, Index{}); };
+  static constexpr bool has_parts = requires(const S& whole) { Own::integers(whole, Index{}); };
   static constexpr bool is_centred = false;
   static constexpr bool is_writable = false;
   static constexpr Index joint_columns = block_columns;
@@ -49,16 +57,15 @@ struct Format<S> {
   }
 
   [[nodiscard]] NADARAYA_INLINE_CALLS auto scale() const {
-    if constexpr (has_parts) {
+    if constexpr (requires { Own::scale(*blocks, part); }) {
       return Own::scale(*blocks, part);
     } else {
       return Own::scale(*blocks);
     }
   }
 
-  [[nodiscard]] NADARAYA_INLINE_CALLS auto offset() const requires requires { &Own::offset; }
-  {
-    if constexpr (has_parts) {
+  [[nodiscard]] NADARAYA_INLINE_CALLS auto offset() const requires HasOffset<S> {
+    if constexpr (requires { Own::offset(*blocks, part); }) {
       return Own::offset(*blocks, part);
     } else {
       return Own::offset(*blocks);

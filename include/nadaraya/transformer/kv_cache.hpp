@@ -16,9 +16,10 @@ struct CacheAccess;
 }  // namespace detail
 
 /// The keys and values of a sequence's past tokens. Each storage is float, double, Eigen::half,
-/// Eigen::bfloat16, std::int8_t or `Int4`. The last two have a centre for each row and a scale for
-/// each 32 columns. The cache grows by pages, and a copy shares them until it writes. Each key
-/// keeps its position when others are evicted. A call that throws leaves the cache as it was.
+/// Eigen::bfloat16, `Fp8`, std::int8_t or `Int4`. The last two have a centre for each row and a
+/// scale for each 32 columns. The cache grows by pages, and a copy shares them until it writes.
+/// Each key keeps its position when others are evicted. A call that throws leaves the cache as it
+/// was.
 template <detail::CacheStorage Storage = float, detail::CacheStorage ValueStorage = Storage>
 class KvCache {
  public:
@@ -139,7 +140,8 @@ class KvCache {
   /// The same for keys that `rope` has turned: it turns them on to their new positions. Any gap
   /// that evicted `RopePositions` left is closed too. The cache keeps each key as it was appended
   /// and turns that, so a key is rounded only once more however often it moves. With
-  /// `values_in_keys`, the last columns of a head turn. Also throws if the Rope has another width.
+  /// `values_in_keys`, the last columns of a head turn. Also throws if the Rope has another width,
+  /// or a turned key is too large for the storage.
   template <std::same_as<Rope> AnyRope>
   void renumber(const NumberList<Index>& positions, const AnyRope& rope) {
     const char* const call = "KvCache::renumber";

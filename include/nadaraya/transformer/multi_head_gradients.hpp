@@ -99,6 +99,11 @@ requires(!detail::BooleanData<K>) MultiHeadGradients<T> backward(const MultiHead
                 detail::only_if<!detail::OneOf<detail::OptionType<Options>, Wanted, RopePositions>>(
                     options)...);
 
+  const Index width = layer.parts().output.outputs();
+  detail::require(output_gradient.rows() == mixed.rows() && output_gradient.cols() == width,
+                  "backward", "the gradient must be ", mixed.rows(), " x ", width,
+                  ", as the layer's output is, but is ", output_gradient.rows(), " x ",
+                  output_gradient.cols());
   MultiHeadGradients<T> result;
   result.output = layer.parts().output.backward(output_gradient, mixed, memory.executor);
   result.attention = backward(std::exchange(result.output.input, {}), pass.q, pass.k, pass.v,

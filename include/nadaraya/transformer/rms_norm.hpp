@@ -139,6 +139,10 @@ struct RmsNormGradients {
 template <detail::Dense G, detail::Dense X>
 RmsNormGradients<detail::ScalarOf<G>> backward(const RmsNorm& norm, const G& output_gradient,
                                                const X& x) {
+  detail::require(output_gradient.rows() == x.rows() && output_gradient.cols() == x.cols(),
+                  "backward", "the gradient must be ", x.rows(), " x ", x.cols(),
+                  ", as the input is, but is ", output_gradient.rows(), " x ",
+                  output_gradient.cols());
   RmsNormGradients<detail::ScalarOf<G>> result{output_gradient.matrix(), {}};
   result.weight = norm.backward(result.input, x);
   return result;

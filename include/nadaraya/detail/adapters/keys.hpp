@@ -50,7 +50,10 @@ struct ViewKeys {
             k.heads, "] and [", v.batch, ", ", v.heads, "]");
     require((Real<K> || k.dim <= 1 || keys.strides().dim == 1) &&
                 (Real<V> || v.dim <= 1 || values.strides().dim == 1),
-            call, "the blocks of a quantised row must be adjacent");
+            call,
+            "the elements of a row of fp8 or of blocks must be adjacent, but keys and values have "
+            "the strides ",
+            keys.strides().dim, " and ", values.strides().dim);
   }
 
   [[nodiscard]] bool overlaps(Span addresses) const {

@@ -153,9 +153,11 @@ struct Rules {
   static void explain() {
     static_assert(scalars_match,
                   "nadaraya: queries, keys and values are all double, or each of float, half and "
-                  "bfloat16; keys and values may also be of a format, except in backward");
+                  "bfloat16; keys and values may also be fp8 or blocks, except in backward. A "
+                  "block of your own needs a BlockFormat that meets IntegerBlock or DecodedBlock");
     static_assert(is_valid_option<Mistaken>,
-                  "nadaraya: an argument is no option. A lambda goes into radial, dot_product, "
+                  "nadaraya: the argument in is_valid_option is no option of this call. If it is a "
+                  "lambda, it goes into radial, dot_product, "
                   "pairwise, mask or modify, and for all but "
                   "pairwise and mask it takes auto");
     static_assert(has_one_kernel || !all_are_options, "nadaraya: a call takes exactly one kernel");

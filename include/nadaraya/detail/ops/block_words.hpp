@@ -64,47 +64,67 @@ NADARAYA_INLINE void load_transposed(P (&to)[Count][4], const Start& start) {
   for (int n = 0; n < Count; ++n) transpose_fours(to[n], LaneList<P>{});
 }
 
+/// For `for_each_four_columns`, where `bytes(row)` is the address of 32 integers.
+template <class P, class Bytes, class Take>
+NADARAYA_INLINE void take_bytes(const Bytes& bytes, const Take& take) {
+  P fours[2][4];
+  load_transposed(fours, bytes);
+  NADARAYA_UNROLL
+  for (unsigned i = 0; i < 8; ++i) take(i, fours[i / 4][i % 4]);
+}
+
+/// The same for `Nibbles` that all have the zero and the levels of the first.
+template <class P, class Integers, class Take>
+NADARAYA_INLINE void take_nibbles(const Integers& integers, const Take& take) {
+  using Lanes = typename P::Integers;
+  const Nibbles first = integers(0);
+  P fours[1][4];
+  load_transposed(fours, [&](int row) NADARAYA_INLINE_LAMBDA { return integers(row).pairs; });
+  float fifth_bits[P::lanes] = {};
+  for (int row = 0; first.fifth_bits != nullptr && row < P::lanes; ++row)
+    std::memcpy(fifth_bits + row, integers(row).fifth_bits, 4);
+  NADARAYA_UNROLL
+  for (unsigned i = 0; i < 8; ++i) {
+    P x = P::from_bits(reinterpret_cast<Lanes>(fours[0][i % 4].value) >> (i & 4U) & 0xf0f0f0fU);
+    if (first.levels != nullptr) x = P::Target::look_up(table_of<P>(first.levels), x);
+    auto bytes = reinterpret_cast<Vector<std::uint8_t, 4 * P::lanes>>(x.value);
+    if (first.fifth_bits != nullptr) {
+      // The product moves bit j of four to bit 4 of byte j.
+      const Lanes four = reinterpret_cast<Lanes>(P::load(fifth_bits).value) >> (4 * i) & 15U;
+      bytes += reinterpret_cast<decltype(bytes)>(four * 0x2040810U & 0x10101010U);
+    }
+    bytes -= static_cast<std::uint8_t>(first.zero);
+    take(i, P(reinterpret_cast<typename P::Register>(bytes)));
+  }
+}
+
 /// Calls `take(i, pack)` with integers 4 i to 4 i + 3 of each row, as the bytes of its lane.
 /// `integers(row)` is what a format shows.
 template <class P, class Integers, class Take>
 NADARAYA_INLINE void for_each_four_columns(const Integers& integers, const Take& take) {
   using Shown = decltype(integers(0));
-  using Lanes = typename P::Integers;
   if constexpr (std::same_as<std::remove_cvref_t<Shown>, Nibbles>) {
-    const Nibbles first = integers(0);
-    P fours[1][4];
-    load_transposed(fours, [&](int row) NADARAYA_INLINE_LAMBDA { return integers(row).pairs; });
-    float fifth_bits[P::lanes] = {};
-    for (int row = 0; first.fifth_bits != nullptr && row < P::lanes; ++row)
-      std::memcpy(fifth_bits + row, integers(row).fifth_bits, 4);
+    // For most formats these are constants, and only one branch is compiled.
+    bool are_alike = true;
     NADARAYA_UNROLL
-    for (unsigned i = 0; i < 8; ++i) {
-      P x = P::from_bits(reinterpret_cast<Lanes>(fours[0][i % 4].value) >> (i & 4U) & 0xf0f0f0fU);
-      if (first.levels != nullptr) x = P::Target::look_up(table_of<P>(first.levels), x);
-      auto bytes = reinterpret_cast<Vector<std::uint8_t, 4 * P::lanes>>(x.value);
-      if (first.fifth_bits != nullptr) {
-        // The product moves bit j of four to bit 4 of byte j.
-        const Lanes four = reinterpret_cast<Lanes>(P::load(fifth_bits).value) >> (4 * i) & 15U;
-        bytes += reinterpret_cast<decltype(bytes)>(four * 0x2040810U & 0x10101010U);
-      }
-      bytes -= static_cast<std::uint8_t>(first.zero);
-      take(i, P(reinterpret_cast<typename P::Register>(bytes)));
+    for (int row = 1; row < P::lanes; ++row) {
+      are_alike &= integers(row).zero == integers(0).zero &&
+                   integers(row).levels == integers(0).levels &&
+                   (integers(row).fifth_bits == nullptr) == (integers(0).fifth_bits == nullptr);
     }
+    if (are_alike) return take_nibbles<P>(integers, take);
+    std::int8_t bytes[P::lanes][32];
+    for (int row = 0; row < P::lanes; ++row) {
+      for (Index c = 0; c < 32; c += P::lanes)
+        load_integers<P>(integers(row), c).store_bytes(bytes[row] + c);
+    }
+    take_bytes<P>([&](int row) NADARAYA_INLINE_LAMBDA { return &bytes[row]; }, take);
+  } else if constexpr (std::is_reference_v<Shown>) {
+    take_bytes<P>([&](int row) NADARAYA_INLINE_LAMBDA { return integers(row).data(); }, take);
   } else {
-    // Integers that a format computes need a place to be loaded from.
-    [[maybe_unused]] std::array<std::int8_t, 32> computed[P::lanes];
-    for (int row = 0; !std::is_reference_v<Shown> && row < P::lanes; ++row)
-      computed[row] = integers(row);
-    P fours[2][4];
-    load_transposed(fours, [&](int row) NADARAYA_INLINE_LAMBDA {
-      if constexpr (std::is_reference_v<Shown>) {
-        return integers(row).data();
-      } else {
-        return computed[row].data();
-      }
-    });
-    NADARAYA_UNROLL
-    for (unsigned i = 0; i < 8; ++i) take(i, fours[i / 4][i % 4]);
+    Shown computed[P::lanes];
+    for (int row = 0; row < P::lanes; ++row) computed[row] = integers(row);
+    take_bytes<P>([&](int row) NADARAYA_INLINE_LAMBDA { return computed[row].data(); }, take);
   }
 }
 

@@ -139,17 +139,26 @@ NADARAYA_INLINE void transpose_squares(const StoredRows& from, Index rows, Index
 template <class T, class F>
 NADARAYA_ONCE void copy_elements(const StoredRows& from, Span rows, Span columns, Packed<T> to,
                                  PackOptions<T> options) {
-  using P = Pack<T, Baseline>;
-  for (Index i = rows.begin; i < rows.end && !columns.empty(); ++i) {
-    const auto row = from.open<F>(i);
-    for (Index c = columns.begin; c < columns.end; ++c) {
-      T& target = options.transposes ? *to.address(c, i) : *to.address(i, c);
-      if constexpr (F::joint_columns == 1) {
-        target = convert<T>(row.numbers[c * from.column_stride]) * options.factor;
-      } else {
-        target = row.template load<P>(c & -P::lanes).value[c % P::lanes] * options.factor;
-      }
+  const auto target = [=](Index i, Index c) NADARAYA_INLINE_LAMBDA -> T& {
+    return options.transposes ? *to.address(c, i) : *to.address(i, c);
+  };
+  if constexpr (F::joint_columns == 1) {
+    for (Index i = rows.begin; i < rows.end && !columns.empty(); ++i) {
+      const auto row = from.open<F>(i);
+      for (Index c = columns.begin; c < columns.end; ++c)
+        target(i, c) = convert<T>(row.numbers[c * from.column_stride]) * options.factor;
     }
+  } else {
+    // By the same instructions as in a square, or a row's last bits would depend on its place.
+    vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
+      for (Index i = rows.begin; i < rows.end; ++i) {
+        for (Index first = columns.begin; first < columns.end; first += P::lanes) {
+          const P x = from.open<F>(i).template load<P>(first) * options.factor;
+          for (Index c = first; c < std::min(columns.end, first + P::lanes); ++c)
+            target(i, c) = x.value[c - first];
+        }
+      }
+    });
   }
 }
 

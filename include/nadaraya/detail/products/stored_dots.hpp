@@ -39,9 +39,11 @@ class StoredDots {
     if (!std::exchange(has_queries_, true)) round_queries();
     const StreamedRows stream = tile.stream(/*of_values=*/false, keys.begin);
     const Index row = (exact.a.data - given_.data) / given_.stride;
-    // The rounding of Q adds to a score an RMS of step_q |k| / sqrt(12).
-    const float limit =
-        most_error_ * std::sqrt(12.0F / 32) / typical_size(stream.rows.open<F>(0).integers());
+    // The rounding of Q adds to a score an RMS of step_q |k| / sqrt(12). A block of zeros stands
+    // for the format, so that no hidden key changes the limit.
+    alignas(64) static constexpr std::array<std::byte, F::bytes_for(32)> zeros{};
+    const float limit = most_error_ * std::sqrt(12.0F / 32) /
+                        typical_size(F::open(zeros.data(), stream.rows.centres).integers());
     mend(exact, {query_steps_ + row, key_sizes_, multiply(exact.out, row, stream), limit},
          [&](const Product<float>& p) { tile.stored().keys.decoder->dot(p, {stream.rows}); });
   }

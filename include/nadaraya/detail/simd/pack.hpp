@@ -33,6 +33,15 @@ bool refuse_branch() {
   return false;
 }
 
+/// Apart from the instruction sets, so that the mistake gives one error.
+template <class T>
+constexpr int refuse_index() {
+  static_assert(std::is_void_v<T>,
+                "nadaraya: in modify, at.query and at.key hold many positions at once, so they "
+                "cannot index a table: give a struct the member bias_at, or pass Bias(table)");
+  return 1;
+}
+
 /// A truth value for each lane.
 template <class T, class Isa>
 struct Truth {
@@ -86,6 +95,12 @@ struct Pack {
   // NOLINTNEXTLINE(modernize-use-equals-default)
   NADARAYA_INLINE Pack(const Pack& other) : value(other.value) {}
   Pack& operator=(const Pack&) = default;
+
+  // Casting it to an index gives an error that says what to do.
+  template <std::integral Integer>
+  requires(!std::same_as<Integer, bool>) explicit operator Integer() const {
+    return refuse_index<T>();
+  }
 
   template <class S>
   NADARAYA_INLINE static Pack load(const S* from) {

@@ -120,7 +120,8 @@ class MemoryCall {
       if constexpr (std::same_as<Plain, QueryScale>)
         require_finite(to.rule.call, "the scale", to.scale = option.value);
       if constexpr (std::same_as<Plain, UnitLength>)
-        require_positive(to.rule.call, "epsilon", to.unit_epsilon.emplace(option.epsilon));
+        require_positive(to.rule.call, "the epsilon of UnitLength",
+                         to.unit_epsilon.emplace(option.epsilon));
       if constexpr (std::same_as<Plain, Workspace>) self.workspace = &option;
       if constexpr (ElementwiseFeatures<Plain>) {
         to.features = bind_features<T>(option, {.query_dim = to.shape.key_dim});

@@ -87,7 +87,7 @@ class Encoder {
             F::is_centred ? centres_.data() + head * centre_count * padded_ : nullptr;
         if (!store(rows, {centres, number + first, is_new},
                    to + (first - tokens.begin) * row_bytes()))
-          check_range(from, head, some);
+          check_range(is_new ? "KvCache::append" : "KvCache::renumber", from, head, some);
       }
     }
   }
@@ -141,11 +141,12 @@ class Encoder {
   }
 
   template <class From>
-  NADARAYA_COLD void check_range(const Heads<const From>& from, Index head, Span tokens) const {
+  NADARAYA_COLD void check_range(const char* call, const Heads<const From>& from, Index head,
+                                 Span tokens) const {
     for (Index i = tokens.begin * width_; i < tokens.end * width_; ++i) {
       const auto x = convert<double>(from(0, head, i / width_, i % width_));
-      require(!is_finite(x) || std::abs(x) <= F::largest, "KvCache::append", x,
-              " is too large for the cache's storage");
+      require(!is_finite(x) || std::abs(x) <= F::largest, call, x,
+              " is too large for the cache's storage, which ends at ", F::largest);
     }
   }
 

@@ -54,6 +54,9 @@ struct Noise {
   }
 };
 
+template <class X>
+using LevelAsDouble = std::conditional_t<std::convertible_to<OptionType<X>, double>, double, X>;
+
 /// The options of `confidence_band`.
 struct BandRequest {
   double level = 0.95;
@@ -61,11 +64,8 @@ struct BandRequest {
 
   template <class... Options>
   explicit BandRequest(const char* call, const Options&... options) {
-    constexpr int levels = (0 + ... + (std::convertible_to<OptionType<Options>, double> ? 1 : 0));
-    constexpr int executors = (0 + ... + (ExecutorOption<Options> ? 1 : 0));
-    constexpr int kinds = count_of<Band, Options...>;
-    static_assert(std::max({levels, kinds, executors}) <= 1 &&
-                      levels + kinds + executors == sizeof...(Options),
+    using Allowed = Takes<double, Band, AnyExecutor>;
+    static_assert(is_valid_option<Allowed::Mistaken<LevelAsDouble<Options>...>>,
                   "nadaraya: confidence_band takes a level, a Band and an executor, each once");
     for_each_option(
         [&]<class X>(const X& option) {
