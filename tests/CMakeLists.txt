@@ -25,7 +25,7 @@ nadaraya_area(engine
     kernels/laws.cpp kernels/laws_test.cpp masks/masks_test.cpp modifiers/modifiers_test.cpp
   REST core/data_test.cpp detail/adapters/hooks_test.cpp detail/engine/batch_test.cpp
     detail/engine/digits_test.cpp detail/routes/large_calls_test.cpp detail/spatial/reach_test.cpp
-    kernels/family_test.cpp masks/selected_test.cpp)
+    kernels/family_test.cpp masks/selected_test.cpp modifiers/additive_masks_test.cpp)
 nadaraya_area(gradients
   FIRST detail/backward/backward_test.cpp linear/features_test.cpp linear/memory_test.cpp
   REST detail/backward/hidden_test.cpp detail/backward/kernels_test.cpp

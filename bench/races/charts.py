@@ -1,5 +1,6 @@
 """The charts of docs/performance.md. They are written to build/pictures."""
 
+import sys
 from pathlib import Path
 
 from matplotlib import pyplot
@@ -57,3 +58,23 @@ def save_errors(results: dict[str, dict[str, dict[str, tuple[float, float]]]]) -
         axes.grid(color="#e6e6e6")
     grid[0, 0].legend()
     _save("summation.svg")
+
+
+def save_depths(table: str) -> None:
+    """From the table that race_model prints, its rows with the default bits."""
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
+    _, grid = pyplot.subplots(1, 2, figsize=(8, 3), layout="constrained")
+    for axes, (title, column) in zip(grid, (("Prompt", 3), ("Generation", 6)), strict=True):
+        for offset, name, colour in ((0, "with nadaraya", BLUE), (1, "stock", ORANGE)):
+            for cache, style in (("f16", "o-"), ("q8_0", "s--")):
+                own = [row for row in rows if row[:2] == [cache, "default"]]
+                depths, rates = ([float(row[i]) for row in own] for i in (2, column + offset))
+                axes.plot(depths, rates, style, color=colour, label=f"{name}, {cache} cache")
+        axes.set(title=title, xlabel="Tokens in the context", ylabel="Tokens a second", ylim=0)
+        axes.grid(color="#e6e6e6")
+    grid[1].legend()
+    _save("llama.svg")
+
+
+if __name__ == "__main__":
+    save_depths(Path(sys.argv[1]).read_text())

@@ -1,4 +1,4 @@
-"""What it costs to be general: lambdas, a plain build, a tiny call, and a second thread."""
+"""What it costs to be general: lambdas, a plain build, a tiny call, threads, and a table."""
 
 import torch
 
@@ -7,7 +7,7 @@ from bench.races import attention_race
 from bench.shims import library
 from bench.shims.library import Call
 
-SHAPES = ["O1", "O2", "O3", "O4"]
+SHAPES = ["O1", "O2", "O3", "O4", "O5"]
 
 
 def compare(title: str, first: Call, second: Call, seconds: float) -> None:
@@ -20,6 +20,21 @@ def attention(shape: str, function: str = "attention", native: bool = False) -> 
     work = attention_race.SHAPES[shape]
     q, k, v = attention_race.inputs(work)
     return library.writing_to(torch.empty_like(q), function, work, q, k, v, native=native)
+
+
+def compare_tables(seconds: float) -> None:
+    """An engine's additive mask of half, against the option that it spells out."""
+    for title, work in {
+        "Causal prefill": attention_race.SHAPES["P2"],
+        "A window in prefill": attention_race.SHAPES["P5"],
+        "Causal decoding": library.Workload(32, 8, 1, 4096, 128, causal=True),
+        "A window in decoding": library.Workload(32, 8, 1, 32768, 128, causal=True, window=512),
+    }.items():
+        q, k, v = attention_race.inputs(work)
+        gaps = torch.arange(work.keys - work.queries, work.keys)[:, None] - torch.arange(work.keys)
+        table = torch.where((gaps >= 0) & (gaps < (work.window or work.keys)), 0, -torch.inf).half()
+        by_table = library.writing_to(torch.empty_like(q), "attention_by_table", work, q, k, v, table)
+        compare(f"{title}: a `Bias`, built in", by_table, library.attention(work, q, k, v), seconds)
 
 
 def spin(rounds: int) -> Call:
@@ -52,3 +67,6 @@ def run(names: list[str], seconds: float) -> None:
         compare("A bare FMA loop: one thread, two", one, two, 2 * seconds)
         p3 = attention("P3")
         compare("P3: one thread, two", on_threads(1, p3), on_threads(2, p3), 2 * seconds)
+    if "O5" in names:
+        library.set_threads(1)
+        compare_tables(seconds)

@@ -30,6 +30,12 @@ EXPORTED void attention_by_lambdas(const Workload* w, const float* q, const floa
   }
 }
 
+EXPORTED void attention_by_table(const Workload* w, const float* q, const float* k, const float* v,
+                                 const Eigen::half* table, float* out) {
+  nw::attention_into(query_view(*w, out), query_view(*w, q), key_view(*w, k), key_view(*w, v),
+                     nw::Bias{rows(table, w->queries, w->keys)}, threads(), workspace());
+}
+
 /// `axes` has the sizes of the queries and of the keys, and then their strides. The values lie as
 /// the keys do, and the output is contiguous.
 EXPORTED void strided_attention(Index element_bytes, const nw::Axes* axes, double scale,

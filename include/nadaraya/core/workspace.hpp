@@ -71,6 +71,7 @@ enum class Use {
   sequences,
   positions,
   selection,
+  screen,
   task_order,
   boxes,
   workers,

@@ -5,20 +5,24 @@
 
 #include "nadaraya/concepts/modifier.hpp"
 #include "nadaraya/core/any_view.hpp"
+#include "nadaraya/core/list.hpp"
 
 namespace nadaraya {
 
 /// s -> s + table(i, j), by the indices of the query and the key. A bias of -inf hides the key as a
-/// mask does.
+/// mask does, and is as fast: what it hides is skipped.
 class Bias {
  public:
   static constexpr bool uses_positions = false;
 
   /// Takes a matrix of queries x keys or 1 x keys, or a view of [batch, heads, queries, keys] with
-  /// 1 on any axis, of any floating-point type. Calls throw on another shape.
+  /// 1 on any axis, of any floating-point type. Calls throw on another shape. With `slopes`, a
+  /// positive one for each query head, a head adds the table times its slope, as ALiBi does in
+  /// ggml.
   template <detail::Data M>
   requires detail::Real<detail::ScalarOf<M>>
-  explicit Bias(M&& table) : is_matrix_(detail::Dense<M>) {
+  explicit Bias(M&& table, NumberList<double> slopes = {})
+      : slopes_(std::move(slopes)), is_matrix_(detail::Dense<M>) {
     const auto view = detail::const_view_of(std::forward<M>(table));
     view_ = view;
     view_.strides = detail::broadcast_strides(view.shape(), view.strides());
@@ -26,22 +30,26 @@ class Bias {
   }
 
   [[nodiscard]] double bias_at(IndexedAt at) const {
-    return view_.get(at.batch, at.head, at.row, at.column);
-  }
-  void bias_row(IndexedAt first, Index count, const auto& add) const {
-    view_.visit(view_.address(first.batch, first.head, first.row, first.column),
-                [&](const auto* biases) { add(biases, view_.strides.dim, count); });
+    return slope_of(*this, at.head) * view_.get(at.batch, at.head, at.row, at.column);
   }
 
   void check(const Shape& shape) const {
     detail::check_pair_table(shape, "a Bias", view_.shape, is_matrix_);
+    detail::require(slopes_.size() == 0 || slopes_.size() == shape.heads, shape.call,
+                    "a Bias needs a slope for each of the ", shape.heads, " heads, but has ",
+                    slopes_.size());
+    for (Index i = 0; i < slopes_.size(); ++i)
+      detail::require_positive(shape.call, "the slope of a Bias", slopes_[i]);
   }
 
  private:
   friend detail::Footprint footprint_of(const Bias& bias) { return footprint_of(bias.view_); }
-  /// The backward pass gives the table a gradient with these axes.
-  friend Axes pair_axes_of(const Bias& bias) { return bias.view_.shape; }
+  friend const detail::AnyView& pair_table_of(const Bias& bias) { return bias.view_; }
+  friend double slope_of(const Bias& bias, Index head) {
+    return bias.slopes_.size() > 0 ? bias.slopes_[head] : 1;
+  }
 
+  NumberList<double> slopes_;
   detail::AnyView view_;
   std::shared_ptr<const void> owner_;
   bool is_matrix_;

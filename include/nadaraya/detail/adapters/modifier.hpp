@@ -6,14 +6,14 @@
 
 namespace nadaraya::detail {
 
-/// Adds `count` biases, `step` apart, to a row of scores. -inf on either side hides the pair,
-/// whatever the other holds.
+/// Adds `count` biases, `step` apart and times a positive slope, to a row of scores. -inf on either
+/// side hides the pair, whatever the other holds.
 template <class T, class S>
-void add_biases(T* scores, const S* biases, Index step, Index count) {
+void add_biases(T* scores, const S* biases, Index step, Index count, T slope = 1) {
   vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
-    const auto sum = [](const P& score, const P& bias) NADARAYA_INLINE_LAMBDA {
+    const auto sum = [=](const P& score, const P& bias) NADARAYA_INLINE_LAMBDA {
       return select(is_minus_infinity(score) || is_minus_infinity(bias), P(minus_infinity<T>()),
-                    score + bias);
+                    fma(bias, P(slope), score));
     };
     Index i = 0;
     for (; step == 1 && i + P::lanes <= count; i += P::lanes)

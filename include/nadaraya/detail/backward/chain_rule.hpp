@@ -52,7 +52,7 @@ struct ModifierBackward {
 
   // A table with an entry for each pair can be very large, so its gradient is kept apart from
   // `parameters`.
-  void (*add_to_table)(const Tile<T>&, const Axes& axes, const TableSums<T>&) = nullptr;
+  void (*add_to_table)(const void* self, const Tile<T>&, const TableSums<T>&) = nullptr;
   Axes table_axes = {};
   const TableSums<T>* tables = nullptr;  // the copies of its gradient, if that is wanted
 };

@@ -326,7 +326,7 @@ class BackwardLoop {
     for (std::size_t i = back_.modifiers.size(); i-- > 0;) {
       const ModifierBackward<T>& modifier = back_.modifiers[i];
       if (modifier.tables != nullptr)
-        modifier.add_to_table(tile, modifier.table_axes, modifier.tables[table_copy_]);
+        modifier.add_to_table(modifier.self, tile, modifier.tables[table_copy_]);
       if (modifier.apply == nullptr) continue;
       modifier.apply(modifier.self, tile, loop_.stage(tile, i + 1),
                      back_.wanted.modifiers ? parameters_ + back_.parameters_before(i) : nullptr);

@@ -1,7 +1,7 @@
 // Takes a gradient back through a modifier.
 #pragma once
 
-#include "nadaraya/concepts/modifier.hpp"
+#include "nadaraya/detail/adapters/pair_table.hpp"
 #include "nadaraya/detail/backward/chain_rule.hpp"
 
 namespace nadaraya::detail {
@@ -36,19 +36,28 @@ void backward_formula(const M& modifier, const Tile<T>& tile, const Scores<T>& i
 
 /// Adds the gradient of the scores to that of a table of [batch, heads, queries, keys] with 1 on
 /// any axis.
-template <class T>
-void add_to_pair_table(const Tile<T>& tile, const Axes& n, const TableSums<T>& table) {
+template <class T, class M>
+void add_to_pair_table(const void* self, const Tile<T>& tile, const TableSums<T>& table) {
+  const M& bias = *static_cast<const M*>(self);
+  const Axes& n = pair_table_of(bias).shape;
+  alignas(64) std::array<T, static_cast<std::size_t>(most_tile_keys<T>)> sloped;
   const auto on = [](Index size, Index i) { return size == 1 ? 0 : i; };
   for (Index row = 0; row < tile.scores.rows; ++row) {
     const Index head =
         on(n.batch, tile.sequence->batch) * n.heads + on(n.heads, tile.rows[row].head);
     const Index first =
         (head * n.tokens + on(n.tokens, tile.rows[row].query)) * n.dim + on(n.dim, tile.keys.begin);
+    const T* gradient = tile.scores.row(row);
+    if (const auto slope = static_cast<T>(slope_of(bias, tile.rows[row].head)); slope != 1) {
+      for (Index key = 0; key < tile.scores.columns; ++key)
+        sloped.begin()[key] = slope * gradient[key];
+      gradient = sloped.data();
+    }
     const auto add_to = [&]<class Sum>(Sum* to) {
       if (n.dim == 1) {
-        *to += sum_of<Sum>(tile.scores.row(row), tile.keys.size());
+        *to += sum_of<Sum>(gradient, tile.keys.size());
       } else {
-        add_array(to, tile.scores.row(row), tile.keys.size());
+        add_array(to, gradient, tile.keys.size());
       }
     };
     table.wide != nullptr ? add_to(table.wide + first) : add_to(table.plain + first);
@@ -58,8 +67,10 @@ void add_to_pair_table(const Tile<T>& tile, const Axes& n, const TableSums<T>& t
 /// The gradient of the scores passes through a table unchanged.
 template <class T, class M>
 ModifierBackward<T> bind_modifier_backward(const M& modifier) {
-  if constexpr (requires { pair_axes_of(modifier); }) {
-    return {.add_to_table = add_to_pair_table<T>, .table_axes = pair_axes_of(modifier)};
+  if constexpr (PairTable<M>) {
+    return {.self = &modifier,
+            .add_to_table = add_to_pair_table<T, M>,
+            .table_axes = pair_table_of(modifier).shape};
   } else if constexpr (BiasTable<M> && !requires { modifier.table_size(); }) {
     return {};
   } else if constexpr (BiasTable<M>) {

@@ -4,7 +4,7 @@
 #include "nadaraya/detail/adapters/dropout.hpp"
 #include "nadaraya/detail/adapters/mapped_kernel.hpp"
 #include "nadaraya/detail/adapters/mask.hpp"
-#include "nadaraya/detail/adapters/modifier.hpp"
+#include "nadaraya/detail/adapters/pair_table.hpp"
 #include "nadaraya/detail/call/router.hpp"
 #include "nadaraya/detail/routes/column_totals.hpp"
 #include "nadaraya/detail/routes/shared_keys.hpp"
@@ -42,7 +42,7 @@ struct Call {
   FeatureMap<T> features;  // in place of the kernel, on the linear-time route
   FastSummation<T> summation;
 
-  /// Only a call that `MayGather` compiles what `SelectedKeys` needs of its keys.
+  /// Only a call that `MayGather` compiles what lists of keys need.
   template <bool MayGather, class Query, class Keys>
   NADARAYA_ONCE Call(const char* name, Function function, std::bool_constant<MayGather> /*tag*/,
                      const Heads<const Query>& queries, const Keys& keys, const OptionList<T>& list)
@@ -55,9 +55,7 @@ struct Call {
       if (params.shape.batch > 1) params.order_tasks = order_by_shared_keys<T>;
     }
     if (has_no_widths(params.shape)) return;
-    if constexpr (MayGather) {
-      if (settings.selected != nullptr) params.keys.gather = gather_keys<T, Keys>;
-    }
+    if constexpr (MayGather) params.keys.gather = gather_keys<T, Keys>;
     if constexpr (requires { check_masks(keys, params.shape, Sequence{}, list.options); }) {
       for (const Sequence& sequence : params.sequences)
         check_masks(keys, params.shape, sequence, list.options);
@@ -97,7 +95,16 @@ struct Call {
       if (call.function_ == Function::log_weights) return;
       params.needs_logs = true;
       call.add_modifier(divide_by_column_totals(params, call.workspace));
+    } else if constexpr (PairTable<X>) {
+      call.add_modifier({self, add_pair_table<T, X>});
+      const AnyView& table = pair_table_of(option);
+      if (params.screen != nullptr || call.settings.selected != nullptr ||
+          table.shape.dim < least_screened_keys)
+        return;
+      call.screen_ = screen_of(self, table, params.executor, call.workspace);
+      params.screen = &call.screen_;
     } else {
+      params.needs_offsets = params.needs_offsets || !BiasTable<X>;
       call.add_modifier(bind_modifier<T>(option));
     }
   }
@@ -106,6 +113,7 @@ struct Call {
   Function function_;
   const OptionList<T>& list_;
   std::shared_ptr<const void> mapped_;
+  Screen screen_;
 
   NADARAYA_ONCE Call(Function function, const Shape& shape, const OptionList<T>& list)
       : settings(shape, list.options),

@@ -11,6 +11,8 @@ inline const char* words_for(Route route) {
   switch (route) {
     case Route::selected_keys:
       return "each query meets only its selected keys";
+    case Route::scattered_keys:
+      return "each query meets only the keys that the Bias shows";
     case Route::linear_time:
       return "linear time, with the keys folded into a state";
     case Route::fast_summation:
@@ -99,7 +101,7 @@ struct Explain {
   template <class T>
   void describe(Call<T>& call) const {
     if (call.route == Route::linear_time) return describe_without_tiles(call.route);
-    add(text.route, words_for(call.route));
+    if (call.route != Route::scattered_keys) add(text.route, words_for(call.route));
     const Params<T>& params = call.params;
     const Shape& shape = params.shape;
     if (has_no_widths(shape)) return;
@@ -110,9 +112,16 @@ struct Explain {
       Span keys = Tiling::piece(sequence.keys, tiling.tile_keys, 0);
       RowAddresses addresses;
       StoredKeys<T> stored;
-      if (call.route == Route::selected_keys) {
+      const bool is_scattered =
+          call.route == Route::scattered_keys && params.screen->is_scattered(sequence);
+      if (call.route == Route::scattered_keys)
+        add(text.route, words_for(is_scattered ? call.route : Route::all_tiles));
+      if (is_scattered || call.route == Route::selected_keys) {
         rows = shape.group();
-        keys = Tiling::piece(keys, indices_of(*call.settings.selected).columns(), 0);
+        const Index listed =
+            is_scattered ? params.screen->row(sequence.batch, {0, sequence.queries.begin, 0}).count
+                         : indices_of(*call.settings.selected).columns();
+        keys = Tiling::piece(keys, std::max<Index>(1, listed), 0);
         stored =
             params.keys.gather(params.keys.self, sequence.batch, 0, {&keys.begin, 1}, addresses);
       } else {

@@ -65,6 +65,7 @@ inline void copy_queries(std::span<const Sequence> sequences, const AnyView& fro
 /// The code that a call's options may need. The rest is not compiled.
 struct Needs {
   bool selected_keys;
+  bool scattered_keys;
   bool spatial_order;
   bool linear_time;
   bool key_totals;
@@ -73,15 +74,21 @@ struct Needs {
 
 template <class... Options>
 inline constexpr Needs needs_of{is_among<SelectedKeys, Options...>,
+                                (PairTable<OptionType<Options>> || ...),
                                 (may_have_reach<OptionType<Options>> || ...),
                                 (HasFeatureMap<OptionType<Options>> || ...),
-                                is_among<KeyTotals, Options...>, is_among<Tolerance, Options...>};
+                                is_among<KeyTotals, Options...>,
+                                is_among<Tolerance, Options...>};
 
 template <Needs needs, class T>
 void run_exact_route(Call<T>& call, Results<T>& results) {
   if constexpr (needs.selected_keys) {
     if (call.route == Route::selected_keys)
       return run_on_selected_keys(call.params, *call.settings.selected, call.workspace, results);
+  }
+  if constexpr (needs.scattered_keys) {
+    if (call.route == Route::scattered_keys)
+      return run_on_scattered_keys(call.params, call.workspace, results);
   }
   if constexpr (needs.linear_time) {
     if (call.route == Route::linear_time)

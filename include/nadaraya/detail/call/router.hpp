@@ -10,6 +10,7 @@ namespace nadaraya::detail {
 
 enum class Route {
   selected_keys,   ///< routes/selected_keys.hpp
+  scattered_keys,  ///< the same for what a `Bias` shows; other sequences take all tiles
   linear_time,     ///< routes/linear_time.hpp, and linear_gradients.hpp
   fast_summation,  ///< routes/fast_summation.hpp; what it declines takes the next that holds
   spatial_order,   ///< routes/spatial_order.hpp
@@ -51,9 +52,13 @@ Route choose_route(Function function, const Params<T>& params, const Settings& s
   };
 
   // Keys that a kernel has mapped are a copy of them all, and cannot be gathered.
-  if (wants_only_sums && settings.over_queries == nullptr && params.keys.gather != nullptr &&
-      !HasFeatures)
-    return Route::selected_keys;
+  const bool may_gather = wants_only_sums && settings.over_queries == nullptr &&
+                          params.keys.gather != nullptr && !HasFeatures;
+  if (may_gather && settings.selected != nullptr) return Route::selected_keys;
+  if (may_gather && params.screen != nullptr && !has_reach &&
+      std::any_of(params.sequences.begin(), params.sequences.end(),
+                  [&](const Sequence& s) { return params.screen->is_scattered(s); }))
+    return Route::scattered_keys;
   if constexpr (HasFeatures) {
     if ((wants_only_sums || function == Function::backward) && sums_plain_weights &&
         shows_growing_prefixes(params))

@@ -83,9 +83,9 @@ void with_call(const char* name, const Heads<const Query>& queries, const Keys& 
                                                                 : KernelUse::exact;
     TileMask masks[1 + (0 + ... + (Mask<OptionType<Options>> || BooleanData<OptionType<Options>>))];
     TileFunction<T> modifiers[sizeof...(Options)];
-    run_call<is_among<SelectedKeys, Options...>>(name, function, queries, keys, body,
-                                                 {any_option<T, use, Stored>(prepared(options))...},
-                                                 masks, modifiers);
+    run_call<is_among<SelectedKeys, Options...> || (PairTable<OptionType<Options>> || ...)>(
+        name, function, queries, keys, body, {any_option<T, use, Stored>(prepared(options))...},
+        masks, modifiers);
   } else {
     Rules<function, Query, Keys, Options...>::explain();
   }

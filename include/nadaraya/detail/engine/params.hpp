@@ -102,10 +102,12 @@ struct Params {
   std::span<const TileMask> masks;
   TileFunction<T> dropout;  // of the weights, once their total is taken; it may be missing
   const PairMasking<T>* pair_masking = nullptr;
+  const Screen* screen = nullptr;  // of the first `Bias`
   Precision<T> precision;
   Normalization normalization;
   AnyExecutor executor;
   bool needs_logs = false;
+  bool needs_offsets = false;   // see `Tile::key_offsets`
   bool skips_by_reach = false;  // in any sequence
   /// Lists the tasks in the order in which to run them; see routes/shared_keys.hpp. It may be null.
   const Index* (*order_tasks)(const Schedule<T>&) = nullptr;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "nadaraya/concepts/mask.hpp"
-#include "nadaraya/detail/engine/sequence.hpp"
+#include "nadaraya/detail/engine/screen.hpp"
 #include "nadaraya/detail/products/tile_products.hpp"
 
 namespace nadaraya::detail {
@@ -56,14 +56,16 @@ struct Tile : TilePairs {
   KeyTile<T>* key_tile = nullptr;
   Span in_key_tile;  // where `keys` lie in it; this starts at a whole cache line
 
-  // A key's position is the anchor plus its offset. They are set only where there are modifiers.
+  // A key's position is the anchor plus its offset. They are set only where a modifier may read
+  // them.
   Index anchor = 0;
   const T* key_offsets = nullptr;
 
   const Span* shown = nullptr;    // for each row, the keys outside of which it sees none
   const Span* gaps = nullptr;     // for each row, more keys that it does not see; may be null
   const bool* visible = nullptr;  // with the stride of the scores; null where all are
-  T* spare = nullptr;             // a number for each row or column of the queries
+  const Screen* screen = nullptr;
+  T* spare = nullptr;  // a number for each row or column of the queries
 
   [[nodiscard]] bool shows(Index row, Index column) const {
     return shown[row].contains(keys.begin + column) &&

@@ -48,6 +48,7 @@ class TileLoop {
   void run(const Block& block, TileVisitor<T> visit, const SumsSoFar<T>* sums = nullptr) {
     Index end = 0;  // of the keys that are sure to be read
     const auto visit_keys = [&](Span keys) {
+      if (visible_.has_holes() && trimmed({0, row_count_}, keys).empty()) return;
       load_keys(keys, end);
       for (Index row = 0; row < row_count_; row += strip_rows) {
         Tile<T> tile;
@@ -92,12 +93,19 @@ class TileLoop {
       for (Index head = block.kv_head * group; head < (block.kv_head + 1) * group; ++head)
         rows_[row_count_++] = {head, query, position};
     }
+    // Listed keys are numbered in their own way.
+    const Screen* const screen = block.sequence->whole == nullptr ? params_.screen : nullptr;
     const auto keys =
-        visible_.find(params_.masks, block, {rows_, static_cast<std::size_t>(row_count_)});
+        visible_.find(params_.masks, screen, block, {rows_, static_cast<std::size_t>(row_count_)});
     if (!keys[0].empty() || !keys[1].empty())
       params_.queries.copy(block, group, queries_, query_stride_, params_.kernel.query_scale);
     products_.start_block({queries_, query_stride_, row_count_});
     return keys;
+  }
+
+  [[nodiscard]] Span trimmed(Span rows, Span keys) const {
+    return params_.screen->trim(block_.sequence->batch, {rows_ + rows.begin, rows_ + rows.end},
+                                keys);
   }
 
   void load_keys(Span keys, Index end) {
@@ -105,7 +113,7 @@ class TileLoop {
     const Index first = keys.begin - sequence.keys.begin;
     const bool is_kept = sequence.keeps_tiles && first % tile_keys_ == 0;
     products_.load(sequence.batch, block_.kv_head, keys, is_kept ? first / tile_keys_ : -1, end);
-    if (params_.modifiers.empty()) return;
+    if (!params_.needs_offsets) return;
     // The last keys are those nearest to the queries, where it matters most that offsets are exact.
     anchor_ = sequence.position_of_key(keys.end - 1);
     for (Index i = 0; i < round_up(keys.size(), line<T>); ++i) {
@@ -117,7 +125,9 @@ class TileLoop {
   /// Makes the tile of one strip, and returns false if none of its pairs is visible.
   bool score(Index first_row, Tile<T>& tile) {
     const Span loaded = products_.tile().keys();
-    const Span seen = visible_.of_strip(first_row, loaded);
+    Span seen = visible_.of_strip(first_row, loaded);
+    if (visible_.has_holes())
+      seen = trimmed({first_row, std::min(first_row + strip_rows, row_count_)}, seen);
     if (seen.empty()) return false;
     const Span local{(seen.begin - loaded.begin) & -line<T>, seen.end - loaded.begin};
     tile.sequence = block_.sequence;
@@ -136,6 +146,7 @@ class TileLoop {
     tile.key_offsets = key_offsets_ + local.begin;
     tile.shown = visible_.shown(first_row);
     tile.gaps = visible_.gaps(first_row);
+    tile.screen = params_.screen;
     tile.spare = spare_;
     if (params_.pair_masking != nullptr &&
         !params_.pair_masking->find_visible(params_.masks, tile, flags_))

@@ -15,14 +15,16 @@ class VisibleKeys {
         strips_(memory.take<Strip>(divide_up(most_rows, strip_rows))) {}
 
   /// Returns the keys that any row sees: those before the block's gap, and those after it.
-  std::array<Span, 2> find(std::span<const TileMask> masks, const Block& block,
-                           std::span<const QueryRow> rows) {
+  std::array<Span, 2> find(std::span<const TileMask> masks, const Screen* screen,
+                           const Block& block, std::span<const QueryRow> rows) {
     const Sequence& sequence = *block.sequence;
     const Index count = std::ssize(rows);
-    std::fill_n(shown_, count, masks.empty() ? block.keys : everywhere);
+    const bool sees_all = masks.empty() && screen == nullptr;
+    std::fill_n(shown_, count, sees_all ? block.keys : everywhere);
     std::fill_n(strips_, divide_up(count, strip_rows), Strip{block.keys, block.keys, {}});
     unordered_ = masks.empty() ? Span{} : Span{sequence.ordered_keys().end, sequence.keys.end};
-    if (masks.empty()) return {block.keys, Span{}};
+    has_holes_ = false;
+    if (sees_all) return {block.keys, Span{}};
     for (const TileMask& mask : masks) {
       if (mask.narrow != nullptr) mask.narrow(mask.self, sequence.batch, rows, shown_);
       if (mask.find_gaps != nullptr) mask.find_gaps(mask.self, sequence.batch, rows, gaps_);
@@ -35,6 +37,11 @@ class VisibleKeys {
       for (Index row = first; row < std::min(count, first + strip_rows); ++row) {
         if (!unordered_.empty()) positions_[row] = {shown_[row], has_gaps_ ? gaps_[row] : Span{}};
         shown_[row] = intersect(sequence.keys_at(shown_[row]), block.keys);
+        if (screen != nullptr) {
+          const ScreenRow& own = screen->row(sequence.batch, rows.begin()[row]);
+          shown_[row] = intersect(shown_[row], own.shown);
+          has_holes_ = has_holes_ || own.has_holes();
+        }
         strip.some = hull(strip.some, shown_[row]);
         strip.all = intersect(strip.all, shown_[row]);
         if (!has_gaps_) continue;
@@ -57,6 +64,9 @@ class VisibleKeys {
     if (strip.gap.contains(seen.end - 1)) seen.end = strip.gap.begin;
     return seen;
   }
+
+  /// Whether the screen hides keys within the span of some row.
+  [[nodiscard]] bool has_holes() const { return has_holes_; }
 
   [[nodiscard]] const Span* shown(Index first_row) const { return shown_ + first_row; }
   [[nodiscard]] const Span* gaps(Index first_row) const {
@@ -105,6 +115,7 @@ class VisibleKeys {
   Strip* strips_;
   Span unordered_;
   bool has_gaps_ = false;
+  bool has_holes_ = false;
 };
 
 }  // namespace nadaraya::detail

@@ -1,5 +1,6 @@
-// The route for `SelectedKeys`: each query becomes a sequence of its own, whose keys are those on
-// its list. The tiles then read them where they lie, and no other key is touched.
+// The route for `SelectedKeys`, and for a `Bias` that shows scattered keys: each query becomes a
+// sequence of its own, whose keys are those on its list. The tiles then read them where they lie,
+// and no other key is touched.
 #pragma once
 
 #include "nadaraya/detail/routes/tiles.hpp"
@@ -35,25 +36,25 @@ Index sort_selection(Index* indices, Index count, Span keys, std::uint64_t* bits
 template <class T>
 class Selection {
  public:
-  Selection(const Params<T>& params, const IntegerTable& table, Arena& memory)
+  /// `params` has the masks that still apply. A list has up to so many `columns`.
+  Selection(const Params<T>& params, Index columns, Arena& memory)
       : params_(params),
-        table_(table),
+        columns_(columns),
         // The lists of a round take up to 4 MiB.
-        room_(std::clamp<Index>((Index{1} << 18) / (table.columns() + 16), 1,
+        room_(std::clamp<Index>((Index{1} << 18) / (columns + 16), 1,
                                 std::max<Index>(1, params.shape.rows))),
         sequences_(memory.take<Sequence>(room_)),
-        indices_(memory.take<Index>(room_ * table.columns())),
-        positions_(memory.take<Index>(room_ * table.columns())),
-        bits_(memory.take<std::uint64_t>(table.columns())) {}
+        indices_(memory.take<Index>(room_ * columns)),
+        positions_(memory.take<Index>(room_ * columns)),
+        bits_(memory.take<std::uint64_t>(columns)) {}
 
   [[nodiscard]] bool is_full() const { return count_ == room_; }
 
-  void add(const Sequence& whole, Index query) {
-    const Index result_row = whole.first_row(params_.shape) + query;
-    const Index first = count_ * table_.columns();
-    table_.copy(result_row < table_.rows() ? result_row : query, {0, table_.columns()},
-                indices_ + first);
-    const Index keys = sort_selection(indices_ + first, table_.columns(), whole.keys, bits_);
+  /// `list(indices, bits)` writes a query's keys in rising order, and returns how many there are.
+  template <class List>
+  void add(const Sequence& whole, Index query, const List& list) {
+    const Index first = count_ * columns_;
+    const Index keys = list(indices_ + first, bits_);
     Sequence own{whole.batch,
                  {query, query + 1},
                  {first, first + keys},
@@ -75,7 +76,6 @@ class Selection {
     own.sequences = {sequences_, static_cast<std::size_t>(std::exchange(count_, 0))};
     own.keys = {this, locate};
     own.order_tasks = nullptr;
-    own.masks = params_.masks.subspan(1);  // the first is the list itself
     run_tiles(Schedule<T>(own, workspace), results);
   }
 
@@ -89,7 +89,7 @@ class Selection {
   }
 
   const Params<T>& params_;
-  const IntegerTable& table_;
+  Index columns_;
   Index room_;
   Index count_ = 0;
   Sequence* sequences_;
@@ -98,21 +98,63 @@ class Selection {
   std::uint64_t* bits_;
 };
 
-template <class T>
-NADARAYA_ONCE void run_on_selected_keys(const Params<T>& params, const SelectedKeys& selected,
-                                        WorkspaceLoan& workspace, const Results<T>& results) {
-  const auto lay_out = [&](Arena& memory) {
-    return Selection<T>(params, indices_of(selected), memory);
-  };
+/// Runs each query of some sequences on the keys of `list(sequence, query, indices, bits)`.
+template <class T, class List>
+void run_on_lists(const Params<T>& params, Index columns, WorkspaceLoan& workspace,
+                  const Results<T>& results, const List& list) {
+  const auto lay_out = [&](Arena& memory) { return Selection<T>(params, columns, memory); };
   Arena memory = workspace.arena_for(Use::selection, lay_out);
   Selection<T> selection = lay_out(memory);
   for (const Sequence& whole : params.sequences) {
     for (Index query = whole.queries.begin; query < whole.queries.end; ++query) {
       if (selection.is_full()) selection.run(workspace, results);
-      selection.add(whole, query);
+      selection.add(whole, query, [&](Index* indices, std::uint64_t* bits) {
+        return list(whole, query, indices, bits);
+      });
     }
   }
   selection.run(workspace, results);
+}
+
+template <class T>
+NADARAYA_ONCE void run_on_selected_keys(const Params<T>& params, const SelectedKeys& selected,
+                                        WorkspaceLoan& workspace, const Results<T>& results) {
+  const IntegerTable& table = indices_of(selected);
+  Params<T> own = params;
+  own.masks = params.masks.subspan(1);  // the first is the list itself
+  run_on_lists(
+      own, table.columns(), workspace, results,
+      [&](const Sequence& whole, Index query, Index* indices, std::uint64_t* bits) {
+        const Index result_row = whole.first_row(params.shape) + query;
+        table.copy(result_row < table.rows() ? result_row : query, {0, table.columns()}, indices);
+        return sort_selection(indices, table.columns(), whole.keys, bits);
+      });
+}
+
+/// The sequences that are not scattered take all tiles, as they would in a call of their own.
+template <class T>
+NADARAYA_ONCE void run_on_scattered_keys(const Params<T>& params, WorkspaceLoan& workspace,
+                                         const Results<T>& results) {
+  const Screen& screen = *params.screen;
+  const std::span<Sequence> all = params.sequences;
+  const auto rest = std::partition(all.begin(), all.end(),
+                                   [&](const Sequence& s) { return screen.is_scattered(s); });
+  Params<T> own = params;
+  own.sequences = {rest, all.end()};
+  if (rest != all.end()) run_tiles(Schedule<T>(own, workspace), results);
+
+  own.sequences = {all.begin(), rest};
+  Index longest = 0;
+  for (const Sequence& s : own.sequences) {
+    for (Index query = s.queries.begin; query < s.queries.end; ++query)
+      longest = std::max(longest, screen.row(s.batch, {0, query, 0}).count);
+  }
+  run_on_lists(
+      own, longest + 1, workspace, results,
+      [&](const Sequence& whole, Index query, Index* indices, std::uint64_t* /*bits*/) {
+        const Span keys = intersect(whole.keys, screen.row(whole.batch, {0, query, 0}).shown);
+        return screen.list(screen.table, whole.batch, query, keys, indices);
+      });
 }
 
 }  // namespace nadaraya::detail
