@@ -1,0 +1,46 @@
+# The ggml backend. It needs only the headers of the llama.cpp tree whose programs will load it.
+cmake_minimum_required(VERSION 3.21)
+project(nadaraya_llama LANGUAGES CXX)
+
+set(LLAMA_SOURCE "" CACHE PATH "The llama.cpp tree that your programs were built from")
+set(NADARAYA_GIT "" CACHE STRING "A git URL to take nadaraya from, if it is not installed")
+set(ggml ${LLAMA_SOURCE}/ggml)
+if(NOT EXISTS ${ggml}/src/ggml-backend-impl.h)
+  message(FATAL_ERROR "LLAMA_SOURCE must be a llama.cpp source tree, but is \"${LLAMA_SOURCE}\"")
+endif()
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+if(NADARAYA_GIT)
+  include(FetchContent)
+  FetchContent_Declare(nadaraya GIT_REPOSITORY ${NADARAYA_GIT} GIT_TAG HEAD)
+  FetchContent_MakeAvailable(nadaraya)
+elseif(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/../../include/nadaraya/attention.hpp)
+  add_subdirectory(../.. nadaraya)
+else()
+  find_package(nadaraya REQUIRED)
+endif()
+find_package(OpenMP REQUIRED)
+
+# The version and the commit, as ggml finds its own.
+file(STRINGS ${ggml}/CMakeLists.txt lines REGEX "^set\\(GGML_VERSION_(MAJOR|MINOR|PATCH) ")
+string(REGEX MATCHALL "[0-9]+" parts "${lines}")
+list(JOIN parts . version)
+set(commit "")
+if(EXISTS ${LLAMA_SOURCE}/.git)
+  execute_process(COMMAND git rev-parse HEAD WORKING_DIRECTORY ${LLAMA_SOURCE}
+    OUTPUT_VARIABLE commit OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+set_source_files_properties(backend.cpp PROPERTIES
+  COMPILE_DEFINITIONS "BUILT_FOR_VERSION=\"${version}\";BUILT_FOR_COMMIT=\"${commit}\"")
+
+add_library(ggml-nadaraya MODULE attention.cpp backend.cpp)
+target_include_directories(ggml-nadaraya SYSTEM PRIVATE ${ggml}/include ${ggml}/src)
+target_link_libraries(ggml-nadaraya PRIVATE nadaraya::nadaraya OpenMP::OpenMP_CXX)
+target_compile_options(ggml-nadaraya PRIVATE -Wall -Wextra -Wshadow -Wconversion)
+set_target_properties(ggml-nadaraya PROPERTIES CXX_VISIBILITY_PRESET hidden SUFFIX .so)
+if(APPLE)
+  target_link_options(ggml-nadaraya PRIVATE -undefined dynamic_lookup)
+endif()
