@@ -38,7 +38,7 @@ set_source_files_properties(backend.cpp PROPERTIES
 
 add_library(ggml-nadaraya MODULE attention.cpp backend.cpp)
 target_include_directories(ggml-nadaraya SYSTEM PRIVATE ${ggml}/include ${ggml}/src)
-target_link_libraries(ggml-nadaraya PRIVATE nadaraya::nadaraya OpenMP::OpenMP_CXX)
+target_link_libraries(ggml-nadaraya PRIVATE nadaraya::nadaraya OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_compile_options(ggml-nadaraya PRIVATE -Wall -Wextra -Wshadow -Wconversion)
 set_target_properties(ggml-nadaraya PROPERTIES CXX_VISIBILITY_PRESET hidden SUFFIX .so)
 if(APPLE)

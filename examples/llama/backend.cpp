@@ -1,6 +1,7 @@
 // A loadable ggml backend. Its device shares the CPU's memory, so ggml's scheduler hands it the
 // operators that it supports, and leaves all others to the CPU.
 #include <atomic>
+#include <dlfcn.h>
 #include <ggml-backend-impl.h>
 #include <ggml-impl.h>
 
@@ -62,7 +63,10 @@ ggml_backend_t start(ggml_backend_dev_t device, const char* /*parameters*/) try 
   own->backend = {.guid = &guid, .iface = {}, .device = &own->device, .context = own.get()};
   ggml_backend_i& interface = own->backend.iface;
   interface.get_name = [](ggml_backend_t) { return name; };
-  interface.free = [](ggml_backend_t backend) { delete &instance_of(backend); };
+  interface.free = [](ggml_backend_t backend) {
+    GGML_LOG_DEBUG("%s: it ran %ld operators so far\n", name, calls.load());
+    delete &instance_of(backend);
+  };
   interface.synchronize = [](ggml_backend_t backend) { instance_of(backend).has_started = true; };
   interface.graph_compute = compute;
   return &own.release()->backend;
@@ -169,4 +173,13 @@ extern "C" [[gnu::visibility("default")]] ggml_backend_reg_t ggml_backend_init()
 } catch (const std::exception& error) {
   GGML_LOG_ERROR("%s is not used: %s\n", backend::name, error.what());
   return nullptr;
+}
+
+/// A llama.cpp with its CPU backend linked in, as by default, never reads GGML_BACKEND_PATH. Under
+/// LD_PRELOAD this takes the place of the function that all its programs start with.
+extern "C" [[gnu::visibility("default")]] void llama_backend_init() {
+  if (void* const theirs = dlsym(RTLD_NEXT, "llama_backend_init"))
+    reinterpret_cast<void (*)()>(theirs)();
+  if (ggml_backend_reg_by_name(backend::name) != nullptr) return;
+  if (ggml_backend_reg_t registry = ggml_backend_init()) ggml_backend_register(registry);
 }

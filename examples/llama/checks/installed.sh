@@ -7,6 +7,7 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/../../.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+trap 'echo "error: line $LINENO failed" >&2; tail -n 5 log >&2' ERR
 cd "$work"
 cp -r "$root/examples/llama" source
 cmake -S "$root" -B library -DNADARAYA_BUILD_{TESTS,EXAMPLES,BENCHMARKS}=OFF >/dev/null
@@ -14,16 +15,16 @@ cmake --install library --prefix prefix >/dev/null
 
 model=$1/smollm2-f32.gguf
 prompt=$(head -c 1500 "$1/source/docs/build.md")
-write() { "$1/checks/bin/llama-simple" -m "$model" -n 24 "$prompt" 2>log; }
+write() { LD_PRELOAD=${2:-} "$1/checks/bin/llama-simple" -m "$model" -n 24 "$prompt" 2>log; }
 wanted=$(write "$1")
 for from in "-DCMAKE_PREFIX_PATH=$work/prefix" "-DNADARAYA_GIT=file://$root"; do
   rm -rf build
   cmake -S source -B build -G Ninja "-DLLAMA_SOURCE=$1/source" "$from" >/dev/null 2>&1
   cmake --build build >/dev/null
-  text=$(GGML_BACKEND_PATH=$work/build/libggml-nadaraya.so write "$1")
+  text=$(write "$1" "$work/build/libggml-nadaraya.so")
   grep 'nadaraya: flash attention is active' log
-  # Each layer's operator splits the graph in two more places.
-  grep -q 'splits = 61' log
+  grep -q 'Flash Attention enabled' log
+  grep 'nadaraya: it ran [0-9]\{3,\} operators' log
   [[ $text == "$wanted" ]]
   echo "${from%%=*}: ${text#"$prompt"}"
 done
@@ -31,6 +32,7 @@ done
 "$2" -m pip install -q --target site diskcache jinja2
 LLAMA_CPP_LIB_PATH=$1/checks/bin PYTHONPATH=site:$1/python "$2" - "$work/build/libggml-nadaraya.so" "$model" "$prompt" <<'END'
 import ctypes
+import sqlite3  # first, so that it gets the C++ library of its own environment
 import sys
 
 import llama_cpp
