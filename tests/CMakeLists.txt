@@ -25,12 +25,15 @@ nadaraya_area(engine
     kernels/laws.cpp kernels/laws_test.cpp masks/masks_test.cpp modifiers/modifiers_test.cpp
   REST core/data_test.cpp detail/adapters/hooks_test.cpp detail/engine/batch_test.cpp
     detail/engine/digits_test.cpp detail/routes/large_calls_test.cpp detail/spatial/reach_test.cpp
-    kernels/family_test.cpp masks/selected_test.cpp modifiers/additive_masks_test.cpp)
+    kernels/family_test.cpp modifiers/additive_masks_test.cpp)
+nadaraya_area(sparse
+  FIRST top_keys_test.cpp
+  REST masks/selected_test.cpp masks/selected_blocks_test.cpp)
 nadaraya_area(gradients
   FIRST detail/backward/backward_test.cpp linear/features_test.cpp linear/memory_test.cpp
   REST detail/backward/hidden_test.cpp detail/backward/kernels_test.cpp
     detail/backward/long_sums_test.cpp detail/backward/shards_test.cpp
-    detail/backward/training_test.cpp linear/feature_range_test.cpp
+    detail/backward/training_test.cpp linear/feature_range_test.cpp linear/general_delta_test.cpp
     linear/memory_gradients_test.cpp linear/memory_range_test.cpp)
 nadaraya_area(stats
   FIRST stats/estimators_test.cpp stats/densities_test.cpp stats/processes_test.cpp

@@ -45,6 +45,7 @@
 #include "nadaraya/stats/gaussian_process.hpp"
 #include "nadaraya/stats/regression.hpp"
 #include "nadaraya/tolerance.hpp"
+#include "nadaraya/top_keys.hpp"
 #include "nadaraya/transformer/cache_arrays.hpp"
 #include "nadaraya/transformer/cache_attention.hpp"
 #include "nadaraya/transformer/latent_attention.hpp"

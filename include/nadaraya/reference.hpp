@@ -273,7 +273,8 @@ Matrix<DoubleFor<T>> sum_plainly(const Shape& shape, const Settings& settings,
                 sequence.keys.begin + static_cast<Index>(j),
                 batch * shape.queries + row,
                 sequence.used_queries,
-                sequence.used_keys};
+                sequence.used_keys,
+                shape.heads};
       };
       const auto weights_of = [&](std::size_t i) {
         std::vector<PlainWeight> weights(k.size());

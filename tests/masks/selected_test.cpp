@@ -73,7 +73,7 @@ TEST(SelectedKeys, ServeBatchesPagesAndTheOtherResults) {
   EXPECT_TRUE(matches_reference(own, all, all, selected, nw::Features{nw::EluPlusOne{}}));
   EXPECT_TRUE(same(nw::weights(q, k.topRows(50), nw::ScaledDot{}, selected),
                    nw::weights(q, k.topRows(50), nw::ScaledDot{}, flags)));
-  EXPECT_TRUE(same(nw::backward(q, q, k.topRows(50), k.topRows(50), selected).keys,
+  EXPECT_TRUE(near(nw::backward(q, q, k.topRows(50), k.topRows(50), selected).keys,
                    nw::backward(q, q, k.topRows(50), k.topRows(50), flags).keys));
 
   const std::vector<Index> counts{4, 2};
@@ -86,6 +86,17 @@ TEST(SelectedKeys, ServeBatchesPagesAndTheOtherResults) {
                      some, keys, values,
                      flags.block(first, 0, some.shape().tokens, keys.shape().tokens));
                })));
+}
+
+TEST(SelectedKeys, GradientsOfShortListsEqualThoseOfABooleanMask) {
+  Random random;
+  const Matrix<float> q = random.matrix(600, 8 * 16), k = random.matrix(500, 16);
+  const Matrix<int> lists = random_lists(random, 600, 20, 500);
+  const auto of = nw::backward(q, nw::heads(q, 8), k, k, nw::SelectedKeys{lists});
+  const auto wanted = nw::backward(q, nw::heads(q, 8), k, k, flags_of(lists, 500));
+  EXPECT_TRUE(near(of.queries, wanted.queries));
+  EXPECT_TRUE(near(of.keys, wanted.keys));
+  EXPECT_TRUE(near(of.values, wanted.values));
 }
 
 // All keys are one row, so that the lists are all there is to read.

@@ -31,6 +31,7 @@
   NADARAYA_PREBUILT(run_tiles<T>);               \
   NADARAYA_PREBUILT(run_in_spatial_order<T>);    \
   NADARAYA_PREBUILT(run_on_selected_keys<T>);    \
+  NADARAYA_PREBUILT(run_on_selected_blocks<T>);  \
   NADARAYA_PREBUILT(run_on_scattered_keys<T>);   \
   NADARAYA_PREBUILT(run_in_linear_time<T>);      \
   NADARAYA_PREBUILT(write_scores<T>);            \

@@ -32,6 +32,7 @@ struct IndexedAt : At {
   Index result_row = 0;  ///< `row`, counted through the whole batch
   Span rows = {};        ///< of the pair's sequence, padding left out
   Span columns = {};     ///< the same for the keys
+  Index heads = 1;       ///< the call's query heads
 };
 
 /// The pairs that a mask which was worked out beforehand has an answer for.

@@ -36,16 +36,20 @@ class IntegerTable {
     return entry;
   }
 
-  /// Calls `visit` with the first `count` entries of a row, or with all.
   template <class Visit>
-  void for_each_in_row(Index row, const Visit& visit, Index count = far_position) const {
+  void for_each_in_part(Index row, Span wanted, const Visit& visit) const {
     std::array<Index, 64> entries;
-    const Span wanted{0, std::min(count, columns())};
-    for (Index first = 0; first < wanted.end; first += std::ssize(entries)) {
+    for (Index first = wanted.begin; first < wanted.end; first += std::ssize(entries)) {
       const Span some = intersect(wanted, {first, first + std::ssize(entries)});
       copy(row, some, entries.data());
       for (Index i = 0; i < some.size(); ++i) visit(entries[static_cast<std::size_t>(i)]);
     }
+  }
+
+  /// Calls `visit` with the first `count` entries of a row, or with all.
+  template <class Visit>
+  void for_each_in_row(Index row, const Visit& visit, Index count = far_position) const {
+    for_each_in_part(row, {0, std::min(count, columns())}, visit);
   }
 
  private:

@@ -24,6 +24,9 @@ struct MemoryGradients {
 
   /// Of the state before the scan.
   MemoryState<T> state;
+
+  Matrix<T> a = {};  ///< of a `GeneralDelta`, with the shape of a gate's
+  Matrix<T> b = {};  ///< the same
 };
 
 /// From the gradients of the output and of the last state of `scan` to those of its inputs. The
@@ -51,8 +54,9 @@ MemoryGradients<T> backward(const G& output_gradient, const MemoryState<T>& stat
   detail::for_each_option(back, options...);
   MemoryState<T> of_state = state_gradient;
   auto all = detail::run_scan_gradients(call, back, state, of_state);
-  return {std::move(all[0]), std::move(all[1]), std::move(all[2]),  std::move(all[3]),
-          std::move(all[4]), std::move(all[5]), std::move(of_state)};
+  return {std::move(all[0]),   std::move(all[1]), std::move(all[2]),
+          std::move(all[3]),   std::move(all[4]), std::move(all[5]),
+          std::move(of_state), std::move(all[6]), std::move(all[7])};
 }
 
 /// The same for a loss that does not depend on the last state.

@@ -13,8 +13,26 @@
 
 #include "nadaraya/core/any_view.hpp"
 #include "nadaraya/core/list.hpp"
+#include "nadaraya/detail/ops/rows.hpp"
 
 namespace nadaraya {
+namespace detail {
+
+/// A quick test of whole lines. It is false for any other count.
+template <class S>
+bool lie_within(const S* numbers, Index count, double low, double high) {
+  using T = SumType<S>;
+  return count % line<T> == 0 && vectorized<T>([=]<class P>() NADARAYA_INLINE_LAMBDA {
+           P outside(0);
+           for (Index i = 0; i < count; i += P::lanes) {
+             const P x = P::load(numbers + i);
+             outside = select(is_number(x) && x >= low && x <= high, outside, P(1));
+           }
+           return lane_sum(outside) == 0;
+         });
+}
+
+}  // namespace detail
 
 /// One number or a table of them, in the forms above.
 class MemoryGate {
@@ -56,17 +74,18 @@ class MemoryGate {
         "], or 1 on any axis, but is [", has.batch, ", ", has.heads, ", ", has.tokens, ", ",
         has.dim, "]");
     const Axes& n = view.shape;
-    for (Index i = 0; i < n.batch * n.heads * n.tokens; ++i) {
-      const Index token = i % n.tokens;
-      view.visit(view.address(i / n.tokens / n.heads, i / n.tokens % n.heads, token),
-                 [&](const auto* row) {
-                   for (Index c = 0; c < n.dim; ++c) {
-                     const auto x = detail::convert<double>(row[c * view.strides.dim]);
-                     detail::require(!detail::is_nan(x) && low <= x && x <= high, call, name,
-                                     " must be from ", low, " to ", high, ", but is ", x,
-                                     " at token ", token);
-                   }
-                 });
+    // Where the heads of a token lie together, they are one row.
+    const Index joined = view.strides.heads == n.dim * view.strides.dim ? n.heads : 1;
+    for (Index i = 0; joined > 0 && i < n.batch * n.tokens * n.heads; i += joined) {
+      const Index token = i / n.heads % n.tokens;
+      view.visit(view.address(i / n.heads / n.tokens, i % n.heads, token), [&](const auto* row) {
+        if (view.strides.dim == 1 && detail::lie_within(row, joined * n.dim, low, high)) return;
+        for (Index c = 0; c < joined * n.dim; ++c) {
+          const auto x = detail::convert<double>(row[c * view.strides.dim]);
+          detail::require(!detail::is_nan(x) && low <= x && x <= high, call, name, " must be from ",
+                          low, " to ", high, ", but is ", x, " at token ", token);
+        }
+      });
     }
     view.strides = detail::broadcast_strides(view.shape, view.strides);
     return view;
@@ -97,6 +116,11 @@ struct ChannelGate {
   MemoryGate log_gates;  ///< g, which is at most 0
 };
 
+/// G = diag(factors), which have the shape of the keys and lie from -1 to 1.
+struct ChannelDecay {
+  MemoryGate factors;  ///< the share of each row of S that is kept
+};
+
 /// G = 1 - alpha, with alpha from 0 to 1.
 struct WeightDecay {
   MemoryGate alpha;  ///< the share that is forgotten
@@ -117,6 +141,14 @@ struct GradientStep {
   MemoryGate theta;  ///< the size of a step
 };
 
+/// S = G S + b^T (a S) + k^T v, as in RWKV-7: it reads the last state along a, and erases along b.
+/// Both are finite, and have a key's width for each head of the state. No norm or feature map
+/// touches them. Calls throw if the state has momentum or is normalised.
+struct GeneralDelta {
+  MemoryGate a;  ///< minus the unit vector that is read
+  MemoryGate b;  ///< that vector times the rates at which it is erased
+};
+
 /// eta is from 0 to 1. The state must have been made with `momentum`.
 struct Momentum {
   MemoryGate eta;  ///< the share of U that is kept
@@ -125,8 +157,9 @@ struct Momentum {
 /// Any way to forget, with any way to write.
 template <class Forget, class Write>
 struct MemoryRule {
-  static_assert(detail::OneOf<Forget, NoDecay, FixedDecay, TokenGate, ChannelGate, WeightDecay> &&
-                    detail::OneOf<Write, OuterProduct, DeltaRule, GradientStep>,
+  static_assert(detail::OneOf<Forget, NoDecay, FixedDecay, TokenGate, ChannelGate, ChannelDecay,
+                              WeightDecay> &&
+                    detail::OneOf<Write, OuterProduct, DeltaRule, GradientStep, GeneralDelta>,
                 "nadaraya: a MemoryRule takes what is forgotten, then what is written, and then an "
                 "optional Momentum");
 

@@ -20,6 +20,9 @@ struct MemoryOptions {
   /// epsilon.
   bool normalized = false;
   double epsilon = 0;  ///< keeps that divisor from 0
+  /// Keeps the states before so many last tokens too, for `rewind`. Each takes as much memory as
+  /// the state itself.
+  Index history = 0;
 };
 
 /// The matrices of a memory, for each batch item and head. They start at zero, and a copy is
@@ -31,7 +34,7 @@ class MemoryState {
   using View = Eigen::Map<M, 0, Eigen::OuterStride<>>;
 
  public:
-  /// Throws unless the sizes are positive, and epsilon is finite and not negative.
+  /// Throws unless the sizes are positive, and epsilon and the history are finite and not negative.
   explicit MemoryState(const MemoryOptions& options) : options_(options) {
     detail::require(
         options.batch > 0 && options.heads > 0 && options.key_dim > 0 && options.value_dim > 0,
@@ -39,16 +42,42 @@ class MemoryState {
         options.key_dim, ", ", options.value_dim, "]");
     detail::require(detail::is_finite(options.epsilon) && options.epsilon >= 0, call,
                     "epsilon must be finite and not negative, but is ", options.epsilon);
+    detail::require(options.history >= 0, call, "the history must not be negative, but is ",
+                    options.history);
+    const Index copies = 1 + std::min(options.history, detail::far_position);
     detail::checked_product(
-        call, {options.batch, options.heads, options.key_dim, options.value_dim, 1024});
-    lines_.resize(
-        static_cast<std::size_t>(options.batch * options.heads * head_size() / detail::line<T>));
+        call, {copies, options.batch, options.heads, options.key_dim, options.value_dim, 1024});
+    lines_.resize(static_cast<std::size_t>(copies * whole_size() / detail::line<T>));
+    past_.resize(static_cast<std::size_t>(options.history > 0 ? options.batch : 0));
   }
 
   /// The options that it was made with.
   [[nodiscard]] const MemoryOptions& options() const { return options_; }
   /// Sets it back to zero.
-  void clear() { std::fill(lines_.begin(), lines_.end(), Line{}); }
+  void clear() {
+    std::fill(lines_.begin(), lines_.end(), Line{});
+    std::fill(past_.begin(), past_.end(), Past{});
+  }
+
+  /// Takes back the last tokens of one batch item, such as drafts that were rejected. They may be
+  /// from several calls. Throws, with nothing changed, if the history holds fewer.
+  void rewind(Index tokens, Index item) {
+    T* const now = matrix(item).data();
+    const Index held = past_.empty() ? 0 : past_.begin()[item].held;
+    detail::require(0 <= tokens && tokens <= held, call, "it can take back from 0 to ", held,
+                    " tokens of item ", item, ", with its history of ", options_.history,
+                    ", but not ", tokens);
+    if (tokens == 0) return;
+    Past& past = past_.begin()[item];
+    past = {(past.next + options_.history - tokens) % options_.history, held - tokens};
+    std::copy_n(now + (1 + past.next) * whole_size(), options_.heads * head_size(), now);
+  }
+  /// The same for a state of one item.
+  void rewind(Index tokens) {
+    detail::require(options_.batch == 1, call, "it has ", options_.batch,
+                    " items, so rewind needs to be told which");
+    rewind(tokens, 0);
+  }
 
   /// S, which is key_dim x value_dim.
   View<Matrix<T>> matrix(Index item = 0, Index head = 0) {
@@ -91,6 +120,12 @@ class MemoryState {
     std::array<T, static_cast<std::size_t>(detail::line<T>)> numbers;
   };
 
+  /// The earlier states follow the present one in a ring, each with the same layout.
+  struct Past {
+    Index next = 0;  // the slot to write
+    Index held = 0;
+  };
+
   // A head has the rows of S, with z as one more column; then those of U; then the log scales;
   // then room for one step.
   [[nodiscard]] Index stride() const {
@@ -100,6 +135,7 @@ class MemoryState {
   [[nodiscard]] Index head_size() const {
     return (rows() + 2) * stride() + 6 * detail::round_up(options_.key_dim, detail::line<T>);
   }
+  [[nodiscard]] Index whole_size() const { return options_.batch * options_.heads * head_size(); }
   [[nodiscard]] T* start(Index item, Index head) const {
     detail::require(!lines_.empty(), call, "it was moved from");
     return reinterpret_cast<T*>(const_cast<Line*>(lines_.data())) +
@@ -125,6 +161,19 @@ class MemoryState {
     return detail::footprint_of(state.lines_.data(), std::ssize(state.lines_));
   }
 
+  /// Keeps a head as it is before the token with this number, among those that a call keeps.
+  friend void remember(MemoryState& state, T* head, Index number) {
+    const Index item = (head - state.start(0, 0)) / (state.options_.heads * state.head_size());
+    const Index slot = (state.past_.begin()[item].next + number) % state.options_.history;
+    std::copy_n(head, state.head_size(), head + (1 + slot) * state.whole_size());
+  }
+  /// Once all heads have been kept.
+  friend void count_tokens(MemoryState& state, Index item, Index tokens) {
+    const Index room = state.options_.history;
+    Past& past = state.past_.begin()[item];
+    past = {(past.next + std::min(tokens, room)) % room, std::min(room, past.held + tokens)};
+  }
+
   Line* backup() { return backup_.template reserve<Line>(std::ssize(lines_)); }
   friend void back_up(MemoryState& state) {
     std::copy(state.lines_.begin(), state.lines_.end(), state.backup());
@@ -135,7 +184,8 @@ class MemoryState {
 
   MemoryOptions options_;
   std::vector<Line> lines_;
-  detail::Buffer backup_;  // empty until a call has a feature map that may throw
+  std::vector<Past> past_;  // for each item
+  detail::Buffer backup_;   // empty until a call has a feature map that may throw
 };
 
 }  // namespace nadaraya

@@ -113,7 +113,8 @@ class BlockMask {
                    0,
                    i / options_.queries / options_.heads * options_.queries + query,
                    {0, options_.queries},
-                   {0, options_.keys}};
+                   {0, options_.keys},
+                   options_.heads};
       const Span asked = detail::intersect(key_span(at), {0, options_.keys});
       std::fill(bits.begin(), bits.end(), 0);
       Row row;

@@ -105,7 +105,9 @@ StoredKeys<T> list_rows(const Source& source, Index item, Index head, Index coun
   for (Index i = 0; i < count;) {
     run = source.run_at(item, head, key_at(i));
     require(run.count > 0, "KeySource", "run_at must give at least one key, but gives ", run.count);
-    const Index used = AreInOrder ? std::min(run.count, count - i) : 1;
+    const Index most = std::min(run.count, count - i);
+    Index used = AreInOrder ? most : 1;
+    while (used < most && key_at(i + used) == key_at(i) + used) ++used;
     for (Index j = 0; j < used; ++j, ++i) {
       keys[i] = reinterpret_cast<const std::byte*>(run.keys.data + j * run.keys.stride);
       values[i] = reinterpret_cast<const std::byte*>(run.values.data + j * run.values.stride);

@@ -143,6 +143,13 @@ void for_each_tile_in_reach(const Schedule<T>& schedule, const Block& block, con
   const double margin =
       std::log(std::numeric_limits<T>::epsilon() / 4 / static_cast<double>(sequence.keys.size()));
   const auto find_least = [&](double& least) {
+    if (so_far->least_scores != nullptr) {
+      const T score = *std::min_element(so_far->least_scores, so_far->least_scores + queries.rows);
+      // The margin covers the rounding of the profile.
+      if (score > std::numeric_limits<T>::lowest())
+        least = score - 16 * std::numeric_limits<T>::epsilon() * (1 + std::abs(double{score}));
+      return;
+    }
     const double* const terms =
         so_far->largest_terms != nullptr ? so_far->largest_terms : boxes.value_sizes(block.kv_head);
     const double held = log_weight_held(so_far->sums, queries.rows, terms);

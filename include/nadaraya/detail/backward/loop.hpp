@@ -4,66 +4,11 @@
 // everywhere but in d_i.
 #pragma once
 
-#include "nadaraya/core/gradients.hpp"
-#include "nadaraya/detail/backward/chain_rule.hpp"
+#include "nadaraya/detail/backward/params.hpp"
 #include "nadaraya/detail/backward/scratch_rows.hpp"
-#include "nadaraya/detail/engine/output.hpp"
 #include "nadaraya/detail/engine/tile_loop.hpp"
 
 namespace nadaraya::detail {
-
-/// Each block of queries makes one addition to the gradients of a key and a value. From this many
-/// blocks on, the additions use Kahan's compensation.
-inline constexpr Index many_blocks = 128;
-
-template <class T>
-struct BackwardParams {
-  AnyQueries<T> gradient;
-  Heads<const T> out;                          // empty where nothing is divided
-  const Normalizer<T>* normalizers = nullptr;  // by `row_index`
-  T* dots = nullptr;                           // gets each d, by `row_index`
-  const T* of_log_weights = nullptr;           // by `row_index`, if the loss depends on them
-  KernelBackward<T> kernel;
-  std::span<const ModifierBackward<T>> modifiers;
-  Wanted wanted;
-  Heads<T> of_queries, of_keys, of_values;  // zeros, with contiguous rows
-  Heads<T> lost_of_keys, lost_of_values;    // Kahan's compensation; see `many_blocks`
-
-  [[nodiscard]] Normalizer<T> normalizer_at(Index index) const {
-    return normalizers != nullptr ? normalizers[index] : Normalizer<T>{0, 1, false};
-  }
-
-  /// Whether the loss does not depend on a row. Such a row adds nothing, even if it holds a NaN.
-  [[nodiscard]] bool is_unused(Index index, const T* g) const {
-    return all_zero(g, gradient.view.shape.dim) &&
-           (of_log_weights == nullptr || of_log_weights[index] == 0);
-  }
-
-  /// Sets and returns the d of a row, from its g. It is 0 for a query with no weight, whose result
-  /// is a constant.
-  T find_dot(Index index, const T* g, Index batch, Index head, Index query) const {
-    T dot = 0;
-    if (!normalizer_at(index).is_empty && !is_unused(index, g)) {
-      const Index width = out.shape().dim;
-      if (!out.empty()) {
-        const T* const result = &out(batch, head, query, 0);
-        dot = dot_of(g, result, width);
-        // A padded query that has only a sink gives 0, and its g may be NaN.
-        if (!is_finite(dot) && all_zero(result, width)) dot = 0;
-      }
-      if (of_log_weights != nullptr) dot -= of_log_weights[index];
-    }
-    return dots[index] = dot;
-  }
-
-  /// Where a modifier's parameters start in the list of all. The kernel's come first.
-  [[nodiscard]] Index parameters_before(std::size_t modifier) const {
-    Index count = wanted.kernel ? kernel.parameter_count : 0;
-    for (std::size_t i = 0; wanted.modifiers && i < modifier; ++i)
-      count += modifiers[i].parameter_rows * modifiers[i].parameter_columns;
-    return count;
-  }
-};
 
 /// to += from, for `rows` x `columns` elements. It then zeroes `from`, up to a whole line.
 template <class T>
@@ -127,29 +72,22 @@ class BackwardLoop {
   /// sums continue from those in the result, so the bits do not depend on how the pieces are spread
   /// over calls.
   void run(Block block, Index piece_keys, Span pieces, double* parameters, Index table_copy) {
-    block_ = block;
-    parameters_ = parameters;
-    table_copy_ = table_copy;
-    has_block_ = false;
+    start(block, parameters, table_copy, block.sequence->keys);
     // Even a block that sees no key has its `dots`.
     if (pieces.end * piece_keys >= block.sequence->keys.size()) load_block();
     for (Index piece = pieces.end - 1; piece >= pieces.begin; --piece) {
       block.keys = Tiling::piece(block.sequence->keys, piece_keys, piece);
-      tiles_ = 0;
-      loop_.run(block, [&](const Tile<T>& tile, Index first_row) { add_tile(tile, first_row); });
-      store_key_gradients();
-      if (tiles_ > 0 && has_many_keys()) {
-        carry_all(settled_, of_queries_.data, query_sums());
-        std::copy_n(settled_, query_sums(), of_queries_.data);
-      }
+      add_keys(block);
     }
-    const Index group = params_.shape.group();
-    for (Index i = 0; i < group && has_block_ && width() > 0; ++i) {
-      unpack<T, T>(
-          {of_queries_.address(i, 0), group * of_queries_.row_stride, &one<T>, 0},
-          block.queries.size(), width(),
-          rows_of(back_.of_queries, batch(), block.kv_head * group + i, block.queries.begin));
-    }
+    store_query_gradients();
+  }
+
+  /// Runs the block against its own keys.
+  void run_cell(const Block& block, double* parameters) {
+    start(block, parameters, 0, block.keys);
+    load_block();
+    add_keys(block);
+    store_query_gradients();
   }
 
  private:
@@ -157,12 +95,33 @@ class BackwardLoop {
 
   static constexpr Index tiles_to_settle = 32;
 
-  /// Over very many keys, the sums of the queries move to `settled_` every few tiles of a piece.
-  [[nodiscard]] bool has_many_keys() const {
-    return block_.sequence->keys.size() > 4 * tiles_to_settle * tile_keys_;
+  void start(const Block& block, double* parameters, Index table_copy, Span all_keys) {
+    block_ = block;
+    parameters_ = parameters;
+    table_copy_ = table_copy;
+    has_block_ = false;
+    has_many_keys_ = all_keys.size() > 4 * tiles_to_settle * tile_keys_;
   }
+
+  void add_keys(const Block& block) {
+    tiles_ = 0;
+    loop_.run(block, [&](const Tile<T>& tile, Index first_row) { add_tile(tile, first_row); });
+    store_key_gradients();
+    if (tiles_ == 0 || !has_many_keys_) return;
+    carry_all(settled_, of_queries_.data, query_sums());
+    std::copy_n(settled_, query_sums(), of_queries_.data);
+  }
+
+  void store_query_gradients() const {
+    if (!has_block_ || width() == 0) return;
+    block_.for_each_row(params_.shape.group(), [&](Index i, const QueryRow& row) {
+      std::copy_n(of_queries_.address(i, 0), width(),
+                  &back_.of_queries(batch(), row.head, row.query, 0));
+    });
+  }
+
   [[nodiscard]] Index query_sums() const {
-    return block_.queries.size() * params_.shape.group() * of_queries_.row_stride;
+    return block_.rows(params_.shape.group()) * of_queries_.row_stride;
   }
 
   [[nodiscard]] Index width() const { return params_.shape.query_dim; }
@@ -171,30 +130,26 @@ class BackwardLoop {
 
   void load_block() {
     const Index group = params_.shape.group();
-    const Span queries = block_.queries;
     has_block_ = true;
     AnyQueries<T>(back_.of_queries).copy(block_, group, of_queries_.data, of_queries_.row_stride);
     params_.queries.copy(block_, group, queries_.data, queries_.row_stride);
     back_.gradient.copy(block_, group, gradient_.data, gradient_.row_stride);
-    for (Index i = 0; i < group; ++i) {
-      const Index head = block_.kv_head * group + i;
-      for (Index query = queries.begin, row = i; query < queries.end; ++query, row += group) {
-        const Index index = row_index(params_.shape, *block_.sequence, query, head);
-        normalizers_[row] = back_.normalizer_at(index);
-        zero_non_finite(queries_.address(row, 0), round_up(width(), line<T>));
-        T* const g = gradient_.address(row, 0);
-        if (normalizers_[row].is_empty) std::fill_n(g, value_dim(), T{0});
-        dots_[row] = back_.find_dot(index, g, batch(), head, query);
-        kinds_[row] = back_.is_unused(index, g)    ? RowKind::unused
-                      : all_finite(g, value_dim()) ? RowKind::ordinary
-                                                   : RowKind::not_finite;
-      }
-    }
+    block_.for_each_row(group, [&](Index row, const QueryRow& of) {
+      const Index index = row_index(params_.shape, *block_.sequence, of.query, of.head);
+      normalizers_[row] = back_.normalizer_at(index);
+      zero_non_finite(queries_.address(row, 0), round_up(width(), line<T>));
+      T* const g = gradient_.address(row, 0);
+      if (normalizers_[row].is_empty) std::fill_n(g, value_dim(), T{0});
+      dots_[row] = back_.find_dot(index, g, batch(), of.head, of.query);
+      kinds_[row] = back_.is_unused(index, g)    ? RowKind::unused
+                    : all_finite(g, value_dim()) ? RowKind::ordinary
+                                                 : RowKind::not_finite;
+    });
   }
 
   void load_keys(const KeyTile<T>& tile) {
     store_key_gradients();
-    if (tiles_++ % tiles_to_settle == 0 && has_many_keys()) {
+    if (tiles_++ % tiles_to_settle == 0 && has_many_keys_) {
       if (tiles_ == 1) std::fill_n(settled_, query_sums(), T{0});
       carry_all(settled_, of_queries_.data, query_sums());
     }
@@ -216,16 +171,25 @@ class BackwardLoop {
           *of_keys_.address(key, c) += std::exchange(*of_key_columns_.address(c, key), T{0});
       }
     }
-    const auto move = [&](const Packed<T>& from, const Heads<T>& to, const Heads<T>& lost) {
-      if (to.empty()) return;
-      T* const first = &to(batch(), block_.kv_head, keys.begin, 0);
-      if (block_.sequence->blocks < many_blocks)
-        return move_sums(from, keys.size(), to.shape().dim, first, to.strides().tokens);
-      move_sums(from, keys.size(), to.shape().dim, first,
-                &lost(batch(), block_.kv_head, keys.begin, 0), to.strides().tokens);
-    };
-    move(of_keys_, back_.of_keys, back_.lost_of_keys);
-    move(of_values_, back_.of_values, back_.lost_of_values);
+    const Sequence& sequence = *block_.sequence;
+    for (Index first = 0, end = 0; first < keys.size(); first = end) {
+      // A run of keys that follow each other in the result.
+      const Index index = sequence.index_of_key(keys.begin + first);
+      end = sequence.key_indices == nullptr ? keys.size() : first + 1;
+      while (end < keys.size() && sequence.index_of_key(keys.begin + end) == index + end - first)
+        ++end;
+      const auto move = [&](const Packed<T>& from, const Heads<T>& to, const Heads<T>& lost) {
+        if (to.empty()) return;
+        T* const start = &to(batch(), block_.kv_head, index, 0);
+        if (sequence.blocks < many_blocks)
+          return move_sums(from.from(first, 0), end - first, to.shape().dim, start,
+                           to.strides().tokens);
+        move_sums(from.from(first, 0), end - first, to.shape().dim, start,
+                  &lost(batch(), block_.kv_head, index, 0), to.strides().tokens);
+      };
+      move(of_keys_, back_.of_keys, back_.lost_of_keys);
+      move(of_values_, back_.of_values, back_.lost_of_values);
+    }
   }
 
   /// Turns the scores into normalised weights, and the products g . v into the scores' gradient.
@@ -365,6 +329,7 @@ class BackwardLoop {
   Span loaded_;
   Index tiles_ = 0;  // of this piece so far
   bool has_block_ = false;
+  bool has_many_keys_ = false;  // then the sums of the queries move to `settled_` every few tiles
   bool used_key_columns_ = false;
   double* parameters_ = nullptr;
   Index table_copy_ = 0;

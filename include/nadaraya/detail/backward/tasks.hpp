@@ -12,16 +12,22 @@
 
 namespace nadaraya::detail {
 
+/// The backward pass keeps five matrices for a tile of keys, and the forward pass two. To fit the
+/// same 256 KiB of cache, the keys and values get 96 KiB.
+template <class T>
+void shorten_tiles(Schedule<T>& schedule) {
+  const Shape& shape = schedule.params.shape;
+  const Index row_bytes = std::max<Index>(1, shape.query_dim + shape.value_dim) * Index{sizeof(T)};
+  schedule.tiling.tile_keys =
+      std::clamp<Index>((Index{96} << 10) / row_bytes & -32, 64, schedule.tiling.tile_keys);
+}
+
 template <class T>
 class BackwardTasks {
  public:
   BackwardTasks(Schedule<T>& schedule, const BackwardParams<T>& back)
       : schedule_(schedule), back_(back) {
-    // The backward pass keeps five matrices for a tile of keys, and the forward pass two. To fit
-    // the same 256 KiB of cache, the keys and values get 96 KiB.
-    const Index row_bytes = (params_.shape.query_dim + params_.shape.value_dim) * Index{sizeof(T)};
-    schedule.tiling.tile_keys = std::clamp<Index>(
-        (Index{96} << 10) / std::max<Index>(1, row_bytes) & -32, 64, schedule.tiling.tile_keys);
+    shorten_tiles(schedule);
     for (const Sequence& sequence : params_.sequences) {
       bands_ = std::max(bands_, bands_of(sequence));
       pieces_ = std::max(pieces_, pieces_of(sequence));
@@ -150,5 +156,18 @@ class BackwardTasks {
   bool sums_by_band_ = false;
   std::vector<double> parameters_;
 };
+
+/// Adds the gradients of all tiles, and returns those of the parameters. `order` may be null.
+template <class T>
+NADARAYA_ONCE std::vector<double> run_backward_tasks(const Params<T>& params,
+                                                     BackwardParams<T> back,
+                                                     WorkspaceLoan& workspace, TableOrder* order) {
+  Schedule<T> schedule(params, workspace, BlockSize::large);
+  std::array<Matrix<T>, 2> lost;
+  if (std::any_of(params.sequences.begin(), params.sequences.end(),
+                  [](const Sequence& s) { return s.blocks >= many_blocks; }))
+    back.compensate(lost);
+  return BackwardTasks<T>(schedule, back).run(order);
+}
 
 }  // namespace nadaraya::detail

@@ -11,6 +11,8 @@ inline const char* words_for(Route route) {
   switch (route) {
     case Route::selected_keys:
       return "each query meets only its selected keys";
+    case Route::selected_blocks:
+      return "each query meets only its selected blocks";
     case Route::scattered_keys:
       return "each query meets only the keys that the Bias shows";
     case Route::linear_time:
@@ -120,11 +122,13 @@ struct Explain {
         rows = shape.group();
         const Index listed =
             is_scattered ? params.screen->row(sequence.batch, {0, sequence.queries.begin, 0}).count
-                         : indices_of(*call.settings.selected).columns();
+                         : ListReader(*call.settings.selected).length();
         keys = Tiling::piece(keys, std::max<Index>(1, listed), 0);
         stored =
             params.keys.gather(params.keys.self, sequence.batch, 0, {&keys.begin, 1}, addresses);
       } else {
+        if (call.route == Route::selected_blocks)
+          shrink_to_cell(shape, ListReader(*call.settings.selected), sequence, rows, keys);
         stored = params.keys.locate(params.keys.self, sequence.batch, 0, keys, addresses);
       }
       Products ways = params.precision.choose(shape, rows, keys.size(), stored);
@@ -134,6 +138,16 @@ struct Explain {
       if (has_bits && !is_rounded(ways.keys) && !is_rounded(ways.values))
         add(text.unused, why_exact(params, rows, keys.size()));
     }
+  }
+
+  /// To the rows and the keys of an average cell.
+  static void shrink_to_cell(const Shape& shape, const ListReader& lists, const Sequence& sequence,
+                             Index& rows, Span& keys) {
+    const CellPlan plan(shape, lists, sequence);
+    const Index askers = plan.chunk_queries * lists.length() / plan.blocks.size();
+    rows = plan.members * (plan.is_by_blocks ? askers : 1);
+    keys = Tiling::piece(
+        keys, plan.is_by_blocks ? lists.block() : std::max<Index>(1, plan.listed_keys), 0);
   }
 
   template <class T>

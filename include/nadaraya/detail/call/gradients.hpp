@@ -7,18 +7,36 @@
 #include "nadaraya/detail/backward/tasks.hpp"
 #include "nadaraya/detail/call/results.hpp"
 #include "nadaraya/detail/routes/linear_gradients.hpp"
+#include "nadaraya/detail/routes/selected_gradients.hpp"
 
 namespace nadaraya::detail {
 
 template <class T>
 class GradientCall;
 
+/// Adds the gradients of the sequences that have a route of their own, and returns the others.
+template <Needs needs, class T>
+std::span<Sequence> add_routed_gradients(Call<T>& call,
+                                         [[maybe_unused]] const BackwardParams<T>& back,
+                                         [[maybe_unused]] std::vector<double>& parameters) {
+  if constexpr (needs.selected_keys || needs.selected_blocks) {
+    if (call.route == Route::selected_keys || call.route == Route::selected_blocks)
+      return add_selected_gradients(call.params, *call.settings.selected, back, call.workspace,
+                                    parameters);
+  }
+  return call.params.sequences;
+}
+
 /// What the backward pass reads of a call's options. It is a visitor of them.
 template <class T>
 struct GradientOptions {
-  Wanted wanted;
+  // The routes that the call may take.
+  void (*run_forward)(Call<T>&, Results<T>&);
+  std::span<Sequence> (*run_backward)(Call<T>&, const BackwardParams<T>&, std::vector<double>&);
+
+  Wanted wanted = {};
   const Partial<T>* saved = nullptr;
-  std::vector<ModifierBackward<T>> modifiers;
+  std::vector<ModifierBackward<T>> modifiers = {};
   const void* kernel = nullptr;
   void (*run)(GradientCall<T>&, const void* kernel) = nullptr;
 
@@ -134,6 +152,7 @@ class GradientCall {
   }
 
   void run_bound();
+  void add_on_all_tiles(std::span<Sequence> sequences, std::vector<double>& parameters);
 
   NADARAYA_ONCE void run_linear(const FeatureMap<T>& map, const Unmaps<T>& unmap) {
     prepare();
@@ -203,24 +222,17 @@ template <class T>
 NADARAYA_ONCE void GradientCall<T>::run_bound() {
   back_.modifiers = options_.modifiers;
   back_.wanted = options_.wanted;
-  recall_forward([&](const Results<T>& results) {
-    run_tiles(Schedule<T>(call_.params, call_.workspace), results);
-  });
-  Schedule<T> schedule(call_.params, call_.workspace, BlockSize::large);
-  std::array<Matrix<T>, 2> lost;
-  if (std::any_of(call_.params.sequences.begin(), call_.params.sequences.end(),
-                  [](const Sequence& s) { return s.blocks >= many_blocks; })) {
-    const auto like = [](Matrix<T>& rows, const Heads<T>& sums) {
-      const Axes& n = sums.shape();
-      rows.setZero(n.batch * n.heads * n.tokens, n.dim);
-      return Heads<T>(rows.data(), n, sums.strides());
-    };
-    back_.lost_of_keys = like(lost[0], back_.of_keys);
-    back_.lost_of_values = like(lost[1], back_.of_values);
-  }
-  TableGradients<T> tables(call_.params, options_.modifiers, result_.modifiers);
-  const std::vector<double> parameters = BackwardTasks<T>(schedule, back_).run(tables.order());
-  tables.add_up();
+  recall_forward([&](Results<T> results) { options_.run_forward(call_, results); });
+  std::vector<double> parameters(
+      static_cast<std::size_t>(back_.parameters_before(back_.modifiers.size())));
+  // The gradient of a table has an entry for each pair, and only the tiles can fill it.
+  const bool fills_table =
+      options_.wanted.modifiers &&
+      std::any_of(back_.modifiers.begin(), back_.modifiers.end(),
+                  [](const ModifierBackward<T>& own) { return own.add_to_table != nullptr; });
+  add_on_all_tiles(
+      fills_table ? call_.params.sequences : options_.run_backward(call_, back_, parameters),
+      parameters);
   const auto part = [&](Index first, Index rows, Index columns) -> Matrix<T> {
     return Matrix<DoubleFor<T>>::Map(parameters.data() + first, rows, columns).template cast<T>();
   };
@@ -231,6 +243,18 @@ NADARAYA_ONCE void GradientCall<T>::run_bound() {
                                 options_.modifiers[i].parameter_columns);
   }
   add_sinks();
+}
+
+template <class T>
+void GradientCall<T>::add_on_all_tiles(std::span<Sequence> sequences,
+                                       std::vector<double>& parameters) {
+  Params<T> params = call_.params;
+  params.sequences = sequences;
+  TableGradients<T> tables(params, options_.modifiers, result_.modifiers);
+  add_array(parameters.data(),
+            run_backward_tasks(params, back_, call_.workspace, tables.order()).data(),
+            std::ssize(parameters));
+  tables.add_up();
 }
 
 template <class T, class Keys>
@@ -263,7 +287,7 @@ struct FillGradients {
   Gradients<T>& result;
   const G& gradient;
   const Matrix<T>* of_log_weight;
-  GradientOptions<T> options = {};
+  GradientOptions<T> options;
 
   void operator()(Call<T>& call, const auto& keys) const {
     check_apart(call, keys, const_view_of(gradient), of_log_weight, result);
@@ -290,7 +314,9 @@ void check_and_differentiate(const char* name, Gradients<SumType<Query>>& result
                 "KeyTotals nor OverQueries");
   if constexpr (differentiable && options_fit) {
     check_source(name, keys);
-    FillGradients<G, T> body{result, gradient, of_log_weight};
+    constexpr Needs needs = needs_of<Options...>.in_backward();
+    FillGradients<G, T> body{
+        result, gradient, of_log_weight, {run_route<needs, T>, add_routed_gradients<needs, T>}};
     if constexpr (Rules<Function::backward, Query, Keys, ForwardOption<Options, T>...>::hold)
       for_each_option(body.options, options...);
     with_call<Function::backward>(name, queries, keys, body,

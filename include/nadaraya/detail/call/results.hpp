@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nadaraya/detail/call/with_call.hpp"
+#include "nadaraya/detail/routes/selected_blocks.hpp"
 #include "nadaraya/detail/routes/selected_keys.hpp"
 #include "nadaraya/detail/routes/spatial_order.hpp"
 #include "nadaraya/detail/routes/weights.hpp"
@@ -65,15 +66,21 @@ inline void copy_queries(std::span<const Sequence> sequences, const AnyView& fro
 /// The code that a call's options may need. The rest is not compiled.
 struct Needs {
   bool selected_keys;
+  bool selected_blocks;
   bool scattered_keys;
   bool spatial_order;
   bool linear_time;
   bool key_totals;
   bool fast_summation;
+
+  [[nodiscard]] constexpr Needs in_backward() const {
+    return {selected_keys, selected_blocks, false, false, false, false, false};
+  }
 };
 
 template <class... Options>
 inline constexpr Needs needs_of{is_among<SelectedKeys, Options...>,
+                                is_among<SelectedBlocks, Options...>,
                                 (PairTable<OptionType<Options>> || ...),
                                 (may_have_reach<OptionType<Options>> || ...),
                                 (HasFeatureMap<OptionType<Options>> || ...),
@@ -85,6 +92,10 @@ void run_exact_route(Call<T>& call, Results<T>& results) {
   if constexpr (needs.selected_keys) {
     if (call.route == Route::selected_keys)
       return run_on_selected_keys(call.params, *call.settings.selected, call.workspace, results);
+  }
+  if constexpr (needs.selected_blocks) {
+    if (call.route == Route::selected_blocks)
+      return run_on_selected_blocks(call.params, *call.settings.selected, call.workspace, results);
   }
   if constexpr (needs.scattered_keys) {
     if (call.route == Route::scattered_keys)

@@ -9,13 +9,14 @@
 namespace nadaraya::detail {
 
 enum class Route {
-  selected_keys,   ///< routes/selected_keys.hpp
-  scattered_keys,  ///< the same for what a `Bias` shows; other sequences take all tiles
-  linear_time,     ///< routes/linear_time.hpp, and linear_gradients.hpp
-  fast_summation,  ///< routes/fast_summation.hpp; what it declines takes the next that holds
-  spatial_order,   ///< routes/spatial_order.hpp
-  tiles_in_reach,  ///< routes/tiles.hpp, less the tiles that adapters/reach.hpp rules out
-  all_tiles,       ///< routes/tiles.hpp
+  selected_keys,    ///< routes/selected_keys.hpp
+  selected_blocks,  ///< routes/selected_blocks.hpp
+  scattered_keys,   ///< as selected keys, for what a `Bias` shows; other sequences take all tiles
+  linear_time,      ///< routes/linear_time.hpp, and linear_gradients.hpp
+  fast_summation,   ///< routes/fast_summation.hpp; what it declines takes the next that holds
+  spatial_order,    ///< routes/spatial_order.hpp
+  tiles_in_reach,   ///< routes/tiles.hpp, less the tiles that adapters/reach.hpp rules out
+  all_tiles,        ///< routes/tiles.hpp
 };
 
 /// Sorting a point costs as much as scoring a few hundred pairs.
@@ -52,10 +53,12 @@ Route choose_route(Function function, const Params<T>& params, const Settings& s
   };
 
   // Keys that a kernel has mapped are a copy of them all, and cannot be gathered.
-  const bool may_gather = wants_only_sums && settings.over_queries == nullptr &&
-                          params.keys.gather != nullptr && !HasFeatures;
-  if (may_gather && settings.selected != nullptr) return Route::selected_keys;
-  if (may_gather && params.screen != nullptr && !has_reach &&
+  const bool may_gather =
+      settings.over_queries == nullptr && params.keys.gather != nullptr && !HasFeatures;
+  if (may_gather && settings.selected != nullptr &&
+      (wants_only_sums || function == Function::backward))
+    return settings.selects_blocks ? Route::selected_blocks : Route::selected_keys;
+  if (may_gather && wants_only_sums && params.screen != nullptr && !has_reach &&
       std::any_of(params.sequences.begin(), params.sequences.end(),
                   [&](const Sequence& s) { return params.screen->is_scattered(s); }))
     return Route::scattered_keys;
@@ -64,12 +67,17 @@ Route choose_route(Function function, const Params<T>& params, const Settings& s
         shows_growing_prefixes(params))
       return Route::linear_time;
   }
-  if (may_approximate && wants_only_sums && sums_plain_weights &&
-      params.masks.size() == (settings.leaves_one_out ? 1U : 0U))
+  const bool hides_at_most_itself = params.masks.size() == (settings.leaves_one_out ? 1U : 0U);
+  if (may_approximate && wants_only_sums && sums_plain_weights && hides_at_most_itself)
     return Route::fast_summation;
-  if (has_reach && wants_only_sums && order_is_free && shape.query_dim <= most_ordered_columns &&
+  const bool searches = function == Function::top_keys;
+  const bool may_sort =
+      searches ? hides_at_most_itself && !is_modified : wants_only_sums && order_is_free;
+  if (has_reach && may_sort && shape.query_dim <= most_ordered_columns &&
       any_sequence(is_worth_sorting))
     return Route::spatial_order;
+  // A key of no weight can still be among the top ones.
+  if (function == Function::scores || (searches && reach.is_compact)) return Route::all_tiles;
   if (has_reach && shape.query_dim <= most_box_columns && any_sequence(is_worth_skipping))
     return Route::tiles_in_reach;
   return Route::all_tiles;

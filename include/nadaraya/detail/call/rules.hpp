@@ -12,7 +12,16 @@
 
 namespace nadaraya::detail {
 
-enum class Function { smooth, attention, partial, weights, log_weights, backward };
+enum class Function {
+  smooth,
+  attention,
+  partial,
+  weights,
+  log_weights,
+  backward,
+  top_keys,
+  scores
+};
 
 template <class X>
 struct Unwrap {

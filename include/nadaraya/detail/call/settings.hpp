@@ -16,7 +16,8 @@ class Settings {
  public:
   const KeyTotals* key_totals = nullptr;
   const OverQueries* over_queries = nullptr;
-  const SelectedKeys* selected = nullptr;  // a second one is a plain mask
+  const KeyLists* selected = nullptr;  // a second one is a plain mask
+  bool selects_blocks = false;
   const ProductBits* product_bits = nullptr;
   const Tolerance* tolerance = nullptr;
   const Dropout* dropout = nullptr;
@@ -89,7 +90,10 @@ class Settings {
     Span queries{0, Ragged<Keys> ? 0 : shape_.queries};
     for (Index batch = 0; batch < shape_.batch; ++batch) {
       if constexpr (Ragged<Keys>) queries = {queries.end, queries.end + keys.query_count(batch)};
-      end = add_sequences(batch, queries, extent_of(keys, shape_, batch), end);
+      const KeyExtent extent = extent_of(keys, shape_, batch);
+      end = add_sequences(batch, queries, extent, end);
+      if (check_end_ != nullptr && extent.count < shape_.keys)
+        check_blocks(batch, queries, extent.count);
     }
     const std::span all(first, end);
     if constexpr (requires { keys.key_positions(0); }) {
@@ -117,6 +121,13 @@ class Settings {
                                   intersect(segment_queries(*segments_, i), used),
                                   segment_keys(*segments_, i));
     }
+  }
+
+  NADARAYA_ONCE void check_blocks(Index batch, Span queries, Index keys) const {
+    const Index first_row = Sequence{batch, queries, {}}.first_row(shape_);
+    if (query_lengths_ != nullptr) queries.end = queries.begin + (*query_lengths_)[batch];
+    for (Index query = queries.begin; query < queries.end; ++query)
+      (ListReader(*selected).*check_end_)(shape_.call, query, first_row + query, keys);
   }
 
   /// For a source that gives positions. If the last ones are those of a tree, the queries do not
@@ -167,6 +178,12 @@ class Settings {
   void note(const QueryPositions& option) { once(positions_, option, "QueryPositions"); }
   void note(const TreeMask& option) { once(tree_, option, "TreeMask"); }
   void note(const SelectedKeys& option) { selected = selected != nullptr ? selected : &option; }
+  void note(const SelectedBlocks& option) {
+    if (selected != nullptr) return;
+    selected = &option;
+    selects_blocks = true;
+    check_end_ = &ListReader::check_end<>;
+  }
   void note(const Unnormalized& option) { once(unnormalized_, option, "Unnormalized"); }
   void note(const OverQueries& option) { once(over_queries, option, "OverQueries"); }
   void note(const IfEmpty& option) { once(if_empty_, option, "IfEmpty"); }
@@ -273,6 +290,7 @@ class Settings {
   // Only a call that names one of those two compiles what this points to.
   void (*list_positions_)(const Shape&, const QueryPositions*, const TreeMask*, bool,
                           std::span<Sequence>, WorkspaceLoan&) = nullptr;
+  void (ListReader::*check_end_)(const char*, Index, Index, Index) const = nullptr;
   const Unnormalized* unnormalized_ = nullptr;
   const IfEmpty* if_empty_ = nullptr;
   const Sinks* sinks_ = nullptr;

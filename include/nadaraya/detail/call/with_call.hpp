@@ -11,7 +11,7 @@ constexpr Stage stage_of() {
   if constexpr (NamesGeometry<X> || std::same_as<X, ProductBits>) {
     if (use == KernelUse::unbound) return Stage::never;
     return NamesGeometry<X> ? Stage::kernel : Stage::products;
-  } else if constexpr (std::same_as<X, SelectedKeys>) {
+  } else if constexpr (OneOf<X, SelectedKeys, SelectedBlocks>) {
     return Stage::selected_keys;  // first, so that its route can drop it from the masks
   } else if constexpr (Mask<X> || Modifier<X, T> || std::same_as<X, Dropout>) {
     return Stage::masks_and_modifiers;
@@ -83,7 +83,8 @@ void with_call(const char* name, const Heads<const Query>& queries, const Keys& 
                                                                 : KernelUse::exact;
     TileMask masks[1 + (0 + ... + (Mask<OptionType<Options>> || BooleanData<OptionType<Options>>))];
     TileFunction<T> modifiers[sizeof...(Options)];
-    run_call<is_among<SelectedKeys, Options...> || (PairTable<OptionType<Options>> || ...)>(
+    run_call<is_among<SelectedKeys, Options...> || is_among<SelectedBlocks, Options...> ||
+             (PairTable<OptionType<Options>> || ...)>(
         name, function, queries, keys, body, {any_option<T, use, Stored>(prepared(options))...},
         masks, modifiers);
   } else {

@@ -83,10 +83,29 @@ struct AnyQueries {
 
   /// Packs the rows of a block, in the order of `QueryRow`.
   void copy(const Block& block, Index group, T* to, Index stride, T factor = 1) const {
+    if (!block.listed.empty()) return gather(block, to, stride, factor);
     for (Index i = 0; i < group; ++i) {
       pack(rows_of(view, block.sequence->batch, block.kv_head * group + i, block.queries.begin),
            block.queries.size(), view.shape.dim, {to + i * stride, group * stride},
            {.factor = factor});
+    }
+  }
+
+ private:
+  NADARAYA_ONCE void gather(const Block& block, T* to, Index stride, T factor) const {
+    std::array<const std::byte*, 16> addresses;
+    StoredRows rows = rows_of(view, 0, 0, 0);
+    rows.addresses = addresses.data();
+    const Index bytes = view.strides.dim == 1 ? view.shape.dim * view.element_bytes : 0;
+    for (Index first = 0; first < std::ssize(block.listed); first += std::ssize(addresses)) {
+      const Index count = std::min(std::ssize(addresses), std::ssize(block.listed) - first);
+      for (Index i = 0; i < count; ++i) {
+        const QueryRow& row = block.listed.begin()[first + i];
+        addresses.begin()[i] = view.address(block.sequence->batch, row.head, row.query);
+        for (Index byte = 0; byte < bytes; byte += 64)
+          prefetch_line<true>(addresses.begin()[i], byte);
+      }
+      pack(rows, count, view.shape.dim, {to + first * stride, stride}, {.factor = factor});
     }
   }
 };

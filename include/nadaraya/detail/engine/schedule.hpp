@@ -60,7 +60,7 @@ struct Schedule {
     const Sequence& first = params.sequences.front();
     if (params.shape.kv_heads < 2 || first.keys.empty()) return false;
     const auto address = [&](Index head) {
-      return params.keys.address_of(first.batch, head, first.keys.begin);
+      return params.keys.address_of(first.batch, head, first.index_of_key(first.keys.begin));
     };
     return std::abs(address(1) - address(0)) <= 4096;
   }

@@ -22,7 +22,7 @@ struct Sequence {
 
   const Index* query_rows = nullptr;  // where the call had the queries, if they were reordered
 
-  // With `SelectedKeys`, this is one query of `whole`, and its key i is key `key_indices[i]` there.
+  // With listed keys, this is one query of `whole`, and its key i is key `key_indices[i]` there.
   const Sequence* whole = nullptr;
   const Index* key_indices = nullptr;
 
@@ -47,6 +47,11 @@ struct Sequence {
   /// A query's row in the call's result.
   [[nodiscard]] Index row_of_query(const Shape& shape, Index query) const {
     return query_rows != nullptr ? query_rows[query] : first_row(shape) + query;
+  }
+
+  /// A key's index in its source.
+  [[nodiscard]] Index index_of_key(Index column) const {
+    return key_indices != nullptr ? key_indices[column] : column;
   }
 
   [[nodiscard]] Index position_of_query(Index query) const {
@@ -93,6 +98,13 @@ inline Index count_unordered(std::span<const Index> positions) {
          std::upper_bound(positions.begin(), rest, *std::min_element(rest, positions.end()));
 }
 
+/// A row of a block: one head of one query. The heads of a query lie together.
+struct QueryRow {
+  Index head;
+  Index query;
+  Index position;
+};
+
 /// A task: some queries, with all the heads that share one key head, against some keys.
 struct Block {
   const Sequence* sequence = nullptr;
@@ -101,13 +113,24 @@ struct Block {
   Span keys;
   Index split = 0;            // which part of the sequence's keys it has, if they are split
   Index first_split_row = 0;  // where the sums of the first split of these queries are kept
-};
+  /// If there are any, only these of its rows. They are whole groups, or all of one head.
+  std::span<const QueryRow> listed = {};
 
-/// A row of a block: one head of one query. The heads of a query lie together.
-struct QueryRow {
-  Index head;
-  Index query;
-  Index position;
+  [[nodiscard]] Index rows(Index group) const {
+    return listed.empty() ? queries.size() * group : std::ssize(listed);
+  }
+
+  /// Calls `visit(number, row)` for each row in turn.
+  template <class Visit>
+  void for_each_row(Index group, const Visit& visit) const {
+    Index number = 0;
+    for (const QueryRow& row : listed) visit(number++, row);
+    for (Index query = queries.begin; listed.empty() && query < queries.end; ++query) {
+      const Index position = sequence->position_of_query(query);
+      for (Index head = kv_head * group; head < (kv_head + 1) * group; ++head)
+        visit(number++, QueryRow{head, query, position});
+    }
+  }
 };
 
 /// The index of a query and head in the arrays that have a number for each.

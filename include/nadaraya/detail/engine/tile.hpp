@@ -19,10 +19,11 @@ struct TilePairs {
     const Sequence& whole = sequence->whole != nullptr ? *sequence->whole : *sequence;
     return {{whole.batch, rows[row].head, rows[row].position, sequence->position_of_key(key)},
             rows[row].query,
-            sequence->whole != nullptr ? sequence->key_indices[key] : key,
+            sequence->index_of_key(key),
             whole.first_row(*shape) + rows[row].query,
             whole.queries,
-            whole.keys};
+            whole.keys,
+            shape->heads};
   }
 
   /// Calls `visit(first column, count)` for the runs of keys whose indices and positions both count

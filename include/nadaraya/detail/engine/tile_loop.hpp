@@ -87,12 +87,8 @@ class TileLoop {
   std::array<Span, 2> start(const Block& block) {
     const Index group = params_.shape.group();
     block_ = block;
-    row_count_ = 0;
-    for (Index query = block.queries.begin; query < block.queries.end; ++query) {
-      const Index position = block.sequence->position_of_query(query);
-      for (Index head = block.kv_head * group; head < (block.kv_head + 1) * group; ++head)
-        rows_[row_count_++] = {head, query, position};
-    }
+    row_count_ = block.rows(group);
+    block.for_each_row(group, [&](Index i, const QueryRow& row) { rows_[i] = row; });
     // Listed keys are numbered in their own way.
     const Screen* const screen = block.sequence->whole == nullptr ? params_.screen : nullptr;
     const auto keys =
@@ -112,7 +108,8 @@ class TileLoop {
     const Sequence& sequence = *block_.sequence;
     const Index first = keys.begin - sequence.keys.begin;
     const bool is_kept = sequence.keeps_tiles && first % tile_keys_ == 0;
-    products_.load(sequence.batch, block_.kv_head, keys, is_kept ? first / tile_keys_ : -1, end);
+    products_.load({sequence.batch, block_.kv_head, sequence.key_indices}, keys,
+                   is_kept ? first / tile_keys_ : -1, end);
     if (!params_.needs_offsets) return;
     // The last keys are those nearest to the queries, where it matters most that offsets are exact.
     anchor_ = sequence.position_of_key(keys.end - 1);

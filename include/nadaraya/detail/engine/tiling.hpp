@@ -15,6 +15,12 @@ enum class BlockSize {
   large,     ///< as large as the cache allows
 };
 
+/// The sequence that a task belongs to, by `Sequence::first_task`.
+inline const Sequence& sequence_of_task(std::span<const Sequence> all, Index task) {
+  return std::partition_point(all.begin(), all.end(),
+                              [=](const Sequence& s) { return s.first_task <= task; })[-1];
+}
+
 class Tiling {
  public:
   Index tile_keys = 0;
@@ -64,10 +70,7 @@ class Tiling {
   }
 
   [[nodiscard]] Block block(Index task) const {
-    const Sequence& sequence =
-        *(std::partition_point(sequences_.begin(), sequences_.end(),
-                               [&](const Sequence& s) { return s.first_task <= task; }) -
-          1);
+    const Sequence& sequence = sequence_of_task(sequences_, task);
     const Index index = task - sequence.first_task;
     const Index each = sequence.blocks * sequence.splits;
     const Index head = mixes_heads ? index % kv_heads_ : index / each;

@@ -85,6 +85,15 @@ struct AnyKeys {
   }
 };
 
+/// The keys of one head of one batch item. With `indices`, key i is key `indices[i]` of the source.
+struct KeyHead {
+  Index batch = -1;
+  Index head = -1;
+  const Index* indices = nullptr;
+
+  bool operator==(const KeyHead&) const = default;
+};
+
 /// The keys and values that are loaded. Each layout is packed when it is first asked for, and then
 /// serves all the rows of a block. A worker may also keep a head's tiles, each in a slot, for its
 /// next blocks. That changes no result.
@@ -110,13 +119,13 @@ class KeyTile {
 
   /// Locates some keys. `number` counts the tile among those of its sequence, or is -1 if the tile
   /// is not to be kept.
-  void load(Index batch, Index head, Span keys, Index number) {
+  void load(const KeyHead& head, Span keys, Index number) {
     const bool is_kept = 0 <= number && number + 1 < slot_count_;
     slot_ = slots_ + (is_kept ? number + 1 : 0);
-    if (!is_kept || slot_->batch != batch || slot_->head != head ||
-        slot_->keys.begin != keys.begin || slot_->keys.end < keys.end || slot_->was_changed)
-      *slot_ = {batch, head, keys};
-    stored_ = source_.locate(source_.self, batch, head, slot_->keys, addresses_[0]);
+    if (!is_kept || slot_->head != head || slot_->keys.begin != keys.begin ||
+        slot_->keys.end < keys.end || slot_->was_changed)
+      *slot_ = {head, keys};
+    stored_ = locate(slot_->keys, addresses_[0]);
     is_cold_ = next_count_ == 0 || keys.begin != keys_.end;
     next_count_ = 0;
     keys_ = keys;
@@ -127,8 +136,7 @@ class KeyTile {
   void look_ahead(Index end) {
     next_count_ = std::clamp<Index>(end - keys_.end, 0, StreamedRows::most_ahead);
     if (next_count_ == 0) return;
-    next_ = source_.locate(source_.self, slot_->batch, slot_->head,
-                           {keys_.end, keys_.end + next_count_}, addresses_[1]);
+    next_ = locate({keys_.end, keys_.end + next_count_}, addresses_[1]);
   }
 
   [[nodiscard]] Span keys() const { return keys_; }
@@ -219,8 +227,7 @@ class KeyTile {
 
  private:
   struct Slot {
-    Index batch = -1;
-    Index head = -1;
+    KeyHead head;
     Span keys;
     bool has_key_columns = false;
     bool has_values = false;
@@ -228,6 +235,13 @@ class KeyTile {
     bool are_keys_new = true;  // see `take_change`
     bool are_values_new = true;
   };
+
+  StoredKeys<T> locate(Span keys, RowAddresses& addresses) const {
+    const auto& [batch, head, indices] = slot_->head;
+    if (indices == nullptr) return source_.locate(source_.self, batch, head, keys, addresses);
+    return source_.gather(source_.self, batch, head, {indices + keys.begin, indices + keys.end},
+                          addresses);
+  }
 
   const AnyKeys<T>& source_;
   Index width_;

@@ -56,9 +56,9 @@ class TileProducts {
   }
 
   /// As `KeyTile::load`. The block goes on with the keys up to `end`.
-  void load(Index batch, Index head, Span keys, Index number, Index end) {
+  void load(const KeyHead& head, Span keys, Index number, Index end) {
     // Narrow values are packed in one of two ways, by the number of keys, and so are never kept.
-    tile_.load(batch, head, keys, is_narrow(shape_.value_dim, lanes_) ? -1 : number);
+    tile_.load(head, keys, is_narrow(shape_.value_dim, lanes_) ? -1 : number);
     ways_ = precision_.choose(shape_, rows_, keys.size(), tile_.stored());
     if (reads_in_place(ways_.keys) || reads_in_place(ways_.values)) tile_.look_ahead(end);
   }

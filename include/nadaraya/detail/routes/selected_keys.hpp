@@ -3,34 +3,10 @@
 // and no other key is touched.
 #pragma once
 
+#include "nadaraya/detail/routes/key_lists.hpp"
 #include "nadaraya/detail/routes/tiles.hpp"
-#include "nadaraya/masks/selected.hpp"
 
 namespace nadaraya::detail {
-
-/// Keeps the indices that lie among `keys`, in rising order and each once, and returns how many.
-/// `bits` has room for `count` words.
-NADARAYA_LAZY
-Index sort_selection(Index* indices, Index count, Span keys, std::uint64_t* bits) {
-  Index* end = std::remove_if(indices, indices + count, [=](Index i) { return !keys.contains(i); });
-  const Index words = divide_up(keys.size(), 64);
-  if (words > count) {
-    std::sort(indices, end);
-    return std::unique(indices, end) - indices;
-  }
-  // A bit for each key sorts them in a tenth of the time.
-  std::fill_n(bits, words, 0);
-  for (const Index* index = indices; index < end; ++index) {
-    const auto bit = static_cast<std::uint64_t>(*index - keys.begin);
-    bits[bit / 64] |= std::uint64_t{1} << bit % 64;
-  }
-  end = indices;
-  for (Index word = 0; word < words; ++word) {
-    for (std::uint64_t rest = bits[word]; rest != 0; rest &= rest - 1)
-      *end++ = keys.begin + 64 * word + std::countr_zero(rest);
-  }
-  return end - indices;
-}
 
 /// The sequences of some queries, with their lists one after another.
 template <class T>
@@ -55,39 +31,19 @@ class Selection {
   void add(const Sequence& whole, Index query, const List& list) {
     const Index first = count_ * columns_;
     const Index keys = list(indices_ + first, bits_);
-    Sequence own{whole.batch,
-                 {query, query + 1},
-                 {first, first + keys},
-                 whole.position_of_query(query),
-                 positions_ + first};
-    for (Index i = first; i < own.keys.end; ++i) {
-      positions_[i] = whole.position_of_key(indices_[i]);
-      if (!whole.ordered_keys().contains(indices_[i])) ++own.unordered_keys;
-    }
-    own.item = whole.item;
-    own.whole = &whole;
-    own.key_indices = indices_;
-    std::construct_at(sequences_ + count_++, own);
+    std::construct_at(sequences_ + count_++,
+                      listed_sequence(whole, query, {first, first + keys}, indices_, positions_));
   }
 
   /// Answers the queries that were added, and forgets them.
   void run(WorkspaceLoan& workspace, const Results<T>& results) {
     Params<T> own = params_;
     own.sequences = {sequences_, static_cast<std::size_t>(std::exchange(count_, 0))};
-    own.keys = {this, locate};
     own.order_tasks = nullptr;
     run_tiles(Schedule<T>(own, workspace), results);
   }
 
  private:
-  static StoredKeys<T> locate(const void* self, Index batch, Index head, Span keys,
-                              RowAddresses& addresses) {
-    const Selection& all = *static_cast<const Selection*>(self);
-    const AnyKeys<T>& source = all.params_.keys;
-    return source.gather(source.self, batch, head,
-                         {all.indices_ + keys.begin, all.indices_ + keys.end}, addresses);
-  }
-
   const Params<T>& params_;
   Index columns_;
   Index room_;
@@ -117,18 +73,14 @@ void run_on_lists(const Params<T>& params, Index columns, WorkspaceLoan& workspa
 }
 
 template <class T>
-NADARAYA_ONCE void run_on_selected_keys(const Params<T>& params, const SelectedKeys& selected,
+NADARAYA_ONCE void run_on_selected_keys(const Params<T>& params, const KeyLists& selected,
                                         WorkspaceLoan& workspace, const Results<T>& results) {
-  const IntegerTable& table = indices_of(selected);
-  Params<T> own = params;
-  own.masks = params.masks.subspan(1);  // the first is the list itself
-  run_on_lists(
-      own, table.columns(), workspace, results,
-      [&](const Sequence& whole, Index query, Index* indices, std::uint64_t* bits) {
-        const Index result_row = whole.first_row(params.shape) + query;
-        table.copy(result_row < table.rows() ? result_row : query, {0, table.columns()}, indices);
-        return sort_selection(indices, table.columns(), whole.keys, bits);
-      });
+  const ListReader lists(selected);
+  run_on_lists(without_lists(params), lists.length(), workspace, results,
+               [&](const Sequence& whole, Index query, Index* indices, std::uint64_t* bits) {
+                 lists.copy(query, whole.first_row(params.shape) + query, 0, indices);
+                 return sort_selection(indices, lists.length(), whole.keys, bits);
+               });
 }
 
 /// The sequences that are not scattered take all tiles, as they would in a call of their own.

@@ -27,6 +27,7 @@ class SortedSequence {
         points_(memory.take<OrderedPoint>(std::max(shape_.queries, shape_.keys))),
         spare_(memory.take<OrderedPoint>(std::max(shape_.queries, shape_.keys))),
         query_rows_(memory.take<Index>(shape_.queries)),
+        key_indices_(memory.take<Index>(shape_.keys)),
         unsorted_(
             memory.take<T>(std::max(shape_.queries * shape_.query_dim, shape_.keys * widest_))),
         queries_(memory.take<T>(shape_.queries * shape_.query_dim)),
@@ -34,21 +35,32 @@ class SortedSequence {
         values_(memory.take<T>(shape_.keys * shape_.value_dim)),
         out_(memory.take<T>(shape_.queries * (shape_.value_dim + 1))) {}
 
-  void run(Index head, WorkspaceLoan& workspace, const Results<T>& results) {
-    sort(head, workspace);
-    const auto view = [](T* data, Index rows, Index columns) {
-      return Heads<T>(data, {1, 1, rows, columns});
-    };
-    const ViewKeys<T, T> source{view(keys_, shape_.keys, shape_.query_dim),
-                                view(values_, shape_.keys, shape_.value_dim)};
-    Sequence whole{0, {0, shape_.queries}, {0, shape_.keys}};
-    whole.query_rows = query_rows_;
-    whole.skips_by_reach = true;
+  SortedSequence(const SortedSequence&) = delete;
+  SortedSequence& operator=(const SortedSequence&) = delete;
+
+  /// Returns the call on the copies of one head. It borrows this object.
+  Params<T> sort(Index head, WorkspaceLoan& workspace) {
+    copy(head, workspace);
+    source_ = {view(keys_, shape_.keys, shape_.query_dim),
+               view(values_, shape_.keys, shape_.value_dim)};
+    whole_ = {0, {0, shape_.queries}, {0, shape_.keys}};
+    whole_.query_rows = query_rows_;
+    whole_.skips_by_reach = true;
     Params<T> own = params_;
     own.shape = shape_;
-    own.sequences = {&whole, 1};
+    own.sequences = {&whole_, 1};
     own.queries = view(queries_, shape_.queries, shape_.query_dim);
-    own.keys = bind_keys<T>(source);
+    own.keys = bind_keys<T>(source_);
+    own.order_tasks = nullptr;
+    return own;
+  }
+
+  /// Where the call has a sorted query, or key.
+  [[nodiscard]] Index query_at(Index i) const { return sequence_.queries.begin + points_[i].index; }
+  [[nodiscard]] Index key_at(Index i) const { return key_indices_[i]; }
+
+  void run(Index head, WorkspaceLoan& workspace, const Results<T>& results) {
+    const Params<T> own = sort(head, workspace);
     T* const logs = out_ + shape_.queries * shape_.value_dim;
     Results<T> sorted;
     sorted.write_to(view(out_, shape_.queries, shape_.value_dim));
@@ -57,16 +69,17 @@ class SortedSequence {
 
     params_.executor.for_pieces(shape_.queries, sorted_piece, [&](Span some) {
       for (Index i = some.begin; i < some.end; ++i) {
-        const Index query = sequence_.queries.begin + points_[i].index;
         for (Index c = 0; c < shape_.value_dim; ++c)
-          results.out.set(sequence_.batch, head, query, c, out_[i * shape_.value_dim + c]);
+          results.out.set(sequence_.batch, head, query_at(i), c, out_[i * shape_.value_dim + c]);
         if (!results.log_weights.empty())
-          results.log_weights.set(sequence_.batch, head, query, 0, logs[i]);
+          results.log_weights.set(sequence_.batch, head, query_at(i), 0, logs[i]);
       }
     });
   }
 
  private:
+  static Heads<T> view(T* data, Index rows, Index columns) { return {data, {1, 1, rows, columns}}; }
+
   /// Fills `unsorted_` with the rows that `read(tokens, to)` packs, less their padding.
   void read_rows(Span tokens, Index columns, WorkspaceLoan& workspace,
                  Callback<Span, const Packed<T>&> read) const {
@@ -95,12 +108,14 @@ class SortedSequence {
     return points;
   }
 
-  void sort(Index head, WorkspaceLoan& workspace) {
+  void copy(Index head, WorkspaceLoan& workspace) {
     const Index batch = sequence_.batch;
     const Index kv_head = head / params_.shape.group();
     read_rows(sequence_.keys, shape_.query_dim, workspace,
               [&](Span keys, const Packed<T>& to) { params_.copy_keys(batch, kv_head, keys, to); });
     const auto key_order = sort_rows(shape_.keys, keys_);
+    for (Index i = 0; i < shape_.keys; ++i)
+      key_indices_[i] = sequence_.keys.begin + points_[i].index;
     read_rows(sequence_.keys, shape_.value_dim, workspace, [&](Span keys, const Packed<T>& to) {
       params_.copy_values(batch, kv_head, keys, to);
     });
@@ -112,8 +127,7 @@ class SortedSequence {
     sort_rows(shape_.queries, queries_);
     params_.executor.for_pieces(shape_.queries, sorted_piece, [&](Span some) {
       for (Index i = some.begin; i < some.end; ++i)
-        query_rows_[i] =
-            sequence_.row_of_query(params_.shape, sequence_.queries.begin + points_[i].index);
+        query_rows_[i] = sequence_.row_of_query(params_.shape, query_at(i));
     });
   }
 
@@ -124,27 +138,39 @@ class SortedSequence {
   OrderedPoint* points_;
   OrderedPoint* spare_;
   Index* query_rows_;
+  Index* key_indices_;
   T* unsorted_;
   T* queries_;
   T* keys_;
   T* values_;
   T* out_;
+  ViewKeys<T, T> source_;
+  Sequence whole_;
 };
+
+/// Calls `visit(copies, head)` for each head of a sequence.
+template <class T>
+void for_each_sorted_head(const Params<T>& params, const Sequence& sequence,
+                          WorkspaceLoan& workspace, Callback<SortedSequence<T>&, Index> visit) {
+  Arena memory = workspace.arena_for(
+      Use::ordered, [&](Arena& sizes) { SortedSequence<T>(params, sequence, sizes); });
+  SortedSequence<T> sorted(params, sequence, memory);
+  for (Index head = 0; head < params.shape.heads; ++head) visit(sorted, head);
+}
 
 template <class T>
 NADARAYA_ONCE void run_in_spatial_order(const Params<T>& params, WorkspaceLoan& workspace,
                                         const Results<T>& results) {
   for (Sequence& sequence : params.sequences) {
-    if (!sequence.is_sorted_in_space) {
+    if (sequence.is_sorted_in_space) {
+      for_each_sorted_head<T>(
+          params, sequence, workspace,
+          [&](SortedSequence<T>& sorted, Index head) { sorted.run(head, workspace, results); });
+    } else {
       Params<T> own = params;
       own.sequences = {&sequence, 1};
       run_tiles(Schedule<T>(own, workspace), results);
-      continue;
     }
-    const auto lay_out = [&](Arena& from) { return SortedSequence<T>(params, sequence, from); };
-    Arena memory = workspace.arena_for(Use::ordered, lay_out);
-    SortedSequence<T> sorted = lay_out(memory);
-    for (Index head = 0; head < params.shape.heads; ++head) sorted.run(head, workspace, results);
   }
 }
 

@@ -60,7 +60,7 @@ class BlockSums {
   [[nodiscard]] const RunningSums<T>& own() const { return own_; }
 
   void add_up(const Block& block, const RunningSums<T>& sums) {
-    const Index rows = block.queries.size() * params_.shape.group();
+    const Index rows = block.rows(params_.shape.group());
     add_up(block, sums, rows, /*carefully=*/false);
     if (!all_finite(sums.values, rows * sums.stride)) add_up(block, sums, rows, /*carefully=*/true);
   }

@@ -40,6 +40,7 @@ struct MemoryBackward {
   Heads<T> of_decays = {};  // each is empty if the rule has no such gate
   Heads<T> of_rates = {};
   Heads<T> of_momenta = {};
+  std::array<Heads<T>, 2> of_general = {};
 
   /// As a visitor of the options, it binds the derivative of the feature map.
   template <class X>
@@ -87,12 +88,12 @@ struct MemoryBackward {
     const Recurrence& rule = head.params.rule;
     const Index width = head.width();
     T* const to = &of_decays(head.batch, head.head, token, 0);
-    if (rule.per_channel) {
+    if (!rule.per_channel) {
+      *to = sum_of<T>(of_decay, width) * rule.slope(decay[0]);
+    } else if (rule.form == Recurrence::Form::log) {
       as_array(to, width) = as_array(of_decay, width) * as_array(decay, width);
-    } else if (rule.gates_are_shares_lost) {
-      *to = -sum_of<T>(of_decay, width);
     } else {
-      *to = sum_of<T>(of_decay, width) * (rule.fixed_decay != nullptr ? 1 : decay[0]);
+      std::copy_n(of_decay, width, to);
     }
   }
 };

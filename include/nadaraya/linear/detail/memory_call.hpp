@@ -78,38 +78,68 @@ class MemoryCall {
             "the output overlaps an input or the state");
   }
 
-  /// Calls `body(head, memory)` for each head of each batch item.
+  /// Calls `body(head, memory)` for each head of each batch item. If it `may_cut`, a task takes a
+  /// few neighbouring heads in turn on each piece of the tokens, and so reads whole pages.
   template <class Body>
-  void for_each_head(const MemoryState<T>& state, Callback<Arena&> lay_out,
-                     const Body& body) const {
+  void for_each_head(const MemoryState<T>& state, Callback<Arena&> lay_out, const Body& body,
+                     bool may_cut = false) const {
     const Axes& size = params.rule.size;
     WorkspaceLoan loan(params.rule.call, workspace);
     const double work = 4 * static_cast<double>(size.batch * size.heads * size.tokens) *
                         static_cast<double>(size.dim * params.shape.value_dim);
-    run_tasks(params.executor, loan, params.shape.batch * size.heads, work, lay_out,
+    const Index together =
+        may_cut ? std::clamp<Index>(size.heads / params.executor.concurrency(), 1, 16) : 1;
+    const Index parts = divide_up(size.heads, together);
+    run_tasks(params.executor, loan, params.shape.batch * parts, work, lay_out,
               [&](Index task, Arena& memory) {
-                const Index item = task / size.heads;
-                const Segments* const cuts = params.segments;
-                const Index head = task % size.heads;
-                Span tokens{0, size.tokens};
-                if (cuts != nullptr) tokens = segment_queries(*cuts, item);
-                const Packed<T> own = packed_state(state, item, head);
-                body(MemoryHead<T>{params, cuts != nullptr ? 0 : item, head, tokens, own}, memory);
+                const Index item = task / parts;
+                const Span heads = Tiling::piece({0, size.heads}, together, task % parts);
+                const Span tokens = tokens_of(item);
+                const Index piece = may_cut ? 8 : std::max<Index>(1, tokens.size());
+                for (Index i = 0; i == 0 || i * piece < tokens.size(); ++i) {
+                  for (Index head = heads.begin; head < heads.end; ++head) {
+                    Arena own = memory;
+                    body(MemoryHead<T>{params, params.segments != nullptr ? 0 : item, head,
+                                       Tiling::piece(tokens, piece, i),
+                                       packed_state(state, item, head), tokens},
+                         own);
+                  }
+                }
               });
   }
 
-  /// The same for a body that changes the state, which is put back if the body throws.
+  /// The same for a body that changes the state, which is put back if the body throws. The last
+  /// tokens go one by one, if the state keeps its history.
   template <class Body>
   void update_each_head(MemoryState<T>& state, Callback<Arena&> lay_out, const Body& body) const {
     if (may_throw) back_up(state);
     Rollback rollback([&] {
       if (may_throw) restore(state);
     });
-    for_each_head(state, lay_out, body);
+    for_each_head(
+        state, lay_out,
+        [&](MemoryHead<T> head, Arena& memory) {
+          const Index kept = std::max(head.whole.begin, head.whole.end - params.shape.history);
+          const Span last = intersect(head.sequence, {kept, head.whole.end});
+          head.sequence.end = std::min(head.sequence.end, kept);
+          body(head, memory);
+          for (Index token = last.begin; token < last.end; ++token) {
+            remember(state, head.state.data, token - kept);
+            head.step(token);
+          }
+        },
+        /*may_cut=*/params.rule.is_general());
     rollback.commit();
+    for (Index item = 0; params.shape.history > 0 && item < params.shape.batch; ++item)
+      count_tokens(state, item, tokens_of(item).size());
   }
 
  private:
+  [[nodiscard]] Span tokens_of(Index item) const {
+    return params.segments != nullptr ? segment_queries(*params.segments, item)
+                                      : Span{0, params.rule.size.tokens};
+  }
+
   struct NoteOption {
     MemoryCall& self;
 
@@ -166,6 +196,8 @@ class MemoryCall {
     add_part(rule, given.momentum);
     require(params.shape.momentum == !rule.momenta.empty() || rule.size.tokens == 0, rule.call,
             "the rule and the state must both have momentum, or neither");
+    require(!rule.is_general() || !(params.shape.momentum || params.shape.normalized), rule.call,
+            "GeneralDelta needs a state that has no momentum and is not normalised");
     require(!may_read(state_), rule.call, "an input overlaps the state");
   }
 
@@ -183,8 +215,8 @@ class MemoryCall {
 
   [[nodiscard]] bool may_read(const Footprint& place) const {
     const Recurrence& rule = params.rule;
-    for (const AnyView& input :
-         {params.data[0], params.data[1], params.data[2], rule.gates, rule.rates, rule.momenta}) {
+    for (const AnyView& input : {params.data[0], params.data[1], params.data[2], rule.gates,
+                                 rule.rates, rule.momenta, rule.general[0], rule.general[1]}) {
       if (may_overlap(footprint_of(input), place)) return true;
     }
     return rule.fixed_decay != nullptr && may_overlap(footprint_of(*rule.fixed_decay), place);
@@ -221,21 +253,22 @@ class MemoryCall {
 };
 
 template <class T>
-void run_chunks(const MemoryCall<T>& call, MemoryState<T>& state) {
-  call.update_each_head(
-      state, [&](Arena& memory) { MemoryChunks<T>(call.params, memory); },
-      [&](const MemoryHead<T>& head, Arena& memory) {
-        MemoryChunks<T>(call.params, memory).run(head);
-      });
-}
-
-template <class T>
 void run_steps(const MemoryCall<T>& call, MemoryState<T>& state) {
   call.update_each_head(
       state, [](Arena&) {},
       [&](const MemoryHead<T>& head, Arena&) {
         for (Index token = head.sequence.begin; token < head.sequence.end; ++token)
           head.step(token);
+      });
+}
+
+template <class T>
+void run_chunks(const MemoryCall<T>& call, MemoryState<T>& state) {
+  if (call.params.rule.is_general()) return run_steps(call, state);
+  call.update_each_head(
+      state, [&](Arena& memory) { MemoryChunks<T>(call.params, memory); },
+      [&](const MemoryHead<T>& head, Arena& memory) {
+        MemoryChunks<T>(call.params, memory).run(head);
       });
 }
 

@@ -27,7 +27,8 @@ class MemoryChunks {
   void run(const MemoryHead<T>& head) {
     for (Index first = head.sequence.begin; first < head.sequence.end; first += chunk) {
       const Span tokens{first, std::min(first + chunk, head.sequence.end)};
-      if (try_chunk(head, tokens)) continue;
+      // With two writes for each token, a chunk would take more work than its steps.
+      if (!params_.rule.is_general() && try_chunk(head, tokens)) continue;
       start_sum();
       for (Index token = tokens.begin; token < tokens.end; ++token) head.step(token);
     }

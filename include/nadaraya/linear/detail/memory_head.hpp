@@ -62,6 +62,7 @@ struct MemoryHead {
   Index head;
   Span sequence;  // its tokens
   Packed<T> state;
+  Span whole = sequence;  // all its tokens in the call
 
   [[nodiscard]] Index width() const { return params.shape.key_dim; }
   [[nodiscard]] Packed<T> momentum() const { return state.from(width(), 0); }
@@ -116,6 +117,17 @@ struct MemoryHead {
     scale_query(to, scales(), width());
   }
 
+  /// A gate that has a number for each channel, with zeros after them.
+  void load_channels(const AnyView& gate, Index token, T* to) const {
+    gate.visit(gate.address(batch, head, token), [&]<class S>(const S* numbers) {
+      if constexpr (std::same_as<S, T>) {
+        if (gate.strides.dim == 1) return void(std::copy_n(numbers, width(), to));
+      }
+      for (Index c = 0; c < width(); ++c) to[c] = convert<T>(numbers[c * gate.strides.dim]);
+    });
+    std::fill(to + width(), to + params.key_columns(), T{0});
+  }
+
   /// G for each channel.
   void load_decay(Index token, T* to) const {
     const Recurrence& rule = params.rule;
@@ -123,10 +135,8 @@ struct MemoryHead {
       std::fill_n(to, params.key_columns(), static_cast<T>(rule.decay(batch, head, token, 0)));
       return;
     }
-    rule.gates.visit(rule.gates.address(batch, head, token), [&](const auto* gates) {
-      for (Index c = 0; c < width(); ++c) to[c] = convert<T>(gates[c * rule.gates.strides.dim]);
-    });
-    std::fill(to + width(), to + params.key_columns(), T{0});
+    load_channels(rule.gates, token, to);
+    if (rule.form != Recurrence::Form::log) return;
     transform(Rows<T>{to, 0, 1, params.key_columns()},
               [](const auto& gate, Index, Index)
                   NADARAYA_INLINE_LAMBDA { return relative_weight(gate); });
@@ -151,9 +161,9 @@ struct MemoryHead {
   }
 
   /// Writes one token's outputs from the state. `scratch` holds two rows of the state and a query.
-  void read(Index token, T* scratch) const {
+  void read(Index token, T* scratch, Index first_member = 0) const {
     T* const query = scratch + 2 * state.row_stride;
-    for (Index member = 0; member < params.group; ++member) {
+    for (Index member = first_member; member < params.group; ++member) {
       load_query(member, token, query);
       recall_row(query, state, width(), params.value_columns(), scratch);
       store(member, {token, token + 1}, scratch, 0);
@@ -186,7 +196,7 @@ struct MemoryHead {
     };
     const auto times = [](double a, double b) { return a == 0 || b == 0 ? 0 : a * b; };
     const double decay = params.rule.decay(batch, head, token, params.rule.per_channel ? c : 0);
-    const double of_s = times(decay, largest(c));
+    const double of_s = times(std::abs(decay), largest(c));
     const double of_u = params.shape.momentum ? times(in.eta, largest(width() + c)) : 0;
     const bool writes = params.rule.rates.empty() || at(params.rule.rates, token) != 0;
     const T next =
@@ -194,7 +204,8 @@ struct MemoryHead {
     const double rescale = std::exp(double{std::exchange(scales()[c], next)} - next);
     // A factor can overflow only where it is about to meet a gate of 0.
     const auto bounded = [](double x) {
-      return static_cast<T>(std::min<double>(x, std::numeric_limits<T>::max()));
+      return static_cast<T>(
+          std::clamp<double>(x, std::numeric_limits<T>::lowest(), std::numeric_limits<T>::max()));
     };
     in.rescale[c] = bounded(rescale);
     in.decay[c] = bounded(times(decay, rescale));
@@ -212,8 +223,47 @@ struct MemoryHead {
     }
   }
 
+  /// Loads a and b of a `GeneralDelta` into the step's probe, and e = a S into its scratch.
+  void load_erasure(Index token, const MemoryStep<T>& in) const {
+    load_channels(params.rule.general[0], token, in.probe);
+    load_channels(params.rule.general[1], token, in.probe + params.key_columns());
+    recall_row(in.probe, state, width(), params.value_columns(), in.scratch);
+  }
+
+  /// Asks for the rows of a later token. Each lies in another page, where the processor would not
+  /// look by itself.
+  void prefetch(Index token) const {
+    const auto ask = [&](const AnyView& view) {
+      if (view.empty() || view.strides.dim != 1 || token >= whole.end) return;
+      const std::byte* const row =
+          view.address(batch, head * view.shape.heads / params.shape.heads, token);
+      for (Index byte = 0; byte < view.shape.dim * view.element_bytes + 63; byte += 64)
+        prefetch_line<true>(row, byte);
+    };
+    for (const AnyView& view : params.data) ask(view);
+    for (const AnyView& view : params.rule.general) ask(view);
+    ask(params.rule.gates);
+    ask(params.out);
+  }
+
+  /// The first query head reads the state as it is written.
+  void step_generally(Index token) const {
+    prefetch(token + 8);
+    const MemoryStep<T> in = load_step(token);
+    load_erasure(token, in);
+    clear_forgotten(in);
+    T* const query = in.probe;
+    if (params.group > 0) load_query(0, token, query);
+    erase_write_and_read<T>({state.data, state.row_stride, width(), params.value_columns()},
+                            {in.decay, in.probe + params.key_columns(), in.key, query}, in.scratch,
+                            in.value);
+    if (params.group > 0) store(0, {token, token + 1}, in.scratch, 0);
+    read(token, in.scratch, 1);
+  }
+
   void step(Index token) const {
     const Recurrence& rule = params.rule;
+    if (rule.is_general()) return step_generally(token);
     const Index columns = params.value_columns();
     const MemoryStep<T> in = load_step(token);
     T* const scratch = in.scratch;

@@ -12,12 +12,15 @@ struct Recurrence {
   const char* call;
   Axes size;  // of the keys
   AnyView gates = {};
-  bool gates_are_shares_lost = false;  // else they are logs
+  enum class Form { log, lost, kept } form = Form::log;  // a gate is log G, 1 - G, or G
   const NumberList<double>* fixed_decay = nullptr;
   bool per_channel = false;
   AnyView rates = {};  // beta or theta; without them the value is written, not the error
   bool errs_before_forgetting = false;
   AnyView momenta = {};
+  std::array<AnyView, 2> general = {};  // a and b of `GeneralDelta`
+
+  [[nodiscard]] bool is_general() const { return !general[0].empty(); }
 
   [[nodiscard]] AnyView per_token(const MemoryGate& gate, const char* name, double low,
                                   double high) const {
@@ -28,7 +31,13 @@ struct Recurrence {
   [[nodiscard]] double decay(Index batch, Index head, Index token, Index channel) const {
     if (gates.empty()) return fixed_decay != nullptr ? for_item(*fixed_decay, head) : 1;
     const double gate = gates.get(batch, head, token, channel);
-    return gates_are_shares_lost ? 1 - gate : std::exp(gate);
+    return form == Form::log ? std::exp(gate) : form == Form::lost ? 1 - gate : gate;
+  }
+
+  /// The slope of G in its gate, where G is `decay`. Both may have been multiplied by `rescale`.
+  template <class T>
+  [[nodiscard]] T slope(T decay, T rescale = 1) const {
+    return form == Form::log ? decay : form == Form::lost ? -rescale : rescale;
   }
 };
 
@@ -40,6 +49,7 @@ inline void add_part(Recurrence& rule, const FixedDecay& decay) {
   for (Index i = 0; i < decay.size(); ++i)
     require(is_share(decay[i]), rule.call, "a decay must be from 0 to 1, but is ", decay[i]);
   rule.fixed_decay = &decay;
+  rule.form = Recurrence::Form::kept;
 }
 
 inline void add_part(Recurrence& rule, const TokenGate& gate) {
@@ -52,9 +62,15 @@ inline void add_part(Recurrence& rule, const ChannelGate& gate) {
   rule.per_channel = rule.gates.shape.dim > 1;
 }
 
+inline void add_part(Recurrence& rule, const ChannelDecay& decay) {
+  rule.gates = checked_gate(decay.factors, rule.call, "a decay", rule.size, -1, 1);
+  rule.per_channel = rule.gates.shape.dim > 1;
+  rule.form = Recurrence::Form::kept;
+}
+
 inline void add_part(Recurrence& rule, const WeightDecay& decay) {
   rule.gates = rule.per_token(decay.alpha, "alpha", 0, 1);
-  rule.gates_are_shares_lost = true;
+  rule.form = Recurrence::Form::lost;
 }
 
 inline void add_part(Recurrence& rule, const DeltaRule& write) {
@@ -64,6 +80,12 @@ inline void add_part(Recurrence& rule, const DeltaRule& write) {
 inline void add_part(Recurrence& rule, const GradientStep& write) {
   rule.rates = rule.per_token(write.theta, "theta", 0, std::numeric_limits<float>::max());
   rule.errs_before_forgetting = true;
+}
+
+inline void add_part(Recurrence& rule, const GeneralDelta& write) {
+  constexpr double most = std::numeric_limits<float>::max();
+  rule.general = {checked_gate(write.a, rule.call, "a of GeneralDelta", rule.size, -most, most),
+                  checked_gate(write.b, rule.call, "b of GeneralDelta", rule.size, -most, most)};
 }
 
 inline void add_part(Recurrence& rule, const std::optional<Momentum>& momentum) {

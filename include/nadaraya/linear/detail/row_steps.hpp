@@ -40,6 +40,50 @@ void recall_row(const T* probe, const Packed<T>& matrix, Index depth, Index colu
   });
 }
 
+/// The numbers that a step of the general delta rule has for each row of the state.
+template <class T>
+struct RowFactors {
+  const T* decay;
+  const T* eraser;
+  const T* key;
+  const T* query;
+};
+
+template <class P, int Packs, class T>
+NADARAYA_INLINE void update_packs(const Rows<T>& state, const RowFactors<T>& by, T* erased,
+                                  const T* value, Index column) {
+  for (; column + Packs * P::lanes <= state.columns; column += Packs * P::lanes) {
+    P e[Packs], v[Packs], out[Packs];
+    NADARAYA_UNROLL
+    for (int j = 0; j < Packs; ++j) {
+      e[j] = P::load(erased + column + j * P::lanes);
+      v[j] = P::load(value + column + j * P::lanes);
+      out[j] = P(0);
+    }
+    for (Index c = 0; c < state.rows; ++c) {
+      const P decay = by.decay[c], eraser = by.eraser[c], key = by.key[c], query = by.query[c];
+      NADARAYA_UNROLL
+      for (int j = 0; j < Packs; ++j) {
+        T* const at = state.row(c) + column + j * P::lanes;
+        const P s = fma(key, v[j], fma(eraser, e[j], P::load(at) * decay));
+        s.store(at);
+        out[j] = fma(query, s, out[j]);
+      }
+    }
+    NADARAYA_UNROLL
+    for (int j = 0; j < Packs; ++j) out[j].store(erased + column + j * P::lanes);
+  }
+  if constexpr (Packs > 1) update_packs<P, Packs / 2>(state, by, erased, value, column);
+}
+
+/// S = diag(decay) S + eraser^T erased + key^T value, in one pass. `erased` then gets query S.
+template <class T>
+void erase_write_and_read(const Rows<T>& state, const RowFactors<T>& by, T* erased,
+                          const T* value) {
+  vectorized<T>([=]<class P>()
+                    NADARAYA_INLINE_LAMBDA { update_packs<P, 4>(state, by, erased, value, 0); });
+}
+
 /// Solves x_t = rate_t (x_t - sum_{j < t} lower_tj x_j) for the rows of x, in place. `brackets`
 /// gets what each rate multiplies, with the stride of x.
 template <class T>

@@ -30,7 +30,7 @@ class ScanGradientTask {
   void run(const MemoryHead<T>& head, const Packed<T>& of_state) {
     std::copy_n(of_state.data, size_, of_last_);
     keep_states(head, head.state.data, head.sequence, run_tokens, checkpoints_);
-    if (go_back(head, of_state, /*by_tokens=*/false)) return;
+    if (!learning_.rule.is_general() && go_back(head, of_state, /*by_tokens=*/false)) return;
     std::copy_n(of_last_, size_, of_state.data);
     go_back(head, of_state, /*by_tokens=*/true);
   }
@@ -74,7 +74,7 @@ class ScanGradientTask {
       steps_.undo_reads(own, tokens.begin + t, of_state);
       std::copy_n(token_states_ + t * size_, size_, state_.data);
       steps_.undo_write(own, tokens.begin + t, of_state);
-      std::copy_n(token_states_ + t * size_, size_, state_.data);
+      if (!learning_.rule.is_general()) std::copy_n(token_states_ + t * size_, size_, state_.data);
     }
   }
 
@@ -140,26 +140,30 @@ class SpreadGradient {
   Matrix<T> numbers_;
 };
 
-/// Returns the gradients of the queries, the keys, the values, the decays, the rates and the
-/// momenta. `of_state` comes in as the gradient of the last state, and leaves as that of the first.
+/// Returns the gradients of the queries, the keys, the values, the decays, the rates, the
+/// momenta, a and b. `of_state` comes in as the gradient of the last state, and leaves as that of
+/// the first.
 template <class T>
-std::array<Matrix<T>, 6> run_scan_gradients(const MemoryCall<T>& call, MemoryBackward<T> back,
+std::array<Matrix<T>, 8> run_scan_gradients(const MemoryCall<T>& call, MemoryBackward<T> back,
                                             const MemoryState<T>& state, MemoryState<T>& of_state) {
   const MemoryParams<T>& params = call.params;
   const Recurrence& rule = params.rule;
   const Index heads = rule.size.heads;
   const Axes decays =
       rule.fixed_decay != nullptr ? Axes{1, rule.fixed_decay->size(), 1, 1} : rule.gates.shape;
-  std::array<SpreadGradient<T>, 6> all{{{rule.size, heads * params.group, params.data[0].shape},
+  std::array<SpreadGradient<T>, 8> all{{{rule.size, heads * params.group, params.data[0].shape},
                                         {rule.size, heads, params.data[1].shape},
                                         {rule.size, heads, params.data[2].shape},
                                         {rule.size, heads, decays},
                                         {rule.size, heads, rule.rates.shape},
-                                        {rule.size, heads, rule.momenta.shape}}};
+                                        {rule.size, heads, rule.momenta.shape},
+                                        {rule.size, heads, rule.general[0].shape},
+                                        {rule.size, heads, rule.general[1].shape}}};
   back.of_data = {all[0].view(), all[1].view(), all[2].view()};
   back.of_decays = all[3].view();
   back.of_rates = all[4].view();
   back.of_momenta = all[5].view();
+  back.of_general = {all[6].view(), all[7].view()};
 
   MemoryParams<T> learning = params;
   learning.group = 0;
@@ -173,7 +177,7 @@ std::array<Matrix<T>, 6> run_scan_gradients(const MemoryCall<T>& call, MemoryBac
                         first.row_stride};
     task_in(memory).run(head, own);
   });
-  std::array<Matrix<T>, 6> sums;
+  std::array<Matrix<T>, 8> sums;
   for (std::size_t i = 0; i < all.size(); ++i) sums[i] = std::move(all[i]).summed();
   return sums;
 }

@@ -1,6 +1,6 @@
-// The backward pass through one token of a memory, in plain loops. It replaces chunk_gradients.hpp
-// for features that need scales, and for numbers that are not finite. Here 0 times anything is 0,
-// so a gate of 0 and a gradient of 0 both stop a NaN.
+// The backward pass through one token of a memory. It replaces chunk_gradients.hpp for the general
+// delta rule, for features that need scales, and for numbers that are not finite. Here 0 times
+// anything is 0, so a gate of 0 and a gradient of 0 both stop a NaN.
 #pragma once
 
 #include <numeric>
@@ -21,6 +21,7 @@ class StepGradients {
     T* const g = of_error_;
     for (Index member = 0; member < params_.group; ++member) {
       head.load_query(member, token, query_);
+      std::fill_n(g, params_.value_columns(), T{0});
       back_.load_gradient(head, member, {token, token + 1}, {g, 0});
       if (params_.shape.normalized) {
         recall_row(query_, head.state, width_, params_.value_columns(), recalled_);
@@ -29,10 +30,8 @@ class StepGradients {
         for (Index j = 0; j < value_dim; ++j) g[j] = times(g[j], share);
         g[value_dim] = -times(dot(g, recalled_, value_dim), share);
       }
-      for (Index c = 0; c < width_; ++c) {
-        of_row_[c] = dot(g, head.state.address(c, 0), columns_);
-        add(of_state.address(c, 0), query_[c], g);
-      }
+      row_dots(head.state, g, of_row_);
+      add_outer(of_state, nullptr, query_, g);
       store_row(head, head.queries, member, token, query_);
     }
   }
@@ -41,6 +40,7 @@ class StepGradients {
   /// as the gradient of the state after the token, and leaves as that of the state before.
   void undo_write(const MemoryHead<T>& head, Index token, const Packed<T>& of_state) const {
     const Recurrence& rule = params_.rule;
+    if (rule.is_general()) return undo_general_write(head, token, of_state);
     const bool corrects = !rule.rates.empty();
     const bool has_momentum = params_.shape.momentum;
     const MemoryStep<T> in = head.load_step(token);
@@ -90,6 +90,67 @@ class StepGradients {
   }
 
  private:
+  /// With e = a S and the gradient D of S' = G S + b^T e + k^T v, that of S is G D + a^T (b D).
+  void undo_general_write(const MemoryHead<T>& head, Index token, const Packed<T>& of_state) const {
+    const MemoryStep<T> in = head.load_step(token);
+    head.load_erasure(token, in);
+    const auto store_general = [&](std::size_t which) {
+      const Heads<T>& to = back_.of_general[which];
+      T* const row = &to(head.batch, head.head, token, 0);
+      to.shape().dim == width_ ? void(std::copy_n(of_row_, width_, row))
+                               : void(*row = sum_of<T>(of_row_, width_));
+    };
+    row_dots(of_state, in.scratch, of_row_);
+    store_general(1);
+    combine_rows(in.probe + params_.key_columns(), of_state, recalled_);
+    row_dots(head.state, recalled_, of_row_);
+    store_general(0);
+    row_dots(of_state, head.state, query_);
+    store_decay(head, token, in, query_);
+    combine_rows(in.key, of_state, of_error_);
+    back_.store_rows(head, head.values, 0, {token, token + 1},
+                     {of_error_, 0, 1, params_.value_columns()}, nullptr);
+    row_dots(of_state, in.value, of_row_);
+    add_outer(of_state, in.decay, in.probe, recalled_);
+    store_row(head, head.keys, 0, token, in.key);
+  }
+
+  template <class P>
+  NADARAYA_INLINE static P product(const P& a, const P& b) {
+    return select(a == 0 || b == 0, P(0), a * b);
+  }
+
+  /// out_c = row c of a . row c of b
+  void row_dots(const Packed<T>& a, const Packed<T>& b, T* out) const {
+    std::fill_n(out, width_, T{0});
+    vectorized<T>(
+        [=, rows = width_, columns = params_.value_columns()]<class P>() NADARAYA_INLINE_LAMBDA {
+          add_over_rows<P, T>(rows, columns, nullptr, out, 1,
+                              [&](Index c, Index j) NADARAYA_INLINE_LAMBDA {
+                                return product(P::load(a.data + c * a.row_stride + j),
+                                               P::load(b.data + c * b.row_stride + j));
+                              });
+        });
+  }
+  void row_dots(const Packed<T>& a, T* row, T* out) const { row_dots(a, {row, 0}, out); }
+
+  /// out = factors matrix
+  void combine_rows(const T* factors, const Packed<T>& matrix, T* out) const {
+    recall_row(factors, matrix, width_, params_.value_columns(), out);
+    if (all_finite(out, params_.value_columns())) return;
+    std::fill_n(out, params_.value_columns(), T{0});
+    for (Index c = 0; c < width_; ++c) add(out, factors[c], matrix.address(c, 0));
+  }
+
+  /// matrix = diag(decay) matrix + column^T row. Without a decay it is 1.
+  void add_outer(const Packed<T>& matrix, const T* decay, const T* column, const T* row) const {
+    transform(Rows<T>{matrix.data, matrix.row_stride, width_, params_.value_columns()},
+              [=]<class P>(const P& x, Index c, Index j) NADARAYA_INLINE_LAMBDA {
+                return (decay != nullptr ? product(x, P(decay[c])) : x) +
+                       product(P(column[c]), P::load(row + j));
+              });
+  }
+
   static T times(T a, T b) { return a == 0 || b == 0 ? 0 : a * b; }
   static T dot(const T* a, const T* b, Index count) {
     return std::inner_product(a, a + count, b, T{0}, std::plus<>(), times);
@@ -120,10 +181,7 @@ class StepGradients {
     T* const to = &back_.of_decays(head.batch, head.head, token, 0);
     std::fill_n(to, rule.per_channel ? width_ : 1, T{0});
     for (Index c = 0; c < width_; ++c) {
-      const T slope = rule.gates_are_shares_lost    ? -in.rescale_of(c)
-                      : rule.fixed_decay != nullptr ? in.rescale_of(c)
-                                                    : in.decay[c];
-      to[rule.per_channel ? c : 0] += times(of_decay[c], slope);
+      to[rule.per_channel ? c : 0] += times(of_decay[c], rule.slope(in.decay[c], in.rescale_of(c)));
     }
   }
 
