@@ -36,7 +36,7 @@ endif()
 set_source_files_properties(backend.cpp PROPERTIES
   COMPILE_DEFINITIONS "BUILT_FOR_VERSION=\"${version}\";BUILT_FOR_COMMIT=\"${commit}\"")
 
-add_library(ggml-nadaraya MODULE attention.cpp backend.cpp)
+add_library(ggml-nadaraya MODULE attention.cpp indexer.cpp memories.cpp backend.cpp)
 target_include_directories(ggml-nadaraya SYSTEM PRIVATE ${ggml}/include ${ggml}/src)
 target_link_libraries(ggml-nadaraya PRIVATE nadaraya::nadaraya OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_compile_options(ggml-nadaraya PRIVATE -Wall -Wextra -Wshadow -Wconversion)

@@ -1,11 +1,12 @@
-// The operator's tensors and parameters, as the arguments of one call. The cache is read in place.
-#include "attention.hpp"
-
+// FLASH_ATTN_EXT: its tensors and parameters as the arguments of one call. The cache is read in
+// place.
 #include <nadaraya/formats/fp8.hpp>
 #include <nadaraya/formats/ggml.hpp>
 #include <nadaraya/modifiers/bias.hpp>
 #include <nadaraya/modifiers/formulas.hpp>
 #include <nadaraya/product_bits.hpp>
+
+#include "operators.hpp"
 
 namespace backend {
 
@@ -36,11 +37,11 @@ struct nadaraya::BlockFormat<backend::FewBits<Bits>> {
 namespace backend {
 namespace {
 
-/// ggml counts axes from the innermost, and strides in bytes.
 template <class S>
 nw::Heads<S> view_of(const ggml_tensor& x, nw::Axes shape) {
-  const auto stride = [&](int axis) { return static_cast<Index>(x.nb[axis] / sizeof(S)); };
-  return {static_cast<S*>(x.data), shape, {stride(3), stride(2), stride(1), 1}};
+  return {static_cast<S*>(x.data),
+          shape,
+          {stride_of<S>(x, 3), stride_of<S>(x, 2), stride_of<S>(x, 1), 1}};
 }
 
 /// The keys and values. With `rows`, each item lists its own among those of one shared cache.
@@ -141,48 +142,27 @@ std::vector<double> slopes_for(float max_bias, Index heads) {
   return slopes;
 }
 
-bool has_whole_rows(const ggml_tensor& x) {
-  const std::size_t size = ggml_type_size(x.type);
-  return x.nb[0] == size && x.nb[1] % size == 0 && x.nb[2] % size == 0 && x.nb[3] % size == 0;
-}
-
-}  // namespace
-
 bool can_attend(const ggml_tensor& node) {
-  if (node.op != GGML_OP_FLASH_ATTN_EXT) return false;
   const ggml_tensor& q = *node.src[0];
   const ggml_tensor& k = *node.src[1];
   const ggml_tensor& v = *node.src[2];
   const ggml_tensor* const mask = node.src[3];
   const auto is_one_or = [](Index size, Index all) { return size == 1 || size == all; };
-  // A later ggml may add an input or a parameter, which would change the operator. The fourth and
-  // the fifth parameter are only hints.
-  const auto is_set = [](auto x) { return x != decltype(x){}; };
-  return std::none_of(node.src + 6, std::end(node.src), is_set) &&
-         std::none_of(node.op_params + 5, std::end(node.op_params), is_set) &&
-         q.type == GGML_TYPE_F32 && node.type == GGML_TYPE_F32 && ggml_is_contiguous(&node) &&
-         function_for(k.type, v.type) != nullptr && has_whole_rows(q) && has_whole_rows(k) &&
-         has_whole_rows(v) && k.ne[2] == v.ne[2] && k.ne[3] == v.ne[3] &&
-         (node.src[5] != nullptr || k.ne[3] == q.ne[3]) &&
+  // The fourth and the fifth parameter are only hints.
+  return has_at_most(node, 6, 5) && q.type == GGML_TYPE_F32 && node.type == GGML_TYPE_F32 &&
+         ggml_is_contiguous(&node) && function_for(k.type, v.type) != nullptr &&
+         has_whole_rows(q) && has_whole_rows(k) && has_whole_rows(v) && k.ne[2] == v.ne[2] &&
+         k.ne[3] == v.ne[3] && (node.src[5] != nullptr || k.ne[3] == q.ne[3]) &&
          (node.src[4] == nullptr || node.src[4]->type == GGML_TYPE_F32) &&
          (mask == nullptr || (mask->type == GGML_TYPE_F16 && has_whole_rows(*mask) &&
                               is_one_or(mask->ne[2], q.ne[2]) && is_one_or(mask->ne[3], q.ne[3])));
 }
 
-bool is_too_small(const ggml_tensor& node) {
+bool gains(const ggml_tensor& node) {
   const ggml_tensor& q = *node.src[0];
   const ggml_tensor& k = *node.src[1];
   // llama.cpp pads the keys to 256, of which half are in use on average.
-  return k.type == GGML_TYPE_F16 && k.ne[1] == 256 && ggml_nelements(&q) <= 1024;
-}
-
-bool types_are_as_built() {
-  bool are_same = true;
-  for_each_type([&]<class T>(T type) {
-    are_same = are_same && type.name == ggml_type_name(T::number) &&
-               sizeof(typename T::Storage) == ggml_type_size(T::number);
-  });
-  return are_same;
+  return k.type != GGML_TYPE_F16 || k.ne[1] != 256 || ggml_nelements(&q) > 1024;
 }
 
 void attend(const ggml_tensor& node, Resources& resources) {
@@ -209,6 +189,19 @@ void attend(const ggml_tensor& node, Resources& resources) {
   const Index bits = resources.bits != 0 ? resources.bits : ggml_is_quantized(k.type) ? 16 : 32;
   if (bits < 32) a.bits.emplace(bits);
   function_for(k.type, v.type)(a, resources);
+}
+
+}  // namespace
+
+const Operator flash_attention{GGML_OP_FLASH_ATTN_EXT, can_attend, gains, attend};
+
+bool types_are_as_built() {
+  bool are_same = true;
+  for_each_type([&]<class T>(T type) {
+    are_same = are_same && type.name == ggml_type_name(T::number) &&
+               sizeof(typename T::Storage) == ggml_type_size(T::number);
+  });
+  return are_same;
 }
 
 }  // namespace backend

@@ -5,7 +5,7 @@
 #include <ggml-backend-impl.h>
 #include <ggml-impl.h>
 
-#include "attention.hpp"
+#include "operators.hpp"
 
 namespace backend {
 namespace {
@@ -27,15 +27,25 @@ std::atomic<long> calls = 0;
 
 Instance& instance_of(ggml_backend_t backend) { return *static_cast<Instance*>(backend->context); }
 
+/// Null if none can run the node.
+const Operator* operator_for(const ggml_tensor& node) {
+  for (const Operator* own :
+       {&flash_attention, &lightning_indexer, &gated_delta_net, &rwkv_wkv7, &l2_norm}) {
+    if (own->number == node.op && own->can_run(node)) return own;
+  }
+  return nullptr;
+}
+
 ggml_status compute(ggml_backend_t backend, ggml_cgraph* graph) try {
   for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
     const ggml_tensor* const node = ggml_graph_node(graph, i);
     if (ggml_op_is_empty(node->op) || ggml_is_empty(node) ||
         (node->flags & GGML_TENSOR_FLAG_COMPUTE) == 0)
       continue;
-    if (!can_attend(*node))
+    const Operator* const own = operator_for(*node);
+    if (own == nullptr)
       throw std::invalid_argument(std::string("it cannot run ") + ggml_op_desc(node));
-    attend(*node, instance_of(backend).resources);
+    own->run(*node, instance_of(backend).resources);
     ++calls;
   }
   return GGML_STATUS_SUCCESS;
@@ -103,8 +113,9 @@ ggml_backend_device make_device(ggml_backend_reg_t registry) {
   };
   interface.supports_op = [](ggml_backend_dev_t self, const ggml_tensor* node) {
     const auto* const own = static_cast<const Instance*>(self->context);
+    const Operator* const found = operator_for(*node);
     return (own == nullptr || own->has_started) &&
-           (ggml_op_is_empty(node->op) || (can_attend(*node) && !is_too_small(*node)));
+           (ggml_op_is_empty(node->op) || (found != nullptr && found->gains(*node)));
   };
   return device;
 }
@@ -119,6 +130,8 @@ void check_version() {
       (built.empty() || commit == "unknown" || built.starts_with(commit)) &&
       ggml_tensor_overhead() - GGML_TENSOR_SIZE == 32 &&
       std::string_view(ggml_op_name(GGML_OP_FLASH_ATTN_EXT)) == "FLASH_ATTN_EXT" &&
+      std::string_view(ggml_op_name(GGML_OP_RWKV_WKV7)) == "RWKV_WKV7" &&
+      std::string_view(ggml_op_name(GGML_OP_LIGHTNING_INDEXER)) == "LIGHTNING_INDEXER" &&
       types_are_as_built())
     return;
   throw std::runtime_error(

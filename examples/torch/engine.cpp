@@ -10,7 +10,7 @@
 namespace nw = nadaraya;
 using nw::Index;
 
-enum class Type : Index { none, boolean, float16, bfloat16, float32, float64 };
+enum class Type : Index { none, boolean, float16, bfloat16, float32, float64, int64 };
 
 struct Tensor {
   Type type;
@@ -29,12 +29,14 @@ struct Arguments {
   Tensor queries, keys, values;
   Tensor flags, bias;  // a boolean mask and an additive one
   Tensor sinks;        // contiguous doubles along the last axis
+  Tensor lists;        // of blocks, as contiguous [batch, queries, lists, entries]
   Tensor other;        // the output, or its gradient in the type of the sums
   double scale;
   double softcap;  // 0 for none
   double dropout;
   std::uint64_t seed;
   Index is_causal;
+  Index block;  // the keys that an entry of the lists shows
 };
 
 /// Matrices that become PyTorch's tensors where they lie. Python frees them after the last use.
@@ -90,12 +92,17 @@ const char* with_call(const Arguments& a, const auto& body) try {
   if (a.sinks.type != Type::none)
     sinks.emplace(std::span(static_cast<const double*>(a.sinks.data),
                             static_cast<std::size_t>(a.sinks.shape.dim)));
+  std::optional<nw::SelectedBlocks> selected;
+  if (const nw::Axes& n = a.lists.shape; a.lists.type != Type::none)
+    selected.emplace(nw::Matrix<Index>::Map(static_cast<const Index*>(a.lists.data),
+                                            n.batch * n.heads, n.tokens * n.dim),
+                     a.block, n.tokens);
   const nw::Dropout dropout{.rate = a.dropout, .seed = a.seed};
   with_scalar(a.queries.type, [&]<class S>(S) {
     // PyTorch aligns the first query with the first key.
     body(a.queries.as<const S>(), a.keys.as<const S>(), a.values.as<const S>(),
-         nw::ScaledDot{a.scale}, nw::QueryOffset{0}, causal, mask, softcap, bias, sinks, dropout,
-         threads, workspace);
+         nw::ScaledDot{a.scale}, nw::QueryOffset{0}, causal, mask, selected, softcap, bias, sinks,
+         dropout, threads, workspace);
   });
   return nullptr;
 } catch (const std::exception& error) {

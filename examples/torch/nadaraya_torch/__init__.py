@@ -78,15 +78,21 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
     softcap: float | None = None,
     sinks: Tensor | None = None,
+    block_indices: Tensor | None = None,
+    block_size: int = 1,
 ) -> Tensor:
     """Takes and returns what `torch.nn.functional.scaled_dot_product_attention` does.
 
     `softcap` turns a score s into softcap * tanh(s / softcap), before the mask is added. `sinks`
     has a score for each query head, which joins the softmax and has no value.
+
+    With `block_indices` of [batch, lists, queries, n], a query meets only the blocks of
+    `block_size` keys on its list, where -1 is none. There is one list, or one for each key head or
+    query head.
     """
     if attn_mask is not None and type(attn_mask) is not Tensor:
         attn_mask, is_causal = _causal_bias(attn_mask, is_causal, query.device)
-    for x in (query, key, value, attn_mask, sinks):
+    for x in (query, key, value, attn_mask, sinks, block_indices):
         if x is None:
             continue
         if not (x.is_cpu or x.is_meta) or x.is_nested or x.layout != torch.strided:
@@ -104,6 +110,17 @@ def scaled_dot_product_attention(
         if sinks.ndim != 1:
             raise ValueError(f"sinks must be a vector, but has {sinks.ndim} axes")
         sinks = sinks.double().contiguous()[None, None, None]
+    if block_indices is not None:
+        if (
+            not block_indices.ndim == query.ndim == 4
+            or block_indices.shape[::2] != query.shape[::2]
+            or block_indices.is_floating_point()
+        ):
+            raise ValueError(
+                "block_indices must be integers of [batch, lists, queries, n], for queries of "
+                f"four axes, but the shapes are {block_indices.shape} and {query.shape}"
+            )
+        block_indices = block_indices.transpose(1, 2).long().contiguous()
     if torch.is_autocast_enabled("cpu") and query.dtype != torch.float64:
         query, key, value = (x.to(torch.get_autocast_dtype("cpu")) for x in (query, key, value))
 
@@ -133,7 +150,6 @@ def scaled_dot_product_attention(
     # stays a tensor, so that a traced program draws it anew, and vmap can draw one for each item.
     seed = torch.randint(2**62, (), device=query.device) if dropout_p > 0 else None
 
-    out = _operators.attention(
-        query, key, value, attn_mask, scale, dropout_p, seed, is_causal, softcap or 0.0, sinks
-    )
+    settings = scale, dropout_p, seed, is_causal, softcap or 0.0, sinks, block_indices, block_size
+    out = _operators.attention(query, key, value, attn_mask, *settings)
     return out if leading is None else out.contiguous().view(*leading, *out.shape[2:])

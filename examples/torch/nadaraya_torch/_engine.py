@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-_TYPES = {dtype: number for number, dtype in enumerate((torch.bool, *FLOATS), 1)}
-_ARGUMENTS = struct.Struct("70q3dQq")
+_TYPES = {dtype: number for number, dtype in enumerate((torch.bool, *FLOATS, torch.int64), 1)}
+_ARGUMENTS = struct.Struct("80q3dQ2q")
 
 _library = ctypes.CDLL(str(Path(__file__).with_name("engine.so")))
 for _function in (_library.attention, _library.partial, _library.backward):
@@ -64,6 +64,8 @@ def arguments(
     is_causal: bool,
     softcap: float,
     sinks: Tensor | None,
+    lists: Tensor | None = None,
+    block: int = 1,
     *,
     other: Tensor | None = None,
     wants_mask: bool = False,
@@ -73,7 +75,7 @@ def arguments(
             "query, key and value must have one floating-point type of 16 bits or more, but have "
             f"{query.dtype}, {key.dtype} and {value.dtype}"
         )
-    if mask is not None and mask.dtype not in _TYPES:
+    if mask is not None and mask.dtype not in (torch.bool, *FLOATS):
         raise TypeError(f"attn_mask must be boolean or floating-point, but is {mask.dtype}")
     if not query.ndim == key.ndim == value.ndim == 4 or (mask is not None and mask.ndim != 4):
         raise ValueError("the operator takes tensors of [batch, heads, tokens, dim]")
@@ -81,12 +83,18 @@ def arguments(
         sinks.dtype == torch.float64 and sinks.ndim == 4 and sinks.is_contiguous()
     ):
         raise ValueError("the operator takes sinks as contiguous float64 of [1, 1, 1, heads]")
+    if lists is not None and not (
+        lists.dtype == torch.int64 and lists.ndim == 4 and lists.is_contiguous()
+    ):
+        raise ValueError(
+            "the operator takes lists as contiguous int64 of [batch, tokens, lists, n]"
+        )
     # With few queries, reading the mask would cost more than it saves. Under is_causal, the top of
     # a row may lie at a hidden key, so it does not tell whether the lowest number counts.
     flags, bias = _flags_and_bias(mask, query.shape[2] >= 128 and not (wants_mask or is_causal))
     tensors = _describe(query) + _describe(key) + _describe(value) + _describe(flags)
-    tensors += _describe(bias) + _describe(sinks) + _describe(other)
-    settings = scale, softcap, dropout, 0 if seed is None else int(seed), is_causal
+    tensors += _describe(bias) + _describe(sinks) + _describe(lists) + _describe(other)
+    settings = scale, softcap, dropout, 0 if seed is None else int(seed), is_causal, block
     packed = _Arguments(_ARGUMENTS.pack(*tensors, *settings))
     packed.masks = flags, bias
     return packed

@@ -15,7 +15,8 @@ from . import _engine
 
 _CALL = (
     "Tensor query, Tensor key, Tensor value, Tensor? mask, "
-    "float scale, float dropout, Tensor? seed, bool is_causal, float softcap, Tensor? sinks"
+    "float scale, float dropout, Tensor? seed, bool is_causal, float softcap, Tensor? sinks, "
+    "Tensor? lists=None, int block=1"
 )
 _SAVED = "Tensor gradient, Tensor out, Tensor log_weight, bool wants_mask"
 _library = torch.library.Library("nadaraya", "DEF")
@@ -51,7 +52,7 @@ def _like_gradients(wants_mask: bool, *call: Any) -> tuple[Tensor, ...]:
     """Of the queries, the keys, the values, the mask and the sinks. An absent one is empty, because
     vmap needs a fixed number of results."""
     dtype = _engine.sum_type(call[0])
-    tables = call[3] if wants_mask else None, call[-1]
+    tables = call[3] if wants_mask else None, call[9]
     return (
         *(_empty(x, x.shape[3], dtype) for x in call[:3]),
         *(call[0].new_empty(0 if x is None else x.shape, dtype=dtype) for x in tables),
@@ -76,7 +77,7 @@ def _attention_with_autograd(*call: Any) -> Tensor:
     """Only the dispatcher knows whether a gradient is needed: vmap hides that from the caller, and
     an exported program may run in another mode than it was traced in."""
     needs_gradient = False
-    for x in (*call[:4], call[-1]):
+    for x in (*call[:4], call[9]):
         if x is not None:
             if unpack_dual(x).tangent is not None:
                 _refuse_forward_mode()
@@ -113,21 +114,23 @@ def _backward(
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    *tensors, scale, dropout, seed, is_causal, softcap, sinks = inputs
-    ctx.save_for_backward(*output, *tensors, seed, sinks)
-    ctx.settings = scale, dropout, is_causal, softcap
+    *tensors, scale, dropout, seed, is_causal, softcap, sinks, lists, block = inputs
+    ctx.save_for_backward(*output, *tensors, seed, sinks, lists)
+    ctx.settings = scale, dropout, is_causal, softcap, block
     ctx.mark_non_differentiable(output[1])
 
 
 def _differentiate(
     ctx: Any, gradient: Tensor, _of_log: Tensor, backward: Any = torch.ops.nadaraya.backward
 ) -> tuple[Tensor | None, ...]:
-    out, log_weight, *tensors, seed, sinks = ctx.saved_tensors
-    scale, dropout, is_causal, softcap = ctx.settings
+    out, log_weight, *tensors, seed, sinks, lists = ctx.saved_tensors
+    scale, dropout, is_causal, softcap, block = ctx.settings
     settings, wants_mask = (scale, dropout, seed, is_causal, softcap), ctx.needs_input_grad[3]
-    found = backward(gradient, out, log_weight, wants_mask, *tensors, *settings, sinks)
+    found = backward(
+        gradient, out, log_weight, wants_mask, *tensors, *settings, sinks, lists, block
+    )
     of_mask, of_sinks = found[3] if wants_mask else None, None if sinks is None else found[4]
-    return *found[:3], of_mask, *[None] * len(settings), of_sinks
+    return *found[:3], of_mask, *[None] * len(settings), of_sinks, None, None
 
 
 def _refuse(*_arguments: object) -> None:

@@ -70,11 +70,18 @@ def attention_forward(
             'Use attn_implementation="eager" to get the weights.'
         )
     mask, queries, keys = attention_mask, query.shape[2], key.shape[2]
-    if indices is not None:
+    lists, block = None, 1
+    # A gathered key costs about four on a tile, if many queries share the tile.
+    if indices is not None and indices.shape[2] * (4 if queries > 1 else 1) < keys:
+        lists = indices[:, None]
+    elif indices is not None:
         hidden = query.new_ones(query.shape[0], 1, queries, keys, dtype=torch.bool)
         hidden = hidden.scatter(3, indices[:, None].long(), False)
         mask = _added(mask, query.new_zeros(())).masked_fill(hidden, torch.finfo(query.dtype).min)
-    if block_indices is not None:
+    # Without a mask, the indexer makes a causal one from the positions.
+    if block_indices is not None and mask is not None and lists is None:
+        lists, block = block_indices, module.indexer.block_size
+    elif block_indices is not None:
         mask = module.indexer.build_block_mask(
             block_indices, mask, keys, query.dtype, query.device, others.get("position_ids")
         )
@@ -96,6 +103,8 @@ def attention_forward(
         enable_gqa=True,
         softcap=softcap,
         sinks=s_aux,
+        block_indices=lists,
+        block_size=block,
     )
     return out.transpose(1, 2).contiguous(), None
 

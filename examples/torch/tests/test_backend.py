@@ -124,6 +124,30 @@ def test_a_layer_of_ones_own_may_be_causal_without_a_mask():
         assert out.flatten().tolist() == wanted
 
 
+@pytest.mark.parametrize("architecture", ["deepseek_v32", "glm_moe_dsa", "minimax_m3_vl_text"])
+def test_a_sparse_model_runs_on_its_lists(architecture, monkeypatch):
+    lists, attend = [], backend.scaled_dot_product_attention
+
+    def spy(*arguments, **options):
+        lists.append(options["block_indices"])
+        return attend(*arguments, **options)
+
+    monkeypatch.setattr(backend, "scaled_dot_product_attention", spy)
+    ours, eager = both(architecture)
+    tokens = TOKENS.repeat(1, 5)
+    got, wanted = ours(tokens, use_cache=True), eager(tokens, use_cache=True)
+    assert lists[-1] is not None
+    assert_near(got.logits, wanted.logits)
+    for out in (got, wanted):
+        out.logits.sin().sum().backward()
+    assert_near(*(model.get_input_embeddings().weight.grad for model in (ours, eager)))
+    assert_near(
+        ours(TOKENS[:, :1], past_key_values=got.past_key_values).logits,
+        eager(TOKENS[:, :1], past_key_values=wanted.past_key_values).logits,
+    )
+    assert lists[-1] is not None
+
+
 def test_dropout_is_on_in_training_alone():
     model = tiny.build("llama", "nadaraya", attention_dropout=0.5)
     assert torch.equal(model(TOKENS).logits, model(TOKENS).logits)
