@@ -82,6 +82,11 @@ BENCHMARK_CAPTURE(memory_scan, channel_gates,
                   nw::gated_linear_attention(Rows(-random_rows(memory_tokens, 256).cwiseAbs())), 2);
 BENCHMARK_CAPTURE(memory_scan, gated_delta, nw::gated_delta_net(-0.1, 0.5), 3);
 BENCHMARK_CAPTURE(memory_scan, titans, nw::titans(0.01, 0.5, 0.1), 3);
+BENCHMARK_CAPTURE(memory_scan, general_delta,
+                  nw::MemoryRule(nw::ChannelDecay{0.9},
+                                 nw::GeneralDelta{random_rows(memory_tokens, 256, 0.05F),
+                                                  random_rows(memory_tokens, 256, 0.05F)}),
+                  4);
 BENCHMARK(memory_step_gated_delta)->Unit(benchmark::kMicrosecond);
 BENCHMARK(memory_backward_gated_delta);
 BENCHMARK(neural_memory_256_tokens);

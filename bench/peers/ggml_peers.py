@@ -39,6 +39,8 @@ SIGNATURES: dict[str, list[type | None]] = {
     "mul_mat": [c_void_p, *[c_void_p] * 3],
     "soft_max_ext_inplace": [c_void_p, *[c_void_p] * 3, *[c_float] * 2],
     "flash_attn_ext": [c_void_p, *[c_void_p] * 5, *[c_float] * 3],
+    "lightning_indexer": [c_void_p, *[c_void_p] * 5],
+    "top_k": [c_void_p, c_void_p, c_void_p, c_int],
     "new_graph": [c_void_p, c_void_p],
     "build_forward_expand": [None, c_void_p, c_void_p],
     "backend_cpu_init": [c_void_p],
@@ -124,6 +126,17 @@ def products(work: Workload, q: Tensor, k: Tensor, v: Tensor) -> Call:
     graph.align()
     result = ggml().ggml_mul_mat(graph.context, values, weights)
     return graph.computing(result, graph.view(result, q.numel()).view(q.shape))
+
+
+def indexer(work: Workload, count: int, q: Tensor, k: Tensor, weights: Tensor) -> Call:
+    """DeepSeek's scores and their top keys, in no order. q is tokens x heads x width."""
+    graph = Graph(q.numel() + k.numel() + weights.numel() + 2 * work.queries * work.keys)
+    inputs = graph.tensor(q[None]), graph.tensor(k[None, :, None].float(), "f16")
+    rest = graph.tensor(weights[None, None]), graph.mask(work, "f16")
+    scores = ggml().ggml_lightning_indexer(graph.context, *inputs, *rest)
+    result = ggml().ggml_top_k(graph.context, scores, count)
+    out = graph.view(result, work.queries * count).view(torch.int32).view(-1, count)
+    return graph.computing(result, out)
 
 
 def peers(work: Workload, q: Tensor, k: Tensor, v: Tensor) -> dict[str, Call]:

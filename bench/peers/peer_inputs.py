@@ -25,7 +25,8 @@ def by_head(x: Tensor, width: int) -> Tensor:
 
 
 def causal_mask(work: Workload, dtype: torch.dtype) -> Tensor:
-    return torch.full((work.queries, work.keys), -math.inf, dtype=dtype).triu_(1)
+    hidden = torch.full((work.queries, work.keys), -math.inf, dtype=dtype)
+    return hidden.triu_(1 + work.keys - work.queries)
 
 
 def suits_plain_products(work: Workload) -> bool:

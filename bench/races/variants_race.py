@@ -33,7 +33,9 @@ def compare_tables(seconds: float) -> None:
         q, k, v = attention_race.inputs(work)
         gaps = torch.arange(work.keys - work.queries, work.keys)[:, None] - torch.arange(work.keys)
         table = torch.where((gaps >= 0) & (gaps < (work.window or work.keys)), 0, -torch.inf).half()
-        by_table = library.writing_to(torch.empty_like(q), "attention_by_table", work, q, k, v, table)
+        by_table = library.writing_to(
+            torch.empty_like(q), "attention_by_table", work, q, k, v, table
+        )
         compare(f"{title}: a `Bias`, built in", by_table, library.attention(work, q, k, v), seconds)
 
 
