@@ -1,13 +1,10 @@
-// Learns a small network in front of a Gaussian kernel by its leave-one-out error. The task is to
+// Learns a small network in front of a Gaussian process by its marginal likelihood. The task is to
 // predict the strength of concrete from its recipe and its age. Strength follows ratios such as
 // that of water to cement, which no choice of a bandwidth for each column can express.
 #include <iterator>
-#include <nadaraya/backward.hpp>
 #include <nadaraya/kernels/distance.hpp>
-#include <nadaraya/kernels/mapped.hpp>
-#include <nadaraya/masks/position.hpp>
-#include <nadaraya/smooth.hpp>
-#include <nadaraya/stats/bandwidth.hpp>
+#include <nadaraya/stats/fit_gaussian_process.hpp>
+#include <nadaraya/stats/process_gradients.hpp>
 
 #include "examples/support/adam.hpp"
 #include "examples/support/plot.hpp"
@@ -22,7 +19,7 @@ using Rows = nw::Matrix<float>;
 
 constexpr Index inputs = 8;
 constexpr Index hidden = 32;
-constexpr int steps = 400;
+constexpr int steps = 100;
 
 /// In a seeded random order. A row has the inputs, of which the last is the log of the age, and
 /// then the strength.
@@ -38,6 +35,24 @@ Rows read_mixtures(std::mt19937& random) {
   return rows;
 }
 
+/// Predictions of new observations, with the half-widths of their 95% bands.
+struct Bands {
+  Eigen::VectorXd mean, half;
+
+  Bands(const auto& process, const Eigen::MatrixXd& at)
+      : mean(process.mean(at)),
+        half(1.96 *
+             (process.standard_deviation(at).array().square() + process.options().noise_variance)
+                 .sqrt()) {}
+
+  void report(const std::string& name, const Eigen::VectorXd& truth) const {
+    const Eigen::ArrayXd errors = (mean - truth).array().abs();
+    std::cout << name << " is off by " << number(std::sqrt(errors.square().mean()), 3)
+              << " MPa, and its 95% bands hold " << (errors < half.array()).count() << " of "
+              << truth.size() << " held-out rows\n";
+  }
+};
+
 void run(const support::Arguments& arguments) {
   std::mt19937 random(0);
   Rows all = read_mixtures(random);
@@ -47,50 +62,67 @@ void run(const support::Arguments& arguments) {
     column /= std::sqrt(column.head(known).cwiseAbs2().mean());
   }
   const Rows x = all.topLeftCorner(known, inputs);
-  const Rows y = all.topRightCorner(known, 1);
   const Rows held_x = all.bottomLeftCorner(all.rows() - known, inputs);
-  const auto held_error = [&](const Rows& predicted) {
-    return std::sqrt((predicted - all.bottomRightCorner(held_x.rows(), 1)).cwiseAbs2().mean());
-  };
+  const Eigen::VectorXd y = all.col(inputs).head(known).cast<double>();
+  const Eigen::VectorXd held_y = all.col(inputs).tail(held_x.rows()).cast<double>();
 
-  // The rival has a bandwidth for each column, from the same leave-one-out error on the same rows.
-  const auto search = nw::cross_validate_bandwidth(x, y, nw::Gaussian{});
-  const float fixed = held_error(nw::smooth(held_x, x, y, nw::Gaussian{search.bandwidth}));
+  // The rival has a bandwidth for each column, from the same likelihood on the same rows.
+  const auto rival = nw::fit_gaussian_process(
+      x, y, nw::Gaussian{Eigen::VectorXd::Ones(inputs).eval()}, {.prior_mean = y.mean()});
+  Bands(rival.process, held_x.cast<double>()).report("A plain process", held_y);
 
+  // A network can fit its own rows too well, and the likelihood then understates the noise. So it
+  // learns on some of the rows, and the others say how much wider the bands have to be.
+  const Index taught = known * 3 / 4;
   support::Parameter first(inputs, hidden, 0.3F, random);
   support::Parameter second(hidden, 4, 0.3F, random);
+  support::Parameter logs(1, 2, 0, random);  // of the two variances, over those of the rival
   const auto inner = [&](const Rows& rows) -> Rows { return (rows * first.value).array().tanh(); };
-  const auto network = [&](const Rows& rows) -> Rows { return inner(rows) * second.value; };
-  const nw::Gaussian kernel{0.3};
-
-  Eigen::VectorXd left_out(steps);
-  Eigen::VectorXd held_out(steps);
-  for (int step = 0; step < steps; ++step) {
-    const Rows features = network(x);
-    const auto fit = nw::partial(features, features, y, kernel, nw::LeaveOneOut{});
-    const auto gradients =
-        nw::backward(fit.out - y, features, features, y, kernel, nw::LeaveOneOut{}, fit);
-    const Rows of_features = gradients.queries + gradients.keys;
+  const auto network = [&](const Rows& rows) -> Eigen::MatrixXd {
+    return (inner(rows) * second.value).cast<double>();
+  };
+  const auto process_on = [&](Index rows) {
+    nw::GaussianProcessOptions options = rival.process.options();
+    options.signal_variance *= std::exp(logs.value(0));
+    options.noise_variance *= std::exp(logs.value(1));
+    return nw::GaussianProcess(network(x.topRows(rows)), y.head(rows), nw::Gaussian{}, options);
+  };
+  const Rows lessons = x.topRows(taught);
+  for (int step = 1; step <= steps; ++step) {
+    const auto process = process_on(taught);
+    const auto of = nw::backward(process);
+    // The loss is minus the log likelihood.
+    const Rows of_features = -of.x.cast<float>();
     const Rows of_inner =
-        (of_features * second.value.transpose()).array() * (1 - inner(x).array().square());
-    second.descend(inner(x).transpose() * of_features, 0.005F);
-    first.descend(x.transpose() * of_inner, 0.005F);
-
-    left_out[step] = std::sqrt((fit.out - y).cwiseAbs2().mean());
-    held_out[step] = held_error(nw::smooth(held_x, x, y, nw::mapped(network, kernel)));
-    if (step % 50 == 49)
-      std::cout << "Step " << step + 1 << ": leave-one-out error " << number(left_out[step], 3)
-                << ", held out " << number(held_out[step], 3) << '\n';
+        (of_features * second.value.transpose()).array() * (1 - inner(lessons).array().square());
+    second.descend(inner(lessons).transpose() * of_features, 0.01F);
+    first.descend(lessons.transpose() * of_inner, 0.01F);
+    logs.descend(-Eigen::RowVector2d(of.signal_variance * process.options().signal_variance,
+                                     of.noise_variance * process.options().noise_variance)
+                      .cast<float>(),
+                 0.03F);
+    if (step % 20 == 0)
+      std::cout << "Step " << step << ": log likelihood "
+                << number(process.log_marginal_likelihood(), 5) << '\n';
   }
-  std::cout << "On the held-out fifth, the deep kernel is off by " << number(held_out[steps - 1], 3)
-            << " MPa, and the tuned bandwidths by " << number(fixed, 3) << '\n';
+  const Bands check(process_on(taught), network(x.bottomRows(known - taught)));
+  Eigen::VectorXd misses =
+      (check.mean - y.tail(known - taught)).cwiseAbs().cwiseQuotient(check.half);
+  std::sort(misses.begin(), misses.end());
+  Bands bands(process_on(known), network(held_x));
+  bands.half *= misses[(misses.size() + 1) * 95 / 100];
+  bands.report("The deep kernel", held_y);
 
-  const Eigen::VectorXd numbers = Eigen::VectorXd::LinSpaced(steps, 1, steps);
-  support::Plot plot("A deep kernel predicts the strength of concrete", {"Step"},
-                     {"Root mean squared error, in MPa"});
-  plot.curve(numbers, left_out, "Leave-one-out");
-  plot.curve(numbers, held_out, "Held out");
-  plot.curve(numbers, Eigen::VectorXd::Constant(steps, fixed), "Tuned bandwidths");
+  std::vector<Index> order(static_cast<std::size_t>(held_y.size()));
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(),
+            [&](Index a, Index b) { return bands.mean[a] < bands.mean[b]; });
+  const Eigen::VectorXd mean = bands.mean(order), half = bands.half(order);
+  support::Plot plot("A deep kernel on held-out concrete, with its 95% bands",
+                     {"Predicted strength, in MPa"}, {"Measured strength, in MPa"});
+  plot.band(mean, mean - half, mean + half);
+  plot.points(mean, held_y(order));
+  plot.curve(mean, mean);
   const auto picture = support::folder_in(arguments) / "deep_kernel.svg";
   plot.save(picture);
   std::cout << "Drew " << picture.string() << '\n';

@@ -28,7 +28,7 @@ nadaraya_area(engine
     kernels/family_test.cpp modifiers/additive_masks_test.cpp)
 nadaraya_area(sparse
   FIRST top_keys_test.cpp
-  REST masks/selected_test.cpp masks/selected_blocks_test.cpp)
+  REST masks/selected_test.cpp masks/selected_blocks_test.cpp detail/spatial/weighted_keys_test.cpp)
 nadaraya_area(gradients
   FIRST detail/backward/backward_test.cpp linear/features_test.cpp linear/memory_test.cpp
   REST detail/backward/hidden_test.cpp detail/backward/kernels_test.cpp
@@ -38,7 +38,7 @@ nadaraya_area(gradients
 nadaraya_area(stats
   FIRST stats/estimators_test.cpp stats/densities_test.cpp stats/processes_test.cpp
     detail/summation/tolerance_test.cpp
-  REST stats/bandwidth_rules_test.cpp stats/large_samples_test.cpp stats/laws_test.cpp
+  REST stats/bandwidth_rules_test.cpp stats/iterative_processes_test.cpp stats/large_samples_test.cpp stats/laws_test.cpp
     stats/local_polynomials_test.cpp stats/real_samples_test.cpp)
 nadaraya_area(transformer
   FIRST transformer/cache_test.cpp transformer/layers_test.cpp transformer/paged_test.cpp

@@ -43,6 +43,7 @@
 #include "nadaraya/stats/density.hpp"
 #include "nadaraya/stats/fit_gaussian_process.hpp"
 #include "nadaraya/stats/gaussian_process.hpp"
+#include "nadaraya/stats/process_gradients.hpp"
 #include "nadaraya/stats/regression.hpp"
 #include "nadaraya/tolerance.hpp"
 #include "nadaraya/top_keys.hpp"

@@ -12,11 +12,11 @@ namespace detail {
 template <class T>
 using PlainRow = Eigen::RowVectorX<DoubleFor<T>>;
 
-/// The kernel's log weight if it gives one, else its weight. `query` is a row of the batch *
-/// queries.
+/// The kernel's log weight if it gives one, else its weight. `query` and `key` count through the
+/// whole batch.
 template <class T, class K>
 double plain_score(const K& kernel, Shape shape, const PlainRow<T>& q, const PlainRow<T>& k,
-                   Index query) {
+                   Index query, Index key) {
   if constexpr (HasLogFeatures<K>) {
     Matrix<T> left = q.template cast<T>();
     Matrix<T> right = k.template cast<T>();
@@ -29,10 +29,10 @@ double plain_score(const K& kernel, Shape shape, const PlainRow<T>& q, const Pla
     Matrix<T> right = k.template cast<T>();
     apply_maps(kernel, shape, left, right);
     return plain_score<T>(kernel.inner(), shape, left.template cast<double>(),
-                          right.template cast<double>(), query);
+                          right.template cast<double>(), query, key);
   } else if constexpr (HasGeometry<K, Combination>) {
-    return combined<T>(kernel, plain_score<T>(kernel.left, shape, q, k, query),
-                       plain_score<T>(kernel.right, shape, q, k, query));
+    return combined<T>(kernel, plain_score<T>(kernel.left, shape, q, k, query, key),
+                       plain_score<T>(kernel.right, shape, q, k, query, key));
   } else if constexpr (HasGeometry<K, Pairwise>) {
     const Eigen::Matrix<T, 1, Eigen::Dynamic> left = q.template cast<T>();
     const Eigen::Matrix<T, 1, Eigen::Dynamic> right = k.template cast<T>();
@@ -45,7 +45,7 @@ double plain_score(const K& kernel, Shape shape, const PlainRow<T>& q, const Pla
       if constexpr (HasGeometry<K, Dot>) {
         measure += q[c] * k[c] * scale;
       } else if constexpr (HasGeometry<K, SquaredDistance>) {
-        measure += std::pow((q[c] - k[c]) / unit_at(bandwidth_of(kernel), query, c), 2);
+        measure += std::pow((q[c] - k[c]) / unit_at(bandwidth_of(kernel), query, c, key), 2);
       } else if constexpr (HasGeometry<K, Additive>) {
         measure += kernel.term(q[c], k[c], c);
       }
@@ -120,7 +120,8 @@ class PlainOptions {
       if (!option.visible(at)) weight = {0, 0};
     } else if constexpr (NamesGeometry<X>) {
       (gives_logs<X, T> ? weight.log : weight.factor) =
-          plain_score<T>(option, shape, q, k, at.batch * shape.queries + at.row);
+          plain_score<T>(option, shape, q, k, at.batch * shape.queries + at.row,
+                         at.batch * shape.keys + at.column);
     } else if constexpr (BiasTable<X>) {
       const double bias = option.bias_at(at);
       weight = {1, is_minus_infinity(bias) ? bias : std::log(weight.factor) + weight.log + bias};

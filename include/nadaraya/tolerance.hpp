@@ -2,7 +2,7 @@
 #pragma once
 
 #include "nadaraya/detail/call/call.hpp"
-#include "nadaraya/detail/routes/fast_summation.hpp"
+#include "nadaraya/detail/routes/fast_gradients.hpp"
 
 namespace nadaraya {
 
@@ -26,6 +26,23 @@ class Tolerance {
   friend void bind_summation(const Tolerance& tolerance, const K& kernel,
                              detail::FastSummation<T>& route) {
     route = {&kernel, tolerance.relative_error_, try_sequence<T, K>};
+  }
+
+  template <class T, class K>
+  friend void bind_summed_gradients(const Tolerance& tolerance, const K& kernel,
+                                    detail::FastSummation<T>& route) {
+    bind_summation(tolerance, kernel, route);
+    route.try_gradients = try_gradients<T, K>;
+  }
+
+  template <class T, class K>
+  static bool try_gradients(const detail::FastSummation<T>& route, const detail::Params<T>& params,
+                            const detail::BackwardParams<T>& back, const detail::Sequence& sequence,
+                            double* parameters) {
+    const K& kernel = *static_cast<const K*>(route.kernel);
+    return detail::add_gradients_with_tolerance(detail::radial_kernel(kernel),
+                                                detail::slope_kernel(kernel), route.tolerance,
+                                                params, back, sequence, parameters);
   }
 
   template <class T, class K>

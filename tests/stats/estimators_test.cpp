@@ -382,7 +382,6 @@ TEST(GaussianProcess, IterationFindsTheMeanOfTheFactorisation) {
   const nw::GaussianProcess preconditioned(x, y, kernel, options);
   EXPECT_TRUE(near(preconditioned.mean(x / 2), wanted, 1e-7));
   EXPECT_LT(2 * preconditioned.iterations(), plain.iterations());
-  EXPECT_REFUSED(plain.standard_deviation(x), "only the mean");
 
   options.iterative->max_iterations = 2;
   const nw::GaussianProcess unfinished(x, y, kernel, options);

@@ -1,4 +1,5 @@
 // The posterior of a Gaussian process, and processes that fit themselves.
+#include <Eigen/Cholesky>
 #include <nadaraya/core/threads.hpp>
 #include <nadaraya/kernels/combined.hpp>
 #include <nadaraya/kernels/lambda.hpp>
@@ -66,9 +67,11 @@ TEST_F(Cars, TheLikelihoodsGradientEqualsItsDifferences) {
   const Eigen::VectorXd y = random.matrix<double>(150, 1);
   const Eigen::VectorXd known = random.matrix<double>(150, 1, 0, 0.2);
   const auto kernel = nw::RationalQuadratic{{0.5, 0.8}, 2} + 0.3 * nw::Periodic{0.7};
-  const nw::detail::AnyExecutor serial;
-  nw::detail::MarginalLikelihood<double> likelihood(nw::detail::fitted_terms(kernel), x, y, known,
-                                                    serial);
+  const nw::NoiseVariances noise(known);
+  const nw::detail::ProcessSample<double> sample("a test", x, y, {}, &noise);
+  const nw::detail::FitHelpers helpers{};
+  nw::detail::ExactLikelihood<double> likelihood(
+      nw::detail::FittedKernel<double>::of<false>(kernel), sample, helpers);
   const Eigen::VectorXd at = likelihood.point(0.8, 0.1, nw::detail::parameters_of(kernel));
   const Eigen::VectorXd differences = Eigen::VectorXd::NullaryExpr(7, [&](Index i) {
     const Eigen::VectorXd step = 1e-5 * Eigen::VectorXd::Unit(7, i);
@@ -102,9 +105,10 @@ TEST_F(Cars, AFitWithNoNoiseInterpolatesAndOneWithNoSignalIsRefused) {
   EXPECT_NEAR(fit.process.mean(column({1}))[0], std::sin(1.0), 1e-5);
   EXPECT_REFUSED(nw::fit_gaussian_process(x, Eigen::VectorXd::Ones(30), nw::Gaussian{}),
                  "y is constant");
-  EXPECT_REFUSED(
-      nw::fit_gaussian_process(x, x, nw::Gaussian{}, {.iterative = nw::ConjugateGradients{}}),
-      "Cholesky");
+  EXPECT_NEAR(nw::fit_gaussian_process(x, x.array().sin(), nw::Gaussian{},
+                                       {.iterative = nw::ConjugateGradients{}})
+                  .process.mean(column({1}))[0],
+              std::sin(1.0), 1e-5);
 }
 
 }  // namespace

@@ -39,6 +39,8 @@
   NADARAYA_PREBUILT(divide_by_column_totals<T>); \
   NADARAYA_PREBUILT(backward_dot<T>);            \
   NADARAYA_PREBUILT(backward_distance<T>);       \
+  NADARAYA_PREBUILT(run_backward_tasks<T>);      \
+  NADARAYA_PREBUILT(add_sorted_gradients<T>);    \
   NADARAYA_PREBUILT(run_linear_gradients<T>);    \
   NADARAYA_PREBUILT(run_chunks<T>);              \
   NADARAYA_PREBUILT(run_steps<T>);               \

@@ -9,7 +9,7 @@ namespace nadaraya {
 /// w = 1
 struct Uniform {
   using Geometry = SquaredDistance;
-  Bandwidth bandwidth = 1.0;  ///< one for all columns, one for each, or one for each query
+  Bandwidth bandwidth = 1.0;  ///< one for all, or one for each column, query or key
 
   [[nodiscard]] static auto weight(const auto& r2) { return nadaraya::where(r2 < 1, 1.0, 0.0); }
   [[nodiscard]] static double reach() { return 1; }
@@ -18,7 +18,7 @@ struct Uniform {
 /// w = 1 - r
 struct Triangular {
   using Geometry = SquaredDistance;
-  Bandwidth bandwidth = 1.0;  ///< one for all columns, one for each, or one for each query
+  Bandwidth bandwidth = 1.0;  ///< one for all, or one for each column, query or key
 
   [[nodiscard]] static auto weight(const auto& r2) {
     return nadaraya::where(r2 < 1, 1 - nadaraya::sqrt(r2), 0);
@@ -29,7 +29,7 @@ struct Triangular {
 /// w = 1 - r^2
 struct Epanechnikov {
   using Geometry = SquaredDistance;
-  Bandwidth bandwidth = 1.0;  ///< one for all columns, one for each, or one for each query
+  Bandwidth bandwidth = 1.0;  ///< one for all, or one for each column, query or key
 
   [[nodiscard]] static auto weight(const auto& r2) { return nadaraya::where(r2 < 1, 1 - r2, 0); }
   [[nodiscard]] static double reach() { return 1; }
@@ -38,7 +38,7 @@ struct Epanechnikov {
 /// w = (1 - r^2)^2
 struct Biweight {
   using Geometry = SquaredDistance;
-  Bandwidth bandwidth = 1.0;  ///< one for all columns, one for each, or one for each query
+  Bandwidth bandwidth = 1.0;  ///< one for all, or one for each column, query or key
 
   [[nodiscard]] static auto weight(const auto& r2) {
     return nadaraya::where(r2 < 1, (1 - r2) * (1 - r2), 0);
@@ -49,7 +49,7 @@ struct Biweight {
 /// w = (1 - r^3)^3
 struct Tricube {
   using Geometry = SquaredDistance;
-  Bandwidth bandwidth = 1.0;  ///< one for all columns, one for each, or one for each query
+  Bandwidth bandwidth = 1.0;  ///< one for all, or one for each column, query or key
 
   [[nodiscard]] static auto weight(const auto& r2) {
     const auto rest = 1 - r2 * nadaraya::sqrt(r2);
@@ -61,7 +61,7 @@ struct Tricube {
 /// w = cos(pi r / 2)
 struct Cosine {
   using Geometry = SquaredDistance;
-  Bandwidth bandwidth = 1.0;  ///< one for all columns, one for each, or one for each query
+  Bandwidth bandwidth = 1.0;  ///< one for all, or one for each column, query or key
 
   // Written as a sine, so that it cannot round to below zero at the edge.
   [[nodiscard]] static auto weight(const auto& r2) {

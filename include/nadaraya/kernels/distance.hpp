@@ -1,5 +1,6 @@
 // Kernels of the distance. Each is a function of r = |(q - k) / h|, where the bandwidth h is one
-// number, one for each column, or `per_query(...)`. Calls throw unless it is positive and finite.
+// number, one for each column, `per_query(...)` or `per_key(...)`. Calls throw unless it is
+// positive and finite.
 #pragma once
 
 #include "nadaraya/concepts/kernel.hpp"
@@ -9,7 +10,7 @@ namespace nadaraya {
 /// w = exp(-r^2 / 2)
 struct Gaussian {
   using Geometry = SquaredDistance;
-  Bandwidth bandwidth = 1.0;  ///< one for all columns, one for each, or one for each query
+  Bandwidth bandwidth = 1.0;  ///< one for all, or one for each column, query or key
 
   [[nodiscard]] static auto log_weight(const auto& r2) { return -0.5 * r2; }
   [[nodiscard]] static double reach_at(double log_weight) { return std::sqrt(-2 * log_weight); }
@@ -18,7 +19,7 @@ struct Gaussian {
 /// w = exp(-r), which is also Matern 1/2
 struct Laplacian {
   using Geometry = SquaredDistance;
-  Bandwidth bandwidth = 1.0;  ///< one for all columns, one for each, or one for each query
+  Bandwidth bandwidth = 1.0;  ///< one for all, or one for each column, query or key
 
   [[nodiscard]] static auto log_weight(const auto& r2) { return -nadaraya::sqrt(r2); }
   [[nodiscard]] static double reach_at(double log_weight) { return -log_weight; }
@@ -41,7 +42,7 @@ NADARAYA_INLINE auto matern_argument(const auto& t2) {
 /// w = (1 + t) exp(-t), with t = sqrt(3) r
 struct Matern32 {
   using Geometry = SquaredDistance;
-  Bandwidth bandwidth = 1.0;  ///< one for all columns, one for each, or one for each query
+  Bandwidth bandwidth = 1.0;  ///< one for all, or one for each column, query or key
 
   [[nodiscard]] static auto log_weight(const auto& r2) {
     const auto t = detail::matern_argument(3 * r2);
@@ -55,7 +56,7 @@ struct Matern32 {
 /// w = (1 + t + t^2 / 3) exp(-t), with t = sqrt(5) r
 struct Matern52 {
   using Geometry = SquaredDistance;
-  Bandwidth bandwidth = 1.0;  ///< one for all columns, one for each, or one for each query
+  Bandwidth bandwidth = 1.0;  ///< one for all, or one for each column, query or key
 
   [[nodiscard]] static auto log_weight(const auto& r2) {
     const auto t = detail::matern_argument(5 * r2);
@@ -69,7 +70,7 @@ struct Matern52 {
 /// w = (1 + r^2 / (2 alpha))^-alpha. Calls throw unless alpha is positive and finite.
 struct RationalQuadratic {
   using Geometry = SquaredDistance;
-  Bandwidth bandwidth = 1.0;  ///< one for all columns, one for each, or one for each query
+  Bandwidth bandwidth = 1.0;  ///< one for all, or one for each column, query or key
   double alpha = 1;           ///< the larger, the closer to a Gaussian
 
   [[nodiscard]] auto log_weight(const auto& r2) const {

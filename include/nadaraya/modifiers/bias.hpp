@@ -45,6 +45,7 @@ class Bias {
  private:
   friend detail::Footprint footprint_of(const Bias& bias) { return footprint_of(bias.view_); }
   friend const detail::AnyView& pair_table_of(const Bias& bias) { return bias.view_; }
+  friend bool has_slopes(const Bias& bias) { return bias.slopes_.size() > 0; }
   friend double slope_of(const Bias& bias, Index head) {
     return bias.slopes_.size() > 0 ? bias.slopes_[head] : 1;
   }

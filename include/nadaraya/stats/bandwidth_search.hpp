@@ -1,7 +1,5 @@
-// What a search for bandwidths finds, and how it reports on the way.
+// What a search for bandwidths finds.
 #pragma once
-
-#include <functional>
 
 #include "nadaraya/core/types.hpp"
 
@@ -16,15 +14,6 @@ struct BandwidthSearch {
   /// In some column, the narrowest or the widest bandwidth of the search's range does as well. The
   /// sample then does not determine that bandwidth.
   bool at_edge = false;
-};
-
-/// A function that a search calls after each evaluation.
-struct Progress {
-  /// Keeps a copy of the function.
-  template <std::invocable<const BandwidthSearch&> F>
-  explicit Progress(F function) : report(std::move(function)) {}
-
-  std::function<void(const BandwidthSearch&)> report;  ///< what the search calls
 };
 
 }  // namespace nadaraya

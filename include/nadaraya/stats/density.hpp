@@ -16,9 +16,10 @@ class KernelDensity {
                 "nadaraya: a density needs a kernel of the distance that is never negative");
 
  public:
-  /// x is rows x columns. The options are `SampleWeights`, `Bounds`, a `BandwidthMatrix` and a
-  /// `Tolerance`. Throws if the kernel has no finite integral, and names a row with weight that is
-  /// not finite or lies outside the bounds.
+  /// x is rows x columns. With a bandwidth `per_key`, each row's kernel integrates to 1. The
+  /// options are `SampleWeights`, `Bounds`, a `BandwidthMatrix` and a `Tolerance`. Throws if the
+  /// kernel has no finite integral, and names a row with weight that is not finite or lies outside
+  /// the bounds.
   template <detail::Dense X, class... Options>
   KernelDensity(const X& x, K kernel, const Options&... options)
       : model_(x, detail::erased(std::move(kernel)), options...) {

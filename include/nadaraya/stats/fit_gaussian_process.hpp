@@ -22,14 +22,13 @@ struct GaussianProcessFit {
 /// It tries each bandwidth at all scales, climbs to a local maximum, and changes none of the
 /// caller's numbers. Periods and `NoiseVariances` stay as they are. So does the prior mean, unless
 /// it is 0 and y lies over 30 standard deviations from there: it then becomes the mean of y. Copies
-/// of rows count once. An executor may follow. It throws as `GaussianProcess` does, on a constant
-/// y, and if the covariance is not positive definite.
+/// of rows count once. With the option `iterative` it takes linear memory. The further options of
+/// `GaussianProcess` may follow. It throws as that does, on a constant y, and if the covariance is
+/// not positive definite or a solve does not converge.
 template <detail::Dense X, detail::Dense Y, Kernel K, class... Options>
 GaussianProcessFit<K> fit_gaussian_process(const X& x, const Y& y, K kernel,
                                            GaussianProcessOptions options = {}, Options&&... more) {
-  using Takes = detail::Takes<NoiseVariances, detail::AnyExecutor>;
-  static_assert(detail::is_valid_option<Takes::Mistaken<Options...>>,
-                "nadaraya: the fit takes NoiseVariances and an executor, each once");
+  const detail::FitHelpers helpers = detail::helpers_among(more...);
   using T = detail::DoubleFor<K>;
   const char* const call = "fit_gaussian_process";
   detail::ProcessSample<T> sample(call, x, y, options,
@@ -38,22 +37,32 @@ GaussianProcessFit<K> fit_gaussian_process(const X& x, const Y& y, K kernel,
   const Eigen::VectorX<T> observed =
       detail::prepare_fit<T>(call, sample, y.template cast<double>(),
                              detail::option_among<NoiseVariances>(more...) == nullptr, options);
-  const detail::AnyExecutor executor = detail::executor_among(more...);
-  detail::LikelihoodSearch<T> search(call, detail::fitted_terms(kernel), sample, executor);
-  search.add_start(options, detail::parameters_of(kernel));
-  // A sum is taken to be designed, so the search climbs from the caller's values first.
-  if (detail::HasGeometry<K, detail::Combination>) search.climb_if_started();
-  K trial = kernel;
-  detail::try_scales(trial, sample.x,
-                     [&] { return search.add_scale(detail::parameters_of(trial)); });
-  const Eigen::VectorX<T> at = search.finish(options);
+  Index evaluations = 0;
+  bool converged = false;
+  // The search frees its memory before the process takes its own.
+  const Eigen::VectorX<T> at = [&] {
+    detail::LikelihoodSearch<T> search(
+        call, detail::FittedKernel<T>::template of<detail::is_among<Tolerance, Options...>>(kernel),
+        detail::MarginalLikelihood<T>::point(1, 1, detail::parameters_of(kernel)), sample, options,
+        helpers);
+    search.add_start(options, detail::parameters_of(kernel));
+    // A sum is taken to be designed, so the search climbs from the caller's values first.
+    if (detail::HasGeometry<K, detail::Combination>) search.climb_if_started();
+    K trial = kernel;
+    detail::try_scales(trial, sample.x,
+                       [&] { return search.add_scale(detail::parameters_of(trial)); });
+    Eigen::VectorX<T> best = search.finish(options);
+    evaluations = search.evaluations();
+    converged = search.converged();
+    return best;
+  }();
 
   const K fitted = detail::kernel_at(std::move(kernel), at.data() + 2);
   Eigen::VectorX<T> numbers(at.size() - 2);
   for (Index i = 0; const auto& parameter : detail::parameters_of(fitted))
     numbers[i++] = parameter.value;
-  return {GaussianProcess<K>(sample.x, observed, fitted, options, more...), numbers,
-          search.evaluations(), search.converged()};
+  return {GaussianProcess<K>(sample.x, observed, fitted, options, more...), numbers, evaluations,
+          converged};
 }
 
 /// The same from the default options.

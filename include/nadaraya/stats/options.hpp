@@ -81,11 +81,18 @@ class BandwidthMatrix {
   std::vector<double> numbers_;
 };
 
-/// Finds the mean in linear memory, with a product by the engine in each iteration.
+/// Solves in linear memory, with a product by the engine in each iteration.
 struct ConjugateGradients {
   double tolerance = 1e-8;          ///< of the residual, relative to y minus the prior mean
   Index max_iterations = 1000;      ///< it gives up after so many
-  Index preconditioner_rank = 100;  ///< it keeps this many numbers for each row
+  Index preconditioner_rank = 256;  ///< it keeps up to this many numbers for each row, and 128 more
+  std::uint64_t seed = 0;           ///< of the pivots, and of all that is estimated by sampling
+};
+
+/// A log marginal likelihood. Its error is 0 unless the process is iterative.
+struct LikelihoodEstimate {
+  double value = 0;           ///< log p(y)
+  double standard_error = 0;  ///< of the sampling
 };
 
 /// The signal variance is positive, the noise variance is not negative, and all are finite.

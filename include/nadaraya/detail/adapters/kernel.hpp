@@ -2,7 +2,7 @@
 #pragma once
 
 #include "nadaraya/detail/adapters/reach.hpp"
-#include "nadaraya/detail/ops/column_sums.hpp"
+#include "nadaraya/detail/products/distances.hpp"
 
 namespace nadaraya::detail {
 
@@ -45,12 +45,34 @@ Scales<T> scales_of(const Tile<T>& tile, const Bandwidth* bandwidth) {
   return {tile.spare, per_query ? 1 : 0, per_query ? 0 : 1};
 }
 
+/// The reciprocals of a bandwidth for each key of a tile.
+template <class T>
+struct KeyScales {
+  alignas(64) std::array<T, static_cast<std::size_t>(most_tile_keys<T>)> numbers;
+
+  KeyScales(const Tile<T>& tile, const Bandwidth& bandwidth) {
+    for (Index i = 0; i < tile.scores.columns; ++i) {
+      const Index key = tile.keys.begin + std::min(i, tile.keys.size() - 1);
+      numbers.begin()[i] =
+          reciprocal<T>(unit_at(&bandwidth, 0, 0, tile.sequence->row_of_key(*tile.shape, key)));
+    }
+  }
+};
+
+/// Whether the square of a bandwidth is well in range.
+inline bool is_moderate(double h) { return 0x1p-20 < h && h < 0x1p20; }
+
 template <class T>
 void measure_distances(const Tile<T>& tile, const Bandwidth* bandwidth) {
   const auto h =
       static_cast<T>(bandwidth != nullptr && bandwidth->size() > 0 ? (*bandwidth)[0] : 1);
-  if ((bandwidth == nullptr || bandwidth->size() == 1) && T{0x1p-20} < h && h < T{0x1p20}) {
-    squared_distances(tile.scores, operands_of(tile), reciprocal<T>(h * h));
+  if (is_for_each_key(bandwidth)) {
+    squared_distances_by_key(tile.scores, operands_of(tile),
+                             KeyScales<T>(tile, *bandwidth).numbers.data());
+  } else if ((bandwidth == nullptr || bandwidth->size() == 1) && is_moderate(h)) {
+    tile.columns.size() >= least_wide_columns&& tile.scores.rows > 2
+        ? wide_squared_distances(tile.scores, operands_of(tile), reciprocal<T>(h * h))
+        : squared_distances(tile.scores, operands_of(tile), reciprocal<T>(h * h));
   } else {
     const Scales<T> scales = scales_of(tile, bandwidth);
     squared_distances(tile.scores, operands_of(tile), scales.data, scales.row_step,
@@ -91,7 +113,7 @@ void measure(const K& kernel, const Tile<T>& tile) {
                   "nadaraya: a kernel's Geometry is Dot, SquaredDistance, Additive or Pairwise");
     sum_over_columns(
         scores, operands_of(tile),
-        [&kernel]<class P>(const P& sum, const P& query, const P& key, Index, Index column)
+        [&kernel]<class P>(const P& sum, const P& query, const P& key, Index, Index column, Index)
             NADARAYA_INLINE_LAMBDA { return sum + P(kernel.term(query, key, column)); });
   }
 }
@@ -155,6 +177,17 @@ void score_tile(const K& kernel, const Tile<T>& tile) {
   }
 }
 
+template <class T, class K>
+void score_and_keep_measures(const K& kernel, const Tile<T>& tile) {
+  measure(kernel, tile);
+  transform(tile.scores, [to = tile.measures, stride = tile.scores.stride]<class P>(
+                             const P& x, Index row, Index column) NADARAYA_INLINE_LAMBDA {
+    x.store(to + row * stride + column);
+    return x;
+  });
+  apply_profile<T, K>(&kernel, tile.scores);
+}
+
 template <class K>
 constexpr bool takes_dots() {
   if constexpr (HasGeometry<K, Combination>) {
@@ -167,9 +200,14 @@ constexpr bool takes_dots() {
 template <class T, bool IsPart = false, class K>
 TileKernel<T> bind_kernel(const K& kernel, const Shape& shape) {
   TileKernel<T> bound;
-  bound.score = {&kernel, [](const void* self, const Tile<T>& tile) {
-                   score_tile<IsPart>(*static_cast<const K*>(self), tile);
-                 }};
+  bound.score = {
+      &kernel, [](const void* self, const Tile<T>& tile) {
+        const K& own = *static_cast<const K*>(self);
+        if constexpr (IsPart && HasGeometry<K, SquaredDistance> && !has_identity_profile<K>) {
+          if (tile.measures != nullptr) return score_and_keep_measures(own, tile);
+        }
+        score_tile<IsPart>(own, tile);
+      }};
   bound.gives_logs = gives_logs<K, T>;
   bound.takes_dots = takes_dots<K>();
   if constexpr (!gives_logs<K, T>) {

@@ -10,19 +10,23 @@ namespace nadaraya::detail {
 /// tree counts the sequence's keys from 0.
 class KeyBoxes {
  public:
-  KeyBoxes(const Shape& shape, const Sequence& sequence, Arena& memory)
-      : shape_(shape),
+  template <class T>
+  KeyBoxes(const Params<T>& params, const Sequence& sequence, Arena& memory)
+      : shape_(params.shape),
         keys_(sequence.keys.size()),
-        tree_size_(2 * BoxTree::leaves_for(keys_) * shape.query_dim),
-        boxes_(memory.take<Extent>(shape.kv_heads * tree_size_)),
-        value_sizes_(memory.take<double>(shape.kv_heads * parts() * shape.value_dim)) {}
+        nodes_(2 * BoxTree::leaves_for(keys_)),
+        has_peaks_(params.key_bias || is_for_each_key(params.kernel.reach.bandwidth)),
+        boxes_(memory.take<Extent>(shape_.kv_heads * nodes_ * shape_.query_dim)),
+        peaks_(memory.take<KeyPeaks>(has_peaks_ ? shape_.kv_heads * nodes_ : 0)),
+        value_sizes_(memory.take<double>(shape_.kv_heads * parts() * shape_.value_dim)) {}
 
   /// They are built in parts of so many keys, each a task.
   static constexpr Index part_keys = 4096;
   [[nodiscard]] Index parts() const { return divide_up(keys_, part_keys); }
 
   [[nodiscard]] BoxTree tree(Index head) const {
-    return {boxes_ + head * tree_size_, keys_, shape_.query_dim};
+    return {boxes_ + head * nodes_ * shape_.query_dim, keys_, shape_.query_dim,
+            has_peaks_ ? peaks_ + head * nodes_ : nullptr};
   }
   /// The largest |value| in each column of one part. Part 0 ends up with those of the whole head.
   [[nodiscard]] double* value_sizes(Index head, Index part = 0) const {
@@ -32,10 +36,30 @@ class KeyBoxes {
  private:
   const Shape& shape_;
   Index keys_;
-  Index tree_size_;
+  Index nodes_;
+  bool has_peaks_;
   Extent* boxes_;
+  KeyPeaks* peaks_;
   double* value_sizes_;
 };
+
+template <class T>
+void add_peaks(const Params<T>& params, const BoxTree& tree, const Sequence& sequence,
+               Index kv_head, Span keys) {
+  const Bandwidth* const bandwidth = params.kernel.reach.bandwidth;
+  const Index group = params.shape.group();
+  for (Index key = keys.begin; key < keys.end; ++key) {
+    const double width = is_for_each_key(bandwidth)
+                             ? unit_at(bandwidth, 0, 0, sequence.row_of_key(params.shape, key))
+                             : 1;
+    for (Index head = kv_head * group; head < (kv_head + 1) * group; ++head) {
+      const double bias = params.key_bias ? params.key_bias->get(sequence.batch, head, 0, key) : 0;
+      tree.add(key - sequence.keys.begin, {is_finite(bias) ? bias : KeyPeaks{}.bias, width});
+      if (!is_finite(bias) && !is_minus_infinity(bias))
+        tree.add(key - sequence.keys.begin, 0, bias);
+    }
+  }
+}
 
 template <class T>
 void add_to_boxes(const Params<T>& params, const KeyBoxes& boxes, const Sequence& sequence,
@@ -46,6 +70,7 @@ void add_to_boxes(const Params<T>& params, const KeyBoxes& boxes, const Sequence
   for (Index i = 0; i < keys.size(); ++i) {
     for (Index c = 0; c < params.shape.query_dim; ++c) tree.add(first + i, c, *rows.address(i, c));
   }
+  if (tree.has_peaks()) add_peaks(params, tree, sequence, head, keys);
   if (params.kernel.reach.is_compact) return;
   double* const sizes = boxes.value_sizes(head, first / KeyBoxes::part_keys);
   params.copy_values(sequence.batch, head, keys, rows);
@@ -64,7 +89,7 @@ void build_key_boxes(const Params<T>& params, WorkspaceLoan& workspace) {
   const Shape& shape = params.shape;
   Arena memory = workspace.arena_for(Use::boxes, [&](Arena& sizes) {
     for (const Sequence& s : params.sequences) {
-      if (s.skips_by_reach) KeyBoxes(shape, s, sizes);
+      if (s.skips_by_reach) KeyBoxes(params, s, sizes);
     }
   });
   constexpr Index chunk = most_tile_keys<T>;
@@ -73,7 +98,7 @@ void build_key_boxes(const Params<T>& params, WorkspaceLoan& workspace) {
   for (Sequence& s : params.sequences) {
     if (!s.skips_by_reach) continue;
     s.key_boxes = memory.take<std::byte>(0);
-    const KeyBoxes boxes(shape, s, memory);
+    const KeyBoxes boxes(params, s, memory);
     const Index parts = boxes.parts();
     std::fill_n(boxes.value_sizes(0), shape.kv_heads * parts * shape.value_dim, 0.0);
     for (Index head = 0; head < shape.kv_heads; ++head) boxes.tree(head).clear();
@@ -106,7 +131,7 @@ QueryBox box_of_queries(const Params<T>& params, const Block& block, const Rows<
     double& unit = box.units[static_cast<std::size_t>(c)];
     for (Index i = 0; i < units; ++i) {
       const Index row = block.sequence->row_of_query(params.shape, block.queries.begin + i);
-      unit = std::max(unit, unit_at(bandwidth, row, c));
+      unit = is_for_each_key(bandwidth) ? 1 : std::max(unit, unit_at(bandwidth, row, c));
     }
   }
   return box;
@@ -139,7 +164,7 @@ void for_each_tile_in_reach(const Schedule<T>& schedule, const Block& block, con
   const Params<T>& params = schedule.params;
   const Sequence& sequence = *block.sequence;
   Arena memory{sequence.key_boxes};
-  const KeyBoxes boxes(params.shape, sequence, memory);
+  const KeyBoxes boxes(params, sequence, memory);
   const double margin =
       std::log(std::numeric_limits<T>::epsilon() / 4 / static_cast<double>(sequence.keys.size()));
   const auto find_least = [&](double& least) {
@@ -156,11 +181,13 @@ void for_each_tile_in_reach(const Schedule<T>& schedule, const Block& block, con
     if (held > std::numeric_limits<T>::lowest()) least = held + margin - so_far->log_largest_factor;
   };
   const Index first = sequence.keys.begin;
-  for_each_run_in_reach(
-      params.kernel.reach, boxes.tree(block.kv_head), box_of_queries(params, block, queries),
-      {block.keys.begin - first, block.keys.end - first}, most_keys, find_least, [&](Span run) {
-        visit({first + run.begin, first + run.end});
-      });
+  const BoxTree tree = boxes.tree(block.kv_head);
+  const QueryBox box = box_of_queries(params, block, queries);
+  ReachSearch(params.kernel.reach, tree, box)
+      .run({block.keys.begin - first, block.keys.end - first}, most_keys, find_least,
+           so_far != nullptr && so_far->is_final, [&](Span run) {
+             visit({first + run.begin, first + run.end});
+           });
 }
 
 template <class T>
@@ -180,6 +207,12 @@ void bind_reach(const K& kernel, TileKernel<T>& bound) {
         return static_cast<const K*>(self)->reach_at(log_weight);
       }
     };
+    if constexpr (!is_compact) {
+      bound.reach.log_weight = [](const void* self, double squared) -> double {
+        using P = Pack<T, Baseline>;
+        return P(profile<T>(*static_cast<const K*>(self), P(std::min(squared, 1e30)))).value[0];
+      };
+    }
   }
 }
 

@@ -22,6 +22,7 @@ struct RowGradients {
   Packed<T> of_keys;
   Packed<T> of_key_columns;  // the same transposed, for geometries that go column by column
   bool* used_key_columns;
+  Packed<T> spare_rows;  // for a strip and a tile, if the kernel asks for them
 };
 
 /// A kernel's backward pass as a function of a tile, whose scores hold the gradient. `parameters`
@@ -32,6 +33,7 @@ struct KernelBackward {
   Index parameter_count = 0;
   void (*apply)(const void* self, const Tile<T>&, const RowGradients<T>&,
                 double* parameters) = nullptr;
+  bool needs_spare_rows = false;
 };
 
 /// The gradient of a table, in one of two precisions. The other pointer is null.

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "nadaraya/detail/adapters/mapped_kernel.hpp"
-#include "nadaraya/detail/backward/chain_rule.hpp"
+#include "nadaraya/detail/backward/distance.hpp"
 
 namespace nadaraya::detail {
 
@@ -42,91 +42,19 @@ Index parameter_count(const K& kernel) {
   }
 }
 
-template <class T>
-void backward_dot(const Tile<T>& tile, const RowGradients<T>& sums) {
-  const Scores<T>& g = tile.scores;
-  const Index first = tile.columns.begin;
-  const Index width = tile.columns.size();
-  const Index keys = tile.keys.size();
-  const LeftFactor<T> by_query{g.data, g.stride};
-  multiply({.out = sums.of_queries.from(0, first).block(g.rows, width),
-            .a = by_query,
-            .depth = keys,
-            .rescale = adding<T>},
-           sums.keys.from(0, first));
-  multiply({.out = sums.of_keys.from(0, first).block(keys, width),
-            .a = by_query.transposed(),
-            .depth = g.rows,
-            .rescale = adding<T>},
-           sums.queries.from(0, first));
-}
-
-template <class P>
-struct TermSlopes {
-  P in_query;
-  P in_key;
-  P in_parameter;
-};
-
-/// The backward pass of a measure that is a sum of terms over the columns. `slopes(q, k, row,
-/// column, key)` gives the derivatives of one term, and `add(row, column, sum)` gets the gradient
-/// of its parameter.
-template <class T, class Slopes, class Add>
-void backward_terms(const Tile<T>& tile, const RowGradients<T>& sums, const Slopes& slopes,
-                    const Add& add) {
-  *sums.used_key_columns = true;
-  vectorized<T>([=, g = tile.scores, in = operands_of(tile),
-                 first = tile.columns.begin]<class P>() NADARAYA_INLINE_LAMBDA {
-    for (Index c = 0; c < in.width; ++c) {
-      for (Index row = 0; row < g.rows; ++row) {
-        const P query = in.queries[row * in.query_stride + c];
-        P of_query(0);
-        P of_parameter(0);
-        for (Index key = 0; key < g.columns; key += P::lanes) {
-          const P weight = P::load(g.row(row) + key);
-          const TermSlopes<P> slope = slopes(query, in.keys.template load<P>(c, key), row, c, key);
-          T* const of_key = sums.of_key_columns.address(first + c, key);
-          (P::load(of_key) + times_unless_zero(weight, slope.in_key)).store(of_key);
-          of_query += times_unless_zero(weight, slope.in_query);
-          of_parameter += times_unless_zero(weight, slope.in_parameter);
-        }
-        *sums.of_queries.address(row, first + c) += lane_sum(of_query);
-        add(row, c, lane_sum(of_parameter));
-      }
-    }
-  });
-}
-
-template <class T>
-void backward_distance(const Tile<T>& tile, const RowGradients<T>& sums, const Bandwidth* bandwidth,
-                       double* parameters) {
-  const Scales<T> scales = scales_of(tile, bandwidth);
-  backward_terms(
-      tile, sums,
-      [=]<class P>(const P& query, const P& key, Index row, Index c, Index) NADARAYA_INLINE_LAMBDA {
-        const T scale = scales.data[row * scales.row_step + c * scales.column_step];
-        const P gap = (query - key) * scale;
-        const P slope = gap * (2 * scale);
-        return TermSlopes<P>{slope, -slope, -slope * gap};
-      },
-      [&](Index row, Index c, T sum) {
-        if (parameters == nullptr || bandwidth == nullptr) return;
-        parameters[scales.row_step *
-                       tile.sequence->row_of_query(*tile.shape, tile.rows[row].query) +
-                   scales.column_step * c] += sum;
-      });
-}
-
-/// Turns the gradient of the scores into that of the measure, which it computes again.
+/// Turns the gradient of the scores into that of the `measures`. It computes those unless they
+/// `are_known`.
 template <class T, class K>
-void backward_profile(const K& kernel, const Tile<T>& tile, double* parameters) {
+void backward_profile(const K& kernel, const Tile<T>& tile, const Scores<T>& measures,
+                      bool are_known, double* parameters) {
   const bool wants_scale =
       HasGeometry<K, Dot> && parameters != nullptr && geometry_parameter_count(kernel) > 0;
   const auto scale =
       static_cast<T>(HasGeometry<K, Dot> ? dot_scale(kernel, tile.columns.size()) : 1);
-  SpareScores<T> spare;
-  const Tile<T> measured = spare.for_tile(tile);
-  if (!has_identity_profile<K> || wants_scale) measure(kernel, measured);
+  Tile<T> measured = tile;
+  measured.scores = measures;
+  if (!are_known && (!has_identity_profile<K> || wants_scale || HasGeometry<K, SquaredDistance>))
+    measure(kernel, measured);
   const auto raw = [x = measured.scores]<class P>(const P&, Index row, Index column)
                        NADARAYA_INLINE_LAMBDA { return P::load(x.row(row) + column); };
   if constexpr (HasParameters<K>) {
@@ -150,7 +78,7 @@ void backward_profile(const K& kernel, const Tile<T>& tile, double* parameters) 
 
 template <class T, class K>
 void backward_tile(const K& kernel, const Tile<T>& tile, const RowGradients<T>& sums,
-                   double* parameters) {
+                   double* parameters, [[maybe_unused]] bool has_measures = false) {
   if constexpr (HasGeometry<K, SomeColumns>) {
     backward_tile(kernel.inner(), on_columns(tile, kernel.columns), sums, parameters);
   } else if constexpr (HasGeometry<K, Combination>) {
@@ -176,13 +104,15 @@ void backward_tile(const K& kernel, const Tile<T>& tile, const RowGradients<T>& 
       parameters[0] += weighted_sum(
           tile.scores, [=](const auto&, Index, Index) NADARAYA_INLINE_LAMBDA { return slope; });
   } else {
-    backward_profile(kernel, tile, parameters);
+    Scores<T> measures = tile.scores;
+    measures.data = tile.measures;
+    backward_profile(kernel, tile, measures, has_measures, parameters);
     if constexpr (HasGeometry<K, Dot>) {
       backward_dot(tile, sums);
     } else if constexpr (HasGeometry<K, OwnMeasure>) {
       K::backward(tile, sums);
     } else if constexpr (HasGeometry<K, SquaredDistance>) {
-      backward_distance(tile, sums, bandwidth_of(kernel), parameters);
+      backward_distance(tile, measures, sums, bandwidth_of(kernel), parameters);
     } else {
       backward_terms(
           tile, sums,
@@ -202,8 +132,10 @@ KernelBackward<T> bind_kernel_backward(const K& kernel) {
   return {
       &kernel, parameter_count(kernel),
       [](const void* self, const Tile<T>& tile, const RowGradients<T>& sums, double* parameters) {
-        backward_tile(*static_cast<const K*>(self), tile, sums, parameters);
-      }};
+        backward_tile(*static_cast<const K*>(self), tile, sums, parameters,
+                      HasGeometry<K, SquaredDistance> && !has_identity_profile<K>);
+      },
+      !HasGeometry<K, Dot>};
 }
 
 /// The backward pass of `without_maps`, which returned `rest`. `of_queries` and `of_keys` come in

@@ -74,7 +74,7 @@ class BackwardLoop {
   void run(Block block, Index piece_keys, Span pieces, double* parameters, Index table_copy) {
     start(block, parameters, table_copy, block.sequence->keys);
     // Even a block that sees no key has its `dots`.
-    if (pieces.end * piece_keys >= block.sequence->keys.size()) load_block();
+    if (pieces.end * piece_keys >= block.sequence->keys.size() || skips_light_keys()) load_block();
     for (Index piece = pieces.end - 1; piece >= pieces.begin; --piece) {
       block.keys = Tiling::piece(block.sequence->keys, piece_keys, piece);
       add_keys(block);
@@ -103,9 +103,27 @@ class BackwardLoop {
     has_many_keys_ = all_keys.size() > 4 * tiles_to_settle * tile_keys_;
   }
 
+  [[nodiscard]] bool skips_light_keys() const {
+    return block_.sequence->skips_by_reach && back_.normalizers_of_means != nullptr;
+  }
+
+  void load_mean(Index row, const QueryRow& of, Index index) const {
+    const Normalizer<T> by = back_.normalizers_of_means[index];
+    const bool is_known = !by.is_empty && is_finite(by.shift + by.divisor);
+    means_.running_max[row] =
+        is_known ? by.shift + std::log(by.divisor) : std::numeric_limits<T>::lowest();
+    means_.total[row] = 1;
+    for (Index c = 0; c < value_dim(); ++c)
+      means_.from(row).values[c] = back_.means(batch(), of.head, of.query, c);
+  }
+
   void add_keys(const Block& block) {
     tiles_ = 0;
-    loop_.run(block, [&](const Tile<T>& tile, Index first_row) { add_tile(tile, first_row); });
+    // A slope is larger than its weight by a power of the distance, which the factor allows for.
+    const SumsSoFar<T> sums{.sums = means_, .log_largest_factor = 4, .is_final = true};
+    loop_.run(
+        block, [&](const Tile<T>& tile, Index first_row) { add_tile(tile, first_row); },
+        skips_light_keys() ? &sums : nullptr);
     store_key_gradients();
     if (tiles_ == 0 || !has_many_keys_) return;
     carry_all(settled_, of_queries_.data, query_sums());
@@ -137,6 +155,7 @@ class BackwardLoop {
     block_.for_each_row(group, [&](Index row, const QueryRow& of) {
       const Index index = row_index(params_.shape, *block_.sequence, of.query, of.head);
       normalizers_[row] = back_.normalizer_at(index);
+      if (skips_light_keys()) load_mean(row, of, index);
       zero_non_finite(queries_.address(row, 0), round_up(width(), line<T>));
       T* const g = gradient_.address(row, 0);
       if (normalizers_[row].is_empty) std::fill_n(g, value_dim(), T{0});
@@ -299,9 +318,13 @@ class BackwardLoop {
       chain(g, [plain = loop_.stage(tile, 0)]<class P>(const P&, Index row, Index column)
                    NADARAYA_INLINE_LAMBDA { return 1 / P::load(plain.row(row) + column); });
     }
-    const RowGradients<T> sums{queries_.from(first_row, 0),        keys_.from(first_key, 0),
-                               of_queries_.from(first_row, 0),     of_keys_.from(first_key, 0),
-                               of_key_columns_.from(0, first_key), &used_key_columns_};
+    const RowGradients<T> sums{queries_.from(first_row, 0),
+                               keys_.from(first_key, 0),
+                               of_queries_.from(first_row, 0),
+                               of_keys_.from(first_key, 0),
+                               of_key_columns_.from(0, first_key),
+                               &used_key_columns_,
+                               spare_rows_};
     back_.kernel.apply(back_.kernel.self, tile, sums, back_.wanted.kernel ? parameters_ : nullptr);
   }
 
@@ -321,6 +344,9 @@ class BackwardLoop {
   RowKind* kinds_ = memory_.take<RowKind>(block_rows_);
   Packed<T> of_queries_ = take_rows<T>(memory_, block_rows_, width());
   T* settled_ = memory_.take<T>(block_rows_ * of_queries_.row_stride);
+  RunningSums<T> means_{params_.skips_by_reach ? block_rows_ : 0, value_dim(), memory_};
+  Packed<T> spare_rows_ =
+      take_rows<T>(memory_, back_.kernel.needs_spare_rows ? strip_rows + tile_keys_ : 0, width());
   T* first_sum_ = memory_.take<T>(0);  // where the next three start, which lie together
   Packed<T> of_keys_ = take_rows<T>(memory_, tile_keys_, width());
   Packed<T> of_values_ = take_rows<T>(memory_, tile_keys_, value_dim());

@@ -7,6 +7,12 @@
 
 namespace nadaraya::detail {
 
+/// The row of `BackwardParams::of_key_bias` for a batch item and head.
+inline double* row_of_key_bias(double* all, const AnyView& table, Index batch, Index head) {
+  const Axes& n = table.shape;
+  return all + (batch % n.batch * n.heads + head % n.heads) * n.dim;
+}
+
 /// Each block of queries makes one addition to the gradients of a key and a value. From this many
 /// blocks on, the additions use Kahan's compensation.
 inline constexpr Index many_blocks = 128;
@@ -31,6 +37,13 @@ struct BackwardParams {
   Wanted wanted;
   Heads<T> of_queries, of_keys, of_values;  // zeros, with contiguous rows
   Heads<T> lost_of_keys, lost_of_values;    // Kahan's compensation; see `many_blocks`
+
+  // The normalised result, which tells the keys that are too far away to count. It may be missing.
+  Heads<const T> means;
+  const Normalizer<T>* normalizers_of_means = nullptr;
+  /// Where a route adds the gradient of `Params::key_bias`, if that is wanted: a row for each of
+  /// its batch items and heads.
+  double* of_key_bias = nullptr;
 
   void compensate(std::array<Matrix<T>, 2>& memory) {
     lost_of_keys = zeros_like(of_keys, memory[0]);

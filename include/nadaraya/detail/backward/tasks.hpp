@@ -29,6 +29,7 @@ class BackwardTasks {
       : schedule_(schedule), back_(back) {
     shorten_tiles(schedule);
     for (const Sequence& sequence : params_.sequences) {
+      blocks_ = std::max(blocks_, sequence.blocks);
       bands_ = std::max(bands_, bands_of(sequence));
       pieces_ = std::max(pieces_, pieces_of(sequence));
     }
@@ -36,20 +37,20 @@ class BackwardTasks {
 
   /// Returns the parameters' gradients. `order` is for a pass that adds to tables of pairs.
   std::vector<double> run(TableOrder* order) {
-    // Each band has its own list of the parameters' sums if all lists fit in 4 MiB. Otherwise each
-    // task has one.
-    const Index room = std::max<Index>(1, (Index{1} << 19) / std::max<Index>(1, count_));
-    sums_by_band_ = units_ * bands_ <= (order != nullptr ? 32 * room : room);
-    const Index tasks = sums_by_band_      ? units_
+    // Each block has its own list of the parameters' sums if all lists fit in 16 MiB. Otherwise
+    // each task has one.
+    const Index room = std::max<Index>(1, (Index{1} << 21) / std::max<Index>(1, count_));
+    sums_by_block_ = units_ * blocks_ <= (order != nullptr ? 8 * room : room);
+    const Index tasks = sums_by_block_     ? units_
                         : order != nullptr ? 1
                                            : std::min({units_, room, Index{64}});
-    const Index lists = sums_by_band_ ? units_ * bands_ : tasks;
+    const Index lists = sums_by_block_ ? units_ * blocks_ : tasks;
     parameters_.resize(static_cast<std::size_t>(std::max<Index>(1, lists) * count_));
 
     const Index workers = params_.executor.workers_for(units_ * bands_, schedule_.tiling.work);
     if (order != nullptr) {
       run_in_order(*order);
-    } else if (sums_by_band_ && units_ % workers != 0 && units_ < 4 * workers) {
+    } else if (sums_by_block_ && units_ % workers != 0 && units_ < 4 * workers) {
       run_by_diagonals();
     } else {
       run_by_units(tasks);
@@ -61,8 +62,11 @@ class BackwardTasks {
   }
 
  private:
-  /// Each cell costs a little even where all of it is masked, so there are at most 32 bands.
-  static Index band_blocks(const Sequence& sequence) { return divide_up(sequence.blocks, 32); }
+  /// Each cell costs a little even where all of it is masked, so there are at most 32 bands. One
+  /// that is out of reach costs more.
+  static Index band_blocks(const Sequence& sequence) {
+    return divide_up(sequence.blocks, sequence.skips_by_reach ? 8 : 32);
+  }
   static Index bands_of(const Sequence& sequence) {
     return divide_up(sequence.blocks, band_blocks(sequence));
   }
@@ -86,7 +90,8 @@ class BackwardTasks {
     for (Index block = blocks.begin; block < blocks.end; ++block) {
       const Span queries = Tiling::piece(sequence.queries, sequence.block_queries, block);
       loop.run({&sequence, unit % params_.shape.kv_heads, queries, {}}, piece_keys(sequence),
-               pieces, parameters_.data() + (sums_by_band_ ? unit * bands_ + band : task) * count_,
+               pieces,
+               parameters_.data() + (sums_by_block_ ? unit * blocks_ + block : task) * count_,
                table_copy);
     }
   }
@@ -136,7 +141,7 @@ class BackwardTasks {
     }
     for (const std::vector<TableCell>& cells : order.rounds()) {
       // With one list of parameters for all, one task takes the whole round.
-      const Index tasks = sums_by_band_ ? std::ssize(cells) : 1;
+      const Index tasks = sums_by_block_ ? std::ssize(cells) : 1;
       run_tasks(tasks, [&](Index task, BackwardLoop<T>& loop) {
         for (Index i = task; i < std::ssize(cells); i += tasks) {
           const TableCell& cell = cells.begin()[i];
@@ -151,9 +156,10 @@ class BackwardTasks {
   const Params<T>& params_ = schedule_.params;
   Index units_ = std::ssize(params_.sequences) * params_.shape.kv_heads;
   Index count_ = back_.parameters_before(back_.modifiers.size());  // of the parameters
-  Index bands_ = 0;                                                // the most of any unit
+  Index blocks_ = 0;                                               // the most of any unit
+  Index bands_ = 0;
   Index pieces_ = 0;
-  bool sums_by_band_ = false;
+  bool sums_by_block_ = false;
   std::vector<double> parameters_;
 };
 

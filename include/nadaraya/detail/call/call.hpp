@@ -22,6 +22,9 @@ struct OptionList {
 /// What a call does with its kernel. The backward pass and the reference bind it in their own ways.
 enum class KernelUse { exact, with_tolerance, unbound };
 
+template <class T>
+struct BackwardParams;
+
 /// A `Tolerance` sets this, so that only a call with one compiles routes/fast_summation.hpp.
 template <class T>
 struct FastSummation {
@@ -30,6 +33,8 @@ struct FastSummation {
   /// It returns false if it declines. Without results, it sums nothing.
   bool (*try_sequence)(const FastSummation&, const Params<T>&, const Sequence&,
                        const Results<T>*) = nullptr;
+  bool (*try_gradients)(const FastSummation&, const Params<T>&, const BackwardParams<T>&,
+                        const Sequence&, double* parameters) = nullptr;
 };
 
 /// Once it is constructed, all input has been checked. It borrows all its arguments.
@@ -98,6 +103,8 @@ struct Call {
     } else if constexpr (PairTable<X>) {
       call.add_modifier({self, add_pair_table<T, X>});
       const AnyView& table = pair_table_of(option);
+      if (table.shape.tokens == 1 && table.shape.dim == params.shape.keys && !has_slopes(option))
+        params.key_bias = table;
       if (params.screen != nullptr || call.settings.selected != nullptr ||
           table.shape.dim < least_screened_keys)
         return;

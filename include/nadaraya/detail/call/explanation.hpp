@@ -69,8 +69,8 @@ struct Explain {
     if (call.route != Route::fast_summation) {
       if (has_tolerance)
         add(text.unused,
-            "Tolerance needs a kernel of the distance, and no modifier, Dropout, KeyTotals or mask "
-            "but LeaveOneOut");
+            "Tolerance needs a kernel of the distance, no Dropout or KeyTotals, no modifier but a "
+            "Bias of one row, and no mask but LeaveOneOut");
       return describe(call);
     }
     const std::size_t all = call.params.sequences.size();
@@ -79,8 +79,8 @@ struct Explain {
       declined = call.params.sequences.size();
       add(text.unused,
           "Tolerance needs 1 to 3 columns, finite data, a kernel that falls with the distance and "
-          "has "
-          "the same bandwidth for all queries, 32 queries, 512 keys, 524,288 pairs, and a value "
+          "has the same bandwidth for all queries and keys, 32 queries, 512 keys, 524,288 pairs, "
+          "and a value "
           "above rounding");
       describe(call);
     });

@@ -5,27 +5,13 @@
 #include "nadaraya/detail/backward/kernel.hpp"
 #include "nadaraya/detail/backward/modifier.hpp"
 #include "nadaraya/detail/backward/tasks.hpp"
-#include "nadaraya/detail/call/results.hpp"
+#include "nadaraya/detail/call/gradient_routes.hpp"
 #include "nadaraya/detail/routes/linear_gradients.hpp"
-#include "nadaraya/detail/routes/selected_gradients.hpp"
 
 namespace nadaraya::detail {
 
 template <class T>
 class GradientCall;
-
-/// Adds the gradients of the sequences that have a route of their own, and returns the others.
-template <Needs needs, class T>
-std::span<Sequence> add_routed_gradients(Call<T>& call,
-                                         [[maybe_unused]] const BackwardParams<T>& back,
-                                         [[maybe_unused]] std::vector<double>& parameters) {
-  if constexpr (needs.selected_keys || needs.selected_blocks) {
-    if (call.route == Route::selected_keys || call.route == Route::selected_blocks)
-      return add_selected_gradients(call.params, *call.settings.selected, back, call.workspace,
-                                    parameters);
-  }
-  return call.params.sequences;
-}
 
 /// What the backward pass reads of a call's options. It is a visitor of them.
 template <class T>
@@ -33,6 +19,7 @@ struct GradientOptions {
   // The routes that the call may take.
   void (*run_forward)(Call<T>&, Results<T>&);
   std::span<Sequence> (*run_backward)(Call<T>&, const BackwardParams<T>&, std::vector<double>&);
+  void (*bind_summation)(Call<T>&, const void* kernel) = nullptr;
 
   Wanted wanted = {};
   const Partial<T>* saved = nullptr;
@@ -146,6 +133,7 @@ class GradientCall {
   template <class K>
   void run_with(const K& kernel) {
     call_.params.kernel = bind_kernel<T, true>(kernel, call_.params.shape);
+    if (options_.bind_summation != nullptr) options_.bind_summation(call_, options_.kernel);
     call_.take_route(Function::backward);
     back_.kernel = bind_kernel_backward<T>(kernel);
     run_bound();
@@ -192,6 +180,22 @@ class GradientCall {
     }
   }
 
+  /// Skipping light keys needs the normalised result, also of a call that is not normalised.
+  void find_means() {
+    Params<T>& params = call_.params;
+    if (!params.skips_by_reach || params.kernel.reach.is_compact) return;
+    back_.means = back_.out;
+    back_.normalizers_of_means = back_.normalizers;
+    if (params.normalization.divides) return;
+    const Normalization given = std::exchange(params.normalization, {});
+    Results<T> results;
+    back_.normalizers_of_means = results.normalizers = reserve_normalizers(call_);
+    results.write_to(zeros(out_, shape_.heads, shape_.queries, shape_.value_dim));
+    back_.means = result_view<false>(shape_, shape_.value_dim, out_, "");
+    options_.run_forward(call_, results);
+    params.normalization = given;
+  }
+
   /// A sink is a key with a value of 0.
   void add_sinks() {
     if (!options_.wanted.sinks || call_.params.normalization.sinks == nullptr) return;
@@ -222,17 +226,24 @@ template <class T>
 NADARAYA_ONCE void GradientCall<T>::run_bound() {
   back_.modifiers = options_.modifiers;
   back_.wanted = options_.wanted;
+  const bool may_sum_fast = call_.route == Route::fast_summation;
+  const FastSummation<T> fast = call_.summation;
   recall_forward([&](Results<T> results) { options_.run_forward(call_, results); });
   std::vector<double> parameters(
       static_cast<std::size_t>(back_.parameters_before(back_.modifiers.size())));
-  // The gradient of a table has an entry for each pair, and only the tiles can fill it.
-  const bool fills_table =
-      options_.wanted.modifiers &&
-      std::any_of(back_.modifiers.begin(), back_.modifiers.end(),
-                  [](const ModifierBackward<T>& own) { return own.add_to_table != nullptr; });
-  add_on_all_tiles(
-      fills_table ? call_.params.sequences : options_.run_backward(call_, back_, parameters),
-      parameters);
+  // The routes that fill this take no other modifier.
+  const std::optional<AnyView>& bias = call_.params.key_bias;
+  std::vector<double> of_key_bias;
+  if (bias && options_.wanted.modifiers && options_.modifiers.size() == 1) {
+    of_key_bias.resize(
+        static_cast<std::size_t>(bias->shape.batch * bias->shape.heads * bias->shape.dim));
+    back_.of_key_bias = of_key_bias.data();
+  }
+  if (may_sum_fast) add_summed_gradients(call_, fast, back_, parameters.data());
+  find_means();
+  add_on_all_tiles(options_.run_backward(call_, back_, parameters), parameters);
+  if (!of_key_bias.empty())
+    add_array(result_.modifiers[0].data(), of_key_bias.data(), std::ssize(of_key_bias));
   const auto part = [&](Index first, Index rows, Index columns) -> Matrix<T> {
     return Matrix<DoubleFor<T>>::Map(parameters.data() + first, rows, columns).template cast<T>();
   };
@@ -317,8 +328,11 @@ void check_and_differentiate(const char* name, Gradients<SumType<Query>>& result
     constexpr Needs needs = needs_of<Options...>.in_backward();
     FillGradients<G, T> body{
         result, gradient, of_log_weight, {run_route<needs, T>, add_routed_gradients<needs, T>}};
-    if constexpr (Rules<Function::backward, Query, Keys, ForwardOption<Options, T>...>::hold)
+    if constexpr (Rules<Function::backward, Query, Keys, ForwardOption<Options, T>...>::hold) {
       for_each_option(body.options, options...);
+      if constexpr (needs.fast_summation)
+        for_each_option(FindSummedKernel<T>{body.options.bind_summation}, options...);
+    }
     with_call<Function::backward>(name, queries, keys, body,
                                   only_if<!BackwardOption<Options, T>>(options)...);
   }

@@ -74,7 +74,7 @@ struct Needs {
   bool fast_summation;
 
   [[nodiscard]] constexpr Needs in_backward() const {
-    return {selected_keys, selected_blocks, false, false, false, false, false};
+    return {selected_keys, selected_blocks, false, spatial_order, false, false, fast_summation};
   }
 };
 

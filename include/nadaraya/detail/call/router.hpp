@@ -40,13 +40,16 @@ Route choose_route(Function function, const Params<T>& params, const Settings& s
   const bool wants_only_sums = (function == Function::smooth || function == Function::attention ||
                                 function == Function::partial) &&
                                settings.key_totals == nullptr;
-  const bool is_modified = !params.modifiers.empty() || settings.over_queries != nullptr;
+  // A bias for each key is only one more factor of its weight.
+  const bool is_modified =
+      params.modifiers.size() > (params.key_bias ? 1U : 0U) || settings.over_queries != nullptr;
   // A modifier can raise a weight that is merely small, but not one of 0.
-  const bool has_reach =
-      reach.radius != nullptr && (reach.is_compact || !is_modified) && shape.query_dim > 0;
+  const bool has_reach = reach.radius != nullptr && (reach.is_compact || !is_modified) &&
+                         0 < shape.query_dim && shape.query_dim <= most_box_columns;
   const bool sums_plain_weights = !is_modified && !params.dropout;
   const bool order_is_free =
       params.masks.empty() && sums_plain_weights && params.normalization.sinks == nullptr;
+  const bool is_about_sums = wants_only_sums || function == Function::backward;
 
   const auto any_sequence = [&](bool (*holds)(const Sequence&)) {
     return std::any_of(params.sequences.begin(), params.sequences.end(), holds);
@@ -55,31 +58,30 @@ Route choose_route(Function function, const Params<T>& params, const Settings& s
   // Keys that a kernel has mapped are a copy of them all, and cannot be gathered.
   const bool may_gather =
       settings.over_queries == nullptr && params.keys.gather != nullptr && !HasFeatures;
-  if (may_gather && settings.selected != nullptr &&
-      (wants_only_sums || function == Function::backward))
+  if (may_gather && settings.selected != nullptr && is_about_sums)
     return settings.selects_blocks ? Route::selected_blocks : Route::selected_keys;
-  if (may_gather && wants_only_sums && params.screen != nullptr && !has_reach &&
+  if (may_gather && wants_only_sums && params.screen != nullptr && !has_reach && !may_approximate &&
       std::any_of(params.sequences.begin(), params.sequences.end(),
                   [&](const Sequence& s) { return params.screen->is_scattered(s); }))
     return Route::scattered_keys;
   if constexpr (HasFeatures) {
-    if ((wants_only_sums || function == Function::backward) && sums_plain_weights &&
+    if (is_about_sums && sums_plain_weights && params.modifiers.empty() &&
         shows_growing_prefixes(params))
       return Route::linear_time;
   }
   const bool hides_at_most_itself = params.masks.size() == (settings.leaves_one_out ? 1U : 0U);
-  if (may_approximate && wants_only_sums && sums_plain_weights && hides_at_most_itself)
+  if (may_approximate && is_about_sums && sums_plain_weights && hides_at_most_itself)
     return Route::fast_summation;
   const bool searches = function == Function::top_keys;
   const bool may_sort =
-      searches ? hides_at_most_itself && !is_modified : wants_only_sums && order_is_free;
+      searches ? hides_at_most_itself && (params.modifiers.empty() || !reach.is_compact)
+               : is_about_sums && order_is_free;
   if (has_reach && may_sort && shape.query_dim <= most_ordered_columns &&
       any_sequence(is_worth_sorting))
     return Route::spatial_order;
   // A key of no weight can still be among the top ones.
   if (function == Function::scores || (searches && reach.is_compact)) return Route::all_tiles;
-  if (has_reach && shape.query_dim <= most_box_columns && any_sequence(is_worth_skipping))
-    return Route::tiles_in_reach;
+  if (has_reach && any_sequence(is_worth_skipping)) return Route::tiles_in_reach;
   return Route::all_tiles;
 }
 

@@ -4,13 +4,14 @@
 // What only some calls need is reached through a pointer too, so that the others do not compile it.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "nadaraya/core/executor.hpp"
 #include "nadaraya/core/options.hpp"
 #include "nadaraya/detail/engine/tile.hpp"
 #include "nadaraya/detail/formats/format.hpp"
-#include "nadaraya/detail/spatial/box_tree.hpp"
+#include "nadaraya/detail/spatial/reach.hpp"
 
 namespace nadaraya::detail {
 
@@ -121,7 +122,8 @@ struct Params {
   std::span<const TileMask> masks;
   TileFunction<T> dropout;  // of the weights, once their total is taken; it may be missing
   const PairMasking<T>* pair_masking = nullptr;
-  const Screen* screen = nullptr;  // of the first `Bias`
+  const Screen* screen = nullptr;   // of the first `Bias`
+  std::optional<AnyView> key_bias;  // the table of a modifier that adds a number for each key
   Precision<T> precision;
   Normalization normalization;
   AnyExecutor executor;

@@ -75,6 +75,7 @@ struct SumsSoFar {
   const double* largest_terms = nullptr;  // for each column; by default the largest |value|
   double log_largest_factor = 0;          // by which the pass multiplies a key's weight
   const T* least_scores = nullptr;  // in place of the sums: for each row, the least that counts
+  bool is_final = false;            // whether the sums are already those of all keys
 };
 
 }  // namespace nadaraya::detail

@@ -21,6 +21,7 @@ struct Sequence {
   Index item = 0;  // its number in the call, where each packed segment counts as a batch item
 
   const Index* query_rows = nullptr;  // where the call had the queries, if they were reordered
+  const Index* key_rows = nullptr;    // the same for the keys
 
   // With listed keys, this is one query of `whole`, and its key i is key `key_indices[i]` there.
   const Sequence* whole = nullptr;
@@ -47,6 +48,11 @@ struct Sequence {
   /// A query's row in the call's result.
   [[nodiscard]] Index row_of_query(const Shape& shape, Index query) const {
     return query_rows != nullptr ? query_rows[query] : first_row(shape) + query;
+  }
+
+  /// A key's number, counted through the whole batch.
+  [[nodiscard]] Index row_of_key(const Shape& shape, Index column) const {
+    return key_rows != nullptr ? key_rows[column] : batch * shape.keys + index_of_key(column);
   }
 
   /// A key's index in its source.

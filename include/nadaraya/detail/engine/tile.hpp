@@ -66,7 +66,8 @@ struct Tile : TilePairs {
   const Span* gaps = nullptr;     // for each row, more keys that it does not see; may be null
   const bool* visible = nullptr;  // with the stride of the scores; null where all are
   const Screen* screen = nullptr;
-  T* spare = nullptr;  // a number for each row or column of the queries
+  T* measures = nullptr;  // room for the distances, like that of the scores, in the backward pass
+  T* spare = nullptr;     // a number for each row or column of the queries
 
   [[nodiscard]] bool shows(Index row, Index column) const {
     return shown[row].contains(keys.begin + column) &&

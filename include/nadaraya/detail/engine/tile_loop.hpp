@@ -35,7 +35,7 @@ class TileLoop {
         queries_(memory.take<T>(schedule.tiling.block_rows * query_stride_)),
         scores_(memory.take<T>(std::min(strip_rows, schedule.tiling.block_rows) * stride_)),
         stages_(keeps_stages
-                    ? memory.take<T>((std::ssize(params_.modifiers) + 1) * strip_rows * stride_)
+                    ? memory.take<T>((std::ssize(params_.modifiers) + 2) * strip_rows * stride_)
                     : nullptr),
         key_offsets_(memory.take<T>(stride_)),
         spare_(memory.take<T>(std::max(strip_rows, params_.shape.query_dim))),
@@ -145,6 +145,7 @@ class TileLoop {
     tile.gaps = visible_.gaps(first_row);
     tile.screen = params_.screen;
     tile.spare = spare_;
+    if (stages_ != nullptr) tile.measures = stage(tile, params_.modifiers.size() + 1).data;
     if (params_.pair_masking != nullptr &&
         !params_.pair_masking->find_visible(params_.masks, tile, flags_))
       return false;

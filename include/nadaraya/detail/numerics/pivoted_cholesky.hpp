@@ -16,14 +16,25 @@ struct PivotedCholesky {
   Eigen::VectorX<T> rest;  // of the diagonal
 };
 
-template <class T, class Column>
+/// Takes the largest pivot.
+struct LargestPivot {
+  template <class T>
+  Index operator()(const Eigen::VectorX<T>& /*rest*/, Index largest) const {
+    return largest;
+  }
+};
+
+/// `choose(rest, largest)` returns the next pivot, or -1 to stop.
+template <class T, class Column, class Choose = LargestPivot>
 PivotedCholesky<T> pivoted_cholesky(const Eigen::VectorX<T>& diagonal, const Column& column_of,
-                                    Index most_rank) {
+                                    Index most_rank, const Choose& choose = {}) {
   Eigen::MatrixX<T> factor(diagonal.size(), std::min(most_rank, diagonal.size()));
   std::vector<Index> pivots;
   Eigen::VectorX<T> rest = diagonal;
   const double least = std::max(0.0, PivotedCholesky<T>::least_share * diagonal.maxCoeff());
   for (Index rank = 0, pivot = 0; rank < factor.cols() && rest.maxCoeff(&pivot) > least; ++rank) {
+    pivot = choose(rest, pivot);
+    if (pivot < 0) break;
     const auto row = vector_of(rank, [&](Index k) { return factor(pivot, k); });
     Eigen::VectorX<T> column = column_of(pivot);
     column.noalias() -= factor.leftCols(rank) * row;

@@ -28,9 +28,10 @@ bool step_down(Problem& problem, const Eigen::VectorX<T>& at, const Eigen::Vecto
 
 /// `problem.value(at)` is empty where the function does not exist, and `problem.gradient()` is for
 /// the last point that had a value. The coordinates are logs or the like, so that a step of 2 is a
-/// long one. Returns whether the value came to change by less than the tolerance.
+/// long one. It updates the value, and returns whether the value came to change by less than the
+/// tolerance.
 template <class Problem, class T>
-bool minimize(Problem& problem, Eigen::VectorX<T>& at, T value, T tolerance, Index most_steps) {
+bool minimize(Problem& problem, Eigen::VectorX<T>& at, T& value, T tolerance, Index most_steps) {
   const Index n = at.size();
   Eigen::VectorX<T> gradient = problem.gradient();
   Matrix<T> inverse;  // of the curvature; empty until a step has measured it

@@ -102,11 +102,8 @@ class TiledCholesky {
     return {j * panel_columns, std::min(size_, (j + 1) * panel_columns)};
   }
 
-  /// The log density at y of a normal vector with the covariance K, given K^-1 y.
-  [[nodiscard]] T log_density(const Eigen::VectorX<T>& y, const Eigen::VectorX<T>& solution) const {
-    const T root = std::sqrt(2 * std::numbers::pi);
-    return -y.dot(solution) / 2 -
-           sum_over(size_, [&](Index i) { return std::log(root * pivot(i)); });
+  [[nodiscard]] T log_determinant() const {
+    return 2 * sum_over(size_, [&](Index i) { return std::log(pivot(i)); });
   }
 
   /// K^-1 b
@@ -142,16 +139,20 @@ class TiledCholesky {
     return x;
   }
 
+  /// Panel j of U^-T, from the diagonal down.
+  [[nodiscard]] Panel<T> inverse_root(Index j) const {
+    Panel<T> own(j, tiles());
+    for (Index c = 0; c < panel_columns; ++c) own.numbers(c, c) = -1;
+    for (Index k = j; k < tiles(); ++k) solve_tile(k, own);
+    return own;
+  }
+
   /// Calls `take(j, block)` from any thread. The block has the columns of K^-1 in panel j, from the
   /// diagonal down, and then padding. With W = U^-T, K^-1 is W^T W.
   template <class Take>
   void invert(const AnyExecutor& executor, const Take& take) const {
     std::vector<Panel<T>> w(panels_.size());
-    for_each_panel({0, tiles()}, executor, [&](Index j) {
-      Panel<T>& own = w.begin()[j] = {j, tiles()};
-      for (Index c = 0; c < panel_columns; ++c) own.numbers(c, c) = -1;
-      for (Index k = j; k < tiles(); ++k) solve_tile(k, own);
-    });
+    for_each_panel({0, tiles()}, executor, [&](Index j) { w.begin()[j] = inverse_root(j); });
     for_each_panel({0, tiles()}, executor, [&](Index j) {
       const Panel<T> out(j, tiles());
       for (Index i = j; i < tiles(); ++i)

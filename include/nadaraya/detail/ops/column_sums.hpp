@@ -24,16 +24,16 @@ NADARAYA_INLINE void sum_packs(const Operands<T>& in, const Step& step, Index ro
     const P query = in.queries[row * in.query_stride + column];
     NADARAYA_UNROLL
     for (int j = 0; j < Packs; ++j) {
-      sums[j] =
-          step(sums[j], query, in.keys.template load<P>(column, key + j * P::lanes), row, column);
+      sums[j] = step(sums[j], query, in.keys.template load<P>(column, key + j * P::lanes), row,
+                     column, key + j * P::lanes);
     }
   }
   NADARAYA_UNROLL
   for (int j = 0; j < Packs; ++j) (sums[j] * factor).store(out + j * P::lanes);
 }
 
-/// Each score starts at 0, and becomes `step(score, q[c], k[c], row, c)` for each column c in turn.
-/// Then it is multiplied by the factor.
+/// Each score starts at 0, and becomes `step(score, q[c], k[c], row, c, key)` for each column c in
+/// turn. Then it is multiplied by the factor.
 template <class T, class Step>
 void sum_over_columns(const Scores<T>& scores, const Operands<T>& in, const Step& step,
                       T factor = 1) {
@@ -57,11 +57,22 @@ template <class T>
 void squared_distances(const Scores<T>& scores, const Operands<T>& in, const T* scales,
                        Index row_step, Index column_step) {
   sum_over_columns(scores, in,
-                   [=]<class P>(const P& sum, const P& query, const P& key, Index row,
-                                Index column) NADARAYA_INLINE_LAMBDA {
+                   [=]<class P>(const P& sum, const P& query, const P& key, Index row, Index column,
+                                Index) NADARAYA_INLINE_LAMBDA {
                      const P gap = (query - key) * scales[row * row_step + column * column_step];
                      return fma(gap, gap, sum);
                    });
+}
+
+/// The same with a scale for each key.
+template <class T>
+void squared_distances_by_key(const Scores<T>& scores, const Operands<T>& in, const T* scales) {
+  sum_over_columns(scores, in,
+                   [=]<class P>(const P& sum, const P& query, const P& key, Index, Index, Index at)
+                       NADARAYA_INLINE_LAMBDA {
+                         const P gap = (query - key) * P::load(scales + at);
+                         return fma(gap, gap, sum);
+                       });
 }
 
 /// The same for one scale whose square is well in range.
@@ -69,7 +80,7 @@ template <class T>
 void squared_distances(const Scores<T>& scores, const Operands<T>& in, T squared_scale) {
   sum_over_columns(
       scores, in,
-      []<class P>(const P& sum, const P& query, const P& key, Index, Index)
+      []<class P>(const P& sum, const P& query, const P& key, Index, Index, Index)
           NADARAYA_INLINE_LAMBDA { return fma(query - key, query - key, sum); },
       squared_scale);
 }

@@ -111,6 +111,18 @@ void add_row_sums(const Scores<T>& scores, bool sizes, T* total) {
   });
 }
 
+/// Adds each column to its total.
+template <class T>
+void add_column_sums(const Scores<T>& scores, T* totals) {
+  transform(Rows<T>{totals, 0, 1, scores.columns},
+            [=]<class P>(const P& total, Index, Index column) NADARAYA_INLINE_LAMBDA {
+              P sum = total;
+              for (Index row = 0; row < scores.rows; ++row)
+                sum += P::load(scores.row(row) + column);
+              return sum;
+            });
+}
+
 /// totals[i] += row i . vector
 template <class T>
 void add_row_products(const T* rows, Index stride, Index count, const T* vector, Index width,

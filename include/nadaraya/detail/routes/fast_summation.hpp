@@ -2,9 +2,21 @@
 #pragma once
 
 #include "nadaraya/detail/routes/tiles.hpp"
-#include "nadaraya/detail/summation/summation.hpp"
+#include "nadaraya/detail/summation/log_weighted.hpp"
 
 namespace nadaraya::detail {
+
+/// Reads the `key_bias` of a head, or zeros. Returns false on NaN and +inf.
+template <class T, class Wide>
+bool read_key_logs(const Params<T>& params, const Sequence& sequence, Index head,
+                   Array<Wide>& logs) {
+  for (Index key = sequence.keys.begin; key < sequence.keys.end; ++key) {
+    const Wide own = params.key_bias ? params.key_bias->get(sequence.batch, head, 0, key) : 0;
+    if (is_nan(own) || own > 1e200) return false;
+    logs.push_back(is_minus_infinity(own) ? log_of_nothing : own);
+  }
+  return true;
+}
 
 /// One key head of a sequence. Its rows are those of a block: the heads of a query lie together.
 template <class T>
@@ -38,23 +50,33 @@ class SummedHead {
     const PointColumns<Wide> keys(numbers.get(), count, count, axes, terms_.charges - 1);
     const PointColumns<Wide> queries(at, rows, rows, axes);
     if (!profile.survey(keys.corners, queries.corners)) return false;
+    if (params_.key_bias) return run_weighted(profile, tolerance, numbers.get(), at, results);
     if (results == nullptr) return true;
 
     Summation<Wide>(profile, terms_, tolerance, leaves_one_out_ ? keys : queries, keys,
                     params_.executor)
-        .run([&, found = numbers.get(), width](const SumsBatch<Wide>& batch) {
-          batch.prefetch_rows(found, width);
-          for (Index i = 0; i < batch.count; ++i) {
-            Wide* const row = found + batch.query(i) * width;
-            row[0] = batch.shifts[i];
-            for (Index c = 1; c < width; ++c) row[c] = batch.sum(c - 1, i);
-          }
+        .run([&, found = numbers.get()](const SumsBatch<Wide>& batch) {
+          batch.write_rows(found, terms_.count);
         });
     write(numbers.get(), *results);
     return true;
   }
 
  private:
+  bool run_weighted(const Profile<Wide>& profile, Wide tolerance, const Wide* keys,
+                    const Wide* queries, const Results<T>* results) {
+    const Index group = params_.shape.group();
+    Array<Wide> logs;
+    if ((group > 1 && params_.key_bias->shape.heads > 1) ||
+        !read_key_logs(params_, *block_.sequence, block_.kv_head * group, logs))
+      return false;
+    LogWeightedSums<Wide> sums(profile, terms_, tolerance, leaves_one_out_,
+                               params_.kernel.skipping != nullptr, params_.executor);
+    if (!sums.run(queries, block_.rows(group), {keys, logs.count(), logs.data()})) return false;
+    if (results != nullptr) write(sums.row(0), *results);
+    return true;
+  }
+
   /// Copies the staged rows into columns that are `length` long, and returns whether all is finite.
   bool unstage(Index rows, Index columns, Wide* to, Index length) const {
     bool is_usable = true;
@@ -136,24 +158,35 @@ class SummedHead {
   Array<T> staging_;
 };
 
+/// The rounding of a result, which a tolerance has to leave room for.
+template <class T>
+inline constexpr double rounding_of_sums = 4 * std::numeric_limits<T>::epsilon();
+
+/// Nothing, if the sizes, the tolerance or the mask rule the route out for a sequence.
+template <class T>
+std::optional<Profile<DoubleFor<T>>> profile_for(const RadialKernel<DoubleFor<T>>& kernel,
+                                                 double tolerance, const Params<T>& params,
+                                                 const Sequence& sequence) {
+  const Shape& shape = params.shape;
+  const bool meets_itself = shape.group() == 1 && sequence.queries.size() == sequence.keys.size() &&
+                            sequence.query_position == 0 && sequence.query_positions == nullptr &&
+                            sequence.key_positions == nullptr;
+  // The router lets no mask through but `LeaveOneOut`.
+  if (tolerance < rounding_of_sums<T> || (!params.masks.empty() && !meets_itself)) return {};
+  return profile_to_sum(kernel, tolerance, sequence.queries.size() * shape.group(),
+                        sequence.keys.size(), shape.query_dim);
+}
+
 /// Returns false if the sequence needs an exact route, which then writes all its results.
 template <class T>
 bool sum_with_tolerance(const RadialKernel<DoubleFor<T>>& kernel, double tolerance,
                         const Params<T>& params, const Sequence& sequence,
                         const Results<T>* results) {
-  const Shape& shape = params.shape;
-  const auto profile = profile_to_sum(kernel, tolerance, sequence.queries.size() * shape.group(),
-                                      sequence.keys.size(), shape.query_dim);
-  // The router lets no mask through but `LeaveOneOut`.
-  const bool leaves_one_out = !params.masks.empty();
-  const bool meets_itself = shape.group() == 1 && sequence.queries.size() == sequence.keys.size() &&
-                            sequence.query_position == 0 && sequence.query_positions == nullptr &&
-                            sequence.key_positions == nullptr;
-  constexpr double rounding = 4 * std::numeric_limits<T>::epsilon();
-  if (!profile || tolerance < rounding || (leaves_one_out && !meets_itself)) return false;
-  for (Index head = 0; head < shape.kv_heads; ++head) {
-    if (!SummedHead<T>(params, sequence, head, leaves_one_out)
-             .run(*profile, tolerance - rounding / 2, results))
+  const auto profile = profile_for(kernel, tolerance, params, sequence);
+  if (!profile) return false;
+  for (Index head = 0; head < params.shape.kv_heads; ++head) {
+    if (!SummedHead<T>(params, sequence, head, !params.masks.empty())
+             .run(*profile, tolerance - rounding_of_sums<T> / 2, results))
       return false;
   }
   return true;

@@ -33,6 +33,8 @@ class Ranking {
     return head_weights.empty() ? params.shape.group() : 1;
   }
 
+  [[nodiscard]] bool has_plain_weights() const { return !given_.kernel.gives_logs; }
+
   /// From what is compared to what the caller gets.
   [[nodiscard]] T shown(T score) const { return keeps_logs_ ? std::exp(score) : score; }
 

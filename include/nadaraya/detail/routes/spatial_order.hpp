@@ -27,7 +27,9 @@ class SortedSequence {
         points_(memory.take<OrderedPoint>(std::max(shape_.queries, shape_.keys))),
         spare_(memory.take<OrderedPoint>(std::max(shape_.queries, shape_.keys))),
         query_rows_(memory.take<Index>(shape_.queries)),
-        key_indices_(memory.take<Index>(shape_.keys)),
+        key_rows_(memory.take<Index>(shape_.keys)),
+        biases_(memory.take<T>(params.key_bias ? shape_.keys + line<T> : 0)),
+        normalizers_(memory.take<Normalizer<T>>(shape_.queries)),
         unsorted_(
             memory.take<T>(std::max(shape_.queries * shape_.query_dim, shape_.keys * widest_))),
         queries_(memory.take<T>(shape_.queries * shape_.query_dim)),
@@ -45,6 +47,7 @@ class SortedSequence {
                view(values_, shape_.keys, shape_.value_dim)};
     whole_ = {0, {0, shape_.queries}, {0, shape_.keys}};
     whole_.query_rows = query_rows_;
+    whole_.key_rows = key_rows_;
     whole_.skips_by_reach = true;
     Params<T> own = params_;
     own.shape = shape_;
@@ -52,12 +55,23 @@ class SortedSequence {
     own.queries = view(queries_, shape_.queries, shape_.query_dim);
     own.keys = bind_keys<T>(source_);
     own.order_tasks = nullptr;
+    if (!params_.key_bias) return own;
+    // The router lets no other modifier through.
+    for (Index i = 0; i < shape_.keys; ++i)
+      biases_[i] = static_cast<T>(params_.key_bias->get(sequence_.batch, head, 0, key_at(i)));
+    std::fill_n(biases_ + shape_.keys, line<T>, T{0});
+    add_biases_ = {biases_, add_biases};
+    own.modifiers = {&add_biases_, 1};
+    own.key_bias = view(biases_, 1, shape_.keys);
+    own.screen = nullptr;
     return own;
   }
 
   /// Where the call has a sorted query, or key.
   [[nodiscard]] Index query_at(Index i) const { return sequence_.queries.begin + points_[i].index; }
-  [[nodiscard]] Index key_at(Index i) const { return key_indices_[i]; }
+  [[nodiscard]] Index key_at(Index i) const {
+    return key_rows_[i] - sequence_.batch * params_.shape.keys;
+  }
 
   void run(Index head, WorkspaceLoan& workspace, const Results<T>& results) {
     const Params<T> own = sort(head, workspace);
@@ -65,6 +79,7 @@ class SortedSequence {
     Results<T> sorted;
     sorted.write_to(view(out_, shape_.queries, shape_.value_dim));
     if (!results.log_weights.empty()) sorted.log_weights = view(logs, shape_.queries, 1);
+    if (results.normalizers != nullptr) sorted.normalizers = normalizers_;
     run_tiles(Schedule<T>(own, workspace), sorted);
 
     params_.executor.for_pieces(shape_.queries, sorted_piece, [&](Span some) {
@@ -73,12 +88,24 @@ class SortedSequence {
           results.out.set(sequence_.batch, head, query_at(i), c, out_[i * shape_.value_dim + c]);
         if (!results.log_weights.empty())
           results.log_weights.set(sequence_.batch, head, query_at(i), 0, logs[i]);
+        if (results.normalizers != nullptr)
+          results.normalizers[row_index(params_.shape, sequence_, query_at(i), head)] =
+              normalizers_[i];
       }
     });
   }
 
  private:
   static Heads<T> view(T* data, Index rows, Index columns) { return {data, {1, 1, rows, columns}}; }
+
+  static void add_biases(const void* self, const Tile<T>& tile) {
+    transform(tile.scores, [biases = static_cast<const T*>(self) + tile.keys.begin]<class P>(
+                               const P& score, Index, Index key) NADARAYA_INLINE_LAMBDA {
+      const P bias = P::load(biases + key);
+      return select(is_minus_infinity(score) || is_minus_infinity(bias), P(minus_infinity<T>()),
+                    score + bias);
+    });
+  }
 
   /// Fills `unsorted_` with the rows that `read(tokens, to)` packs, less their padding.
   void read_rows(Span tokens, Index columns, WorkspaceLoan& workspace,
@@ -115,7 +142,7 @@ class SortedSequence {
               [&](Span keys, const Packed<T>& to) { params_.copy_keys(batch, kv_head, keys, to); });
     const auto key_order = sort_rows(shape_.keys, keys_);
     for (Index i = 0; i < shape_.keys; ++i)
-      key_indices_[i] = sequence_.keys.begin + points_[i].index;
+      key_rows_[i] = sequence_.row_of_key(params_.shape, sequence_.keys.begin + points_[i].index);
     read_rows(sequence_.keys, shape_.value_dim, workspace, [&](Span keys, const Packed<T>& to) {
       params_.copy_values(batch, kv_head, keys, to);
     });
@@ -138,7 +165,9 @@ class SortedSequence {
   OrderedPoint* points_;
   OrderedPoint* spare_;
   Index* query_rows_;
-  Index* key_indices_;
+  Index* key_rows_;
+  T* biases_;
+  Normalizer<T>* normalizers_;
   T* unsorted_;
   T* queries_;
   T* keys_;
@@ -146,6 +175,7 @@ class SortedSequence {
   T* out_;
   ViewKeys<T, T> source_;
   Sequence whole_;
+  TileFunction<T> add_biases_;
 };
 
 /// Calls `visit(copies, head)` for each head of a sequence.

@@ -252,7 +252,8 @@ class TopKeySearch {
       Shortlist<T>& list = lists[i];
       const Index query = block.queries.begin + i / in_group;
       std::sort(list.keys, list.keys + list.size);
-      if (origin.sorted != nullptr && ranking_.params.kernel.reach.is_compact)
+      if (origin.sorted != nullptr && ranking_.params.kernel.reach.is_compact &&
+          ranking_.has_plain_weights())
         fill_with_first_keys(origin, query, list);
       const Index first = (block.sequence->row_of_query(shape, query) * in_row + origin.head +
                            block.kv_head * in_group + i % in_group) *

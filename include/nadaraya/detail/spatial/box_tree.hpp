@@ -40,6 +40,17 @@ struct QueryBox {
   std::array<double, most_box_columns> units{};
 };
 
+/// Where keys have their own biases or bandwidths, the largest of each in a node.
+struct KeyPeaks {
+  double bias = std::numeric_limits<double>::lowest();
+  double width = 0;
+
+  void add(const KeyPeaks& other) {
+    bias = std::max(bias, other.bias);
+    width = std::max(width, other.width);
+  }
+};
+
 /// The boxes of one head's keys. Node 1 is the root, and node n has the children 2n and 2n + 1.
 class BoxTree {
  public:
@@ -49,10 +60,17 @@ class BoxTree {
     return static_cast<Index>(std::bit_ceil(static_cast<std::size_t>(divide_up(keys, leaf_keys))));
   }
 
-  BoxTree(Extent* boxes, Index keys, Index width)
-      : boxes_(boxes), leaves_(leaves_for(keys)), width_(width) {}
+  /// `peaks` may be null.
+  BoxTree(Extent* boxes, Index keys, Index width, KeyPeaks* peaks = nullptr)
+      : boxes_(boxes), peaks_(peaks), leaves_(leaves_for(keys)), width_(width) {}
 
-  void clear() const { std::fill_n(boxes_, 2 * leaves_ * width_, Extent{}); }
+  void clear() const {
+    std::fill_n(boxes_, 2 * leaves_ * width_, Extent{});
+    std::fill_n(peaks_, has_peaks() ? 2 * leaves_ : 0, KeyPeaks{});
+  }
+  [[nodiscard]] bool has_peaks() const { return peaks_ != nullptr; }
+  [[nodiscard]] const KeyPeaks& peaks(Index node) const { return peaks_[node]; }
+  void add(Index key, const KeyPeaks& own) const { peaks_[leaves_ + key / leaf_keys].add(own); }
   void add(Index key, Index column, double x) const {
     widen(boxes_ + (leaves_ + key / leaf_keys) * width_, width_, column, x);
   }
@@ -61,17 +79,17 @@ class BoxTree {
     for (Index node = 2 * leaves_ - 1; node >= 2; --node) {
       for (Index c = 0; c < width_; ++c)
         boxes_[node / 2 * width_ + c].add(boxes_[node * width_ + c]);
+      if (has_peaks()) peaks_[node / 2].add(peaks_[node]);
     }
   }
 
-  /// The first run of `keys`, of at most `most`, that may be nearer than `reach`.
-  [[nodiscard]] Span first_in_reach(const QueryBox& box, double reach, Span keys,
-                                    Index most) const {
-    // The margin covers the rounding of the distances in the tiles.
-    const double limit = reach * reach * (1 + 1e-5);
+  /// The first run of `keys`, of at most `most`, in whose nodes `is_out(node)` is false.
+  template <class IsOut>
+  [[nodiscard]] Span first_in_reach(const IsOut& is_out, Span keys, Index most) const {
     Index node = leaves_ + keys.begin / leaf_keys;
-    while (node < leaves_ || squared_gap(box, node) > limit) {
-      if (node < leaves_ && squared_gap(box, node) <= limit) {
+    for (;;) {
+      if (!is_out(node)) {
+        if (node >= leaves_) break;
         node *= 2;
         continue;
       }
@@ -79,19 +97,18 @@ class BoxTree {
       if (node++ == 0) return {};
     }
     Span run{std::max(keys.begin, (node - leaves_) * leaf_keys), (node - leaves_ + 1) * leaf_keys};
-    while (run.end < keys.end && run.size() < most && squared_gap(box, ++node) <= limit)
-      run.end += leaf_keys;
+    while (run.end < keys.end && run.size() < most && !is_out(++node)) run.end += leaf_keys;
     return intersect(run, {keys.begin, std::min(keys.end, run.begin + most)});
   }
 
-  /// The first key of the leaf that is nearest to the middle of the box.
-  [[nodiscard]] Index nearest(QueryBox box) const {
-    for (Extent& extent : box.extents) extent.low = extent.high = extent.low / 2 + extent.high / 2;
+  /// The first key of the leaf with the least `cost(node)`, which does not fall down the tree.
+  template <class Cost>
+  [[nodiscard]] Index cheapest(const Cost& cost) const {
     Index best = 0;
     double bound = std::numeric_limits<double>::max();
-    search(box, bound, [&](Index first_key, double gap) {
+    descend(cost, bound, [&](Index first_key, double own) {
       best = first_key;
-      bound = gap;
+      bound = own;
     });
     return best;
   }
@@ -99,18 +116,10 @@ class BoxTree {
   /// Calls `visit(first key, squared gap)` for the leaves whose squared gap is below `bound`,
   /// nearer ones first. The visitor may lower the bound.
   template <class Visit>
-  // NOLINTNEXTLINE(misc-no-recursion): as deep as the tree
-  void search(const QueryBox& box, const double& bound, const Visit& visit, Index node = 1) const {
-    const double gap = squared_gap(box, node);
-    if (gap >= bound) return;
-    if (node >= leaves_) return visit((node - leaves_) * leaf_keys, gap);
-    const Index nearer =
-        2 * node + (squared_gap(box, 2 * node + 1) < squared_gap(box, 2 * node) ? 1 : 0);
-    search(box, bound, visit, nearer);
-    search(box, bound, visit, nearer ^ 1);
+  void search(const QueryBox& box, const double& bound, const Visit& visit) const {
+    descend([&](Index node) { return squared_gap(box, node); }, bound, visit);
   }
 
- private:
   [[nodiscard]] double squared_gap(const QueryBox& box, Index node) const {
     double sum = 0;
     for (Index column = 0; column < width_; ++column) {
@@ -123,47 +132,22 @@ class BoxTree {
     return sum;
   }
 
+ private:
+  template <class Cost, class Visit>
+  // NOLINTNEXTLINE(misc-no-recursion): as deep as the tree
+  void descend(const Cost& cost, const double& bound, const Visit& visit, Index node = 1) const {
+    const double own = cost(node);
+    if (own >= bound) return;
+    if (node >= leaves_) return visit((node - leaves_) * leaf_keys, own);
+    const Index better = 2 * node + (cost(2 * node + 1) < cost(2 * node) ? 1 : 0);
+    descend(cost, bound, visit, better);
+    descend(cost, bound, visit, better ^ 1);
+  }
+
   Extent* boxes_;
+  KeyPeaks* peaks_;
   Index leaves_;
   Index width_;
 };
-
-/// How far a kernel of the distance reaches, with the meanings of `SquaredDistance`.
-struct Reach {
-  const void* kernel = nullptr;
-  double (*radius)(const void* kernel, double log_weight) = nullptr;  // null if it has no reach
-  const Bandwidth* bandwidth = nullptr;
-  bool is_compact = false;  // the weight is exactly 0 beyond one radius
-};
-
-/// Calls `visit` with runs of at most `most` keys that may be in reach of the box. Before each run,
-/// `find_least` sets its argument to the least log weight that still counts, or leaves it unchanged
-/// if all weights count.
-NADARAYA_LAZY
-void for_each_run_in_reach(const Reach& reach, const BoxTree& tree, const QueryBox& box, Span keys,
-                           Index most, Callback<double&> find_least, Callback<Span> visit) {
-  std::array<Span, 3> order{keys};
-  if (!reach.is_compact) {
-    // The nearest keys come first: their weights tell which of the others are too small to count.
-    const Index begin =
-        std::clamp(tree.nearest(box) - 2 * BoxTree::leaf_keys, keys.begin, keys.end);
-    const Index end = std::min(keys.end, begin + 4 * BoxTree::leaf_keys);
-    order = {Span{begin, end}, Span{end, keys.end}, Span{keys.begin, begin}};
-  }
-  constexpr double all_count = std::numeric_limits<double>::lowest();
-  double radius = reach.is_compact ? reach.radius(reach.kernel, 0) : 1e152;
-  for (Span rest : order) {
-    while (!rest.empty()) {
-      double least = all_count;
-      if (!reach.is_compact) find_least(least);
-      // What was once too small to count stays so, even if a sum then cancels.
-      if (least > all_count) radius = std::min(radius, reach.radius(reach.kernel, least));
-      const Span run = tree.first_in_reach(box, radius, rest, most);
-      if (run.empty()) break;
-      visit(run);
-      rest.begin = run.end;
-    }
-  }
-}
 
 }  // namespace nadaraya::detail

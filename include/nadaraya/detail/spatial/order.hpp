@@ -146,7 +146,7 @@ template <class T>
 void sort_in_space(const T* rows, Index width, const Bandwidth* bandwidth,
                    std::span<OrderedPoint> points, T* to, OrderedPoint* spare = nullptr,
                    const AnyExecutor& executor = {}) {
-  const bool has_units = bandwidth != nullptr && !bandwidth->is_per_query();
+  const bool has_units = bandwidth != nullptr && !varies_by_row(bandwidth);
   if (width <= most_ordered_columns) {
     executor.for_pieces(std::ssize(points), sorted_piece, [&](Span some) {
       for (Index c = 0; c < width; ++c) {

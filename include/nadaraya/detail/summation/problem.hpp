@@ -104,6 +104,16 @@ struct SumsBatch {
       prefetch_line(reinterpret_cast<std::uintptr_t>(results + query(i) * width));
   }
   [[nodiscard]] T sum(Index term, Index i) const { return sums[term * batch_points + i]; }
+
+  /// Writes each query's shift and then its sums to its row of `to`.
+  void write_rows(T* to, Index terms) const {
+    prefetch_rows(to, 1 + terms);
+    for (Index i = 0; i < count; ++i) {
+      T* const row = to + query(i) * (1 + terms);
+      row[0] = shifts[i];
+      for (Index term = 0; term < terms; ++term) row[1 + term] = sum(term, i);
+    }
+  }
 };
 
 }  // namespace nadaraya::detail

@@ -134,7 +134,7 @@ std::optional<Profile<T>> profile_to_sum(const RadialKernel<T>& kernel, double t
   // Sorting a point and planning for it costs as much as some tens of pairs.
   const bool is_worth_it = queries >= 32 && keys >= 512 && queries * keys >= 1 << 19;
   if (kernel.apply == nullptr || !is_worth_it || tolerance < finest_tolerance || columns < 1 ||
-      columns > most_axes || (kernel.bandwidth != nullptr && kernel.bandwidth->is_per_query()))
+      columns > most_axes || varies_by_row(kernel.bandwidth))
     return {};
   Profile<T> profile{kernel};
   profile.axes = columns;

@@ -1,12 +1,12 @@
 // The bandwidths at which the rows of a sample predict each other best.
 #pragma once
 
-#include "nadaraya/stats/bandwidth_search.hpp"
 #include "nadaraya/stats/detail/bandwidth/octave_search.hpp"
 #include "nadaraya/stats/detail/density/radial_mass.hpp"
 #include "nadaraya/stats/detail/regression/local_model.hpp"
 #include "nadaraya/stats/detail/sample/serial_correlation.hpp"
 #include "nadaraya/stats/detail/sample/ties.hpp"
+#include "nadaraya/stats/progress.hpp"
 
 namespace nadaraya::detail {
 
@@ -24,6 +24,8 @@ class CrossValidation {
         progress_(option_among<Progress>(options...)),
         executor_(executor_among(options...)) {
     static_assert(HasBandwidth<K>, "nadaraya: this kernel has no Bandwidth to search for");
+    require(progress_ == nullptr || progress_->report != nullptr, call,
+            "the function of its Progress has to take a BandwidthSearch");
     if (radius() > 0) settings_.fast.reset();
     require(sample_.size() > 1, call, "leaving one out needs two rows with weight");
     // Where lines are nearly singular the error has cliffs, and rounding decides which way a search

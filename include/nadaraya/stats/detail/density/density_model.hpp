@@ -12,8 +12,8 @@ class DensityModel {
  public:
   template <Dense X, class... Options>
   DensityModel(const X& x, const SharedKernel<T>& kernel, const Options&... options)
-      : DensityModel(kernel, Sample<T>(call, x, option_among<SampleWeights>(options...)),
-                     options...) {}
+      : DensityModel(Widths(kernel, x.rows()),
+                     Sample<T>(call, x, option_among<SampleWeights>(options...)), options...) {}
 
   template <Dense Q>
   [[nodiscard]] Eigen::VectorX<T> log_density(const Q& queries, const AnyExecutor& executor) const {
@@ -33,8 +33,9 @@ class DensityModel {
     require_columns(call, "the queries", queries.all(), 1);
     const Mirrors& range = reflection_[0];
     const Index count = queries.rows();
-    const Smoother<T> halves = smoother_.with(
+    Smoother<T> halves = smoother_.with(
         erased(MassKernel<RadialMass<T>>{unit_at(bandwidth(), 0, 0), &mass_}), sample());
+    if (is_adaptive()) halves.adapt(widths_.of_rows, -1);
     Eigen::VectorX<T> out = Eigen::VectorX<T>::Zero(count);
     for (Index cell = range.cells.begin; cell < range.cells.end; ++cell) {
       const auto image = [&](Index i, Index) {
@@ -70,7 +71,7 @@ class DensityModel {
     for (Index i = 0; i < count; ++i) {
       const T weight = source.uniform() * ends[ends.size() - 1];
       const Index row = std::lower_bound(ends.begin(), ends.end(), weight) - ends.begin();
-      const T radius = mass_.radius_of(1 - source.uniform());
+      const T radius = stretch(row) * mass_.radius_of(1 - source.uniform());
       const Matrix<T> direction = source.matrix(1, width);
       const T length = norm_over(width, [&](Index c) { return direction(0, c); });
       for (Index c = 0; c < width; ++c)
@@ -85,13 +86,40 @@ class DensityModel {
  private:
   static constexpr const char* call = "KernelDensity";
 
+  /// With a bandwidth for each row, the kernel here has the least of them.
+  struct Widths {
+    SharedKernel<T> kernel;
+    Eigen::VectorX<T> of_rows;  // in the caller's order, or empty
+
+    Widths(SharedKernel<T> given, Index rows) : kernel(std::move(given)) {
+      const Bandwidth* const h = kernel->bandwidth;
+      if (h == nullptr || !h->is_per_key() || rows == 0) return;
+      h->check({.call = call, .batch = 1, .keys = rows});
+      of_rows = vector_of(rows, [&](Index i) { return for_item(*h, i); });
+      kernel = kernel->with_bandwidth(of_rows.minCoeff());
+    }
+  };
+
   template <class... Options>
-  DensityModel(const SharedKernel<T>& kernel, Sample<T> given, const Options&... options)
-      : mass_(call, checked(*kernel, given.width()), given.width()),
+  DensityModel(Widths widths, Sample<T> given, const Options&... options)
+      : widths_(std::move(widths)),
+        mass_(call, checked(*widths_.kernel, given.width()), given.width()),
         reflection_(given.width()),
-        smoother_(call, kernel, prepared(std::move(given), *kernel, options...),
-                  SmootherSettings<T>(options...)),
-        log_weight_(std::log(sample().total_weight())) {}
+        smoother_(call, widths_.kernel, prepared(std::move(given), *widths_.kernel, options...),
+                  is_adaptive() ? SmootherSettings<T>() : SmootherSettings<T>(options...)),
+        log_weight_(std::log(sample().total_weight())) {
+    if (is_adaptive()) smoother_.adapt(widths_.of_rows, -static_cast<T>(sample().width()));
+  }
+
+  [[nodiscard]] bool is_adaptive() const { return widths_.of_rows.size() > 0; }
+
+  /// A row's bandwidth over the kernel's, by its place among the caller's.
+  [[nodiscard]] T stretch(Index row) const {
+    return is_adaptive() ? widths_.of_rows[row] / unit_at(bandwidth(), 0, 0) : 1;
+  }
+  [[nodiscard]] T most_stretch() const {
+    return is_adaptive() ? widths_.of_rows.maxCoeff() / unit_at(bandwidth(), 0, 0) : 1;
+  }
 
   static const AnyKernel<T>& checked(const AnyKernel<T>& kernel, Index width) {
     kernel.check(call, width);
@@ -109,7 +137,9 @@ class DensityModel {
     }
     if constexpr (is_among<Bounds, Options...>) {
       if (const auto* const bounds = option_among<Bounds>(options...)) {
-        reflection_ = {call, *bounds, sample, kernel, whitening_, mass_};
+        const auto shares = vector_of(
+            sample.size(), [&](Index i) { return stretch(sample.at.origin(i)) / most_stretch(); });
+        reflection_ = {call, *bounds, sample, kernel, whitening_, mass_, most_stretch(), shares};
         reflect_ = &DensityModel::reflect;
       }
     }
@@ -120,7 +150,7 @@ class DensityModel {
   }
 
   [[nodiscard]] const Sample<T>& sample() const { return smoother_.sample(); }
-  [[nodiscard]] const Bandwidth* bandwidth() const { return smoother_.bandwidth(); }
+  [[nodiscard]] const Bandwidth* bandwidth() const { return widths_.kernel->bandwidth; }
 
   [[nodiscard]] T log_divisor() const {
     return mass_.log_volume() + log_weight_ + log_unit_volume(bandwidth(), sample().width()) +
@@ -160,7 +190,7 @@ class DensityModel {
     const T most = sample().at.x.extremes(0).second;
     require(most - least < 1e100 * h, call,
             "a distribution function needs the rows within 1e100 bandwidths of each other");
-    const T margin = 4 * RadialMass<T>::largest_radius * h;
+    const T margin = 4 * RadialMass<T>::largest_radius * h * most_stretch();
     const PaddedColumns<T> white = whitening_.forward(std::move(queries));
     const auto within_reach = [&](Index i, Index) {
       const T q = white(i, 0);
@@ -175,6 +205,7 @@ class DensityModel {
     });
   }
 
+  Widths widths_;
   RadialMass<T> mass_;
   Whitening<T> whitening_;
   Reflection<T> reflection_;

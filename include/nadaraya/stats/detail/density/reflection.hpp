@@ -46,22 +46,24 @@ class Reflection {
   /// No bounds.
   explicit Reflection(Index width) : columns_(static_cast<std::size_t>(width)) {}
 
-  /// Throws if a row of the sample, which is not yet whitened, lies outside.
+  /// Throws if a row of the sample, which is not yet whitened, lies outside. The widest row has
+  /// `stretch` times the kernel's bandwidth, and each row its share of that.
   Reflection(const char* call, const Bounds& bounds, const Sample<T>& sample,
-             const AnyKernel<T>& kernel, const Whitening<T>& whitening, const RadialMass<T>& mass)
+             const AnyKernel<T>& kernel, const Whitening<T>& whitening, const RadialMass<T>& mass,
+             T stretch, const Eigen::VectorX<T>& shares)
       : Reflection(sample.width()) {
     const T reach = mass.radius_of(1 - 1e-13);
     T images = 1;
     for (Index c = 0; Mirrors & column : columns_) {
       column = read_bounds(call, bounds, sample, c);
-      column.unit = whitening.unit(kernel.bandwidth, c++);
+      column.unit = stretch * whitening.unit(kernel.bandwidth, c++);
       column.cells = {column.lower ? -1 : 0, column.upper ? 2 : 1};
       if (column.length() > 0) {
         const T needed = 1 + std::ceil(reach * column.unit / column.length());
         const T most = sample.width() == 1 ? 64 : most_images;
         const auto count = static_cast<Index>(std::clamp<T>(needed, 2, most));
         column.cells = {-count, count + 1};
-        if (needed > most && sample.width() == 1) spread_the_rest(mass, sample);
+        if (needed > most && sample.width() == 1) spread_the_rest(mass, sample, shares);
       }
       images *= static_cast<T>(column.cells.size());
     }
@@ -146,7 +148,8 @@ class Reflection {
 
   /// Finds the mass beyond the last cells. It is spread evenly, since so far out the tail of a
   /// kernel hardly changes over one cell.
-  void spread_the_rest(const RadialMass<T>& mass, const Sample<T>& sample) {
+  void spread_the_rest(const RadialMass<T>& mass, const Sample<T>& sample,
+                       const Eigen::VectorX<T>& shares) {
     const Mirrors& column = columns_.front();
     const T lower = column.lower.value_or(0);
     const T beyond = static_cast<T>(-column.cells.begin) * column.length();
@@ -155,7 +158,7 @@ class Reflection {
       const T place = sample.at.x.column(0)[i] - lower;
       for (const T gap : {place, column.length() - place})
         rest_ += sample.weight(i) / total *
-                 std::max<T>(0, 1 - mass.within((beyond + gap) / column.unit)) / 2;
+                 std::max<T>(0, 1 - mass.within((beyond + gap) / column.unit / shares[i])) / 2;
     }
   }
 

@@ -1,9 +1,9 @@
 // The numbers of a kernel that can be fitted.
 #pragma once
 
-#include "nadaraya/backward.hpp"
 #include "nadaraya/kernels/combined.hpp"
 #include "nadaraya/kernels/mapped.hpp"
+#include "nadaraya/stats/detail/process/piece_gradients.hpp"
 
 namespace nadaraya::detail {
 
@@ -81,45 +81,37 @@ K kernel_at(K kernel, const double* coordinates) {
 }
 
 /// A term of a kernel whose parameters are fitted, without its type.
-/// Both functions take the coordinates of the `parameters`, and weigh the rows `a` against `b`.
 template <class T>
 struct FittedTerm {
   std::vector<KernelParameter> parameters;
 
   virtual ~FittedTerm() = default;
 
-  [[nodiscard]] virtual Matrix<T> weights_at(const T* coordinates, const Heads<const T>& a,
-                                             const Heads<const T>& b) const = 0;
-  /// `Gradients::kernel`, from the gradient of the weights. It is empty if the backward pass does
-  /// not cover the kernel.
-  [[nodiscard]] virtual Eigen::VectorX<T> gradient_at(const T* coordinates,
-                                                      const Matrix<T>& of_weights,
-                                                      const Heads<const T>& a,
-                                                      const Heads<const T>& b) const = 0;
+  /// The `kernel` of `weight_gradients`, at the coordinates of the `parameters`. It is empty if the
+  /// backward pass does not cover the kernel.
+  [[nodiscard]] virtual Eigen::VectorX<T> gradient_at(const T* coordinates, const Matrix<T>& a,
+                                                      const Matrix<T>& b, const Matrix<T>& left,
+                                                      const Matrix<T>* right,
+                                                      const std::optional<Tolerance>& tolerance,
+                                                      const AnyExecutor& executor) const = 0;
 };
 
-template <class K, class T = DoubleFor<K>>
+template <class K, bool MayApproximate, class T = DoubleFor<K>>
 class ErasedTerm final : public FittedTerm<T> {
  public:
   explicit ErasedTerm(const K& kernel) : kernel_(kernel) {
     this->parameters = parameters_of(kernel);
   }
 
-  [[nodiscard]] Matrix<T> weights_at(const T* coordinates, const Heads<const T>& a,
-                                     const Heads<const T>& b) const override {
-    return weights(a, b, kernel_at(kernel_, coordinates), Unnormalized{});
-  }
-
-  [[nodiscard]] Eigen::VectorX<T> gradient_at(const T* coordinates, const Matrix<T>& of_weights,
-                                              const Heads<const T>& a,
-                                              const Heads<const T>& b) const override {
-    if constexpr (is_differentiable<K>) {
-      // With an identity for the values, the gradient of the output is that of the weights.
-      const Matrix<T> identity = Matrix<T>::Identity(of_weights.cols(), of_weights.cols());
-      return backward(of_weights, a, b, identity, kernel_at(kernel_, coordinates), Unnormalized{},
-                      Wanted{.kernel = true})
+  [[nodiscard]] Eigen::VectorX<T> gradient_at(const T* coordinates, const Matrix<T>& a,
+                                              const Matrix<T>& b, const Matrix<T>& left,
+                                              const Matrix<T>* right,
+                                              const std::optional<Tolerance>& tolerance,
+                                              const AnyExecutor& executor) const override {
+    if constexpr (is_differentiable<K>)
+      return weight_gradients(kernel_at(kernel_, coordinates), a, b, left, right, executor,
+                              only_if<MayApproximate>(tolerance))
           .kernel;
-    }
     return {};
   }
 
@@ -127,21 +119,34 @@ class ErasedTerm final : public FittedTerm<T> {
   K kernel_;
 };
 
+/// A kernel whose parameters are fitted, without its type.
 template <class T>
-using FittedTerms = std::vector<std::unique_ptr<const FittedTerm<T>>>;
+struct FittedKernel {
+  /// The terms of a sum are taken one by one, since a backward pass through the whole would score
+  /// each of them again at every level.
+  std::vector<std::unique_ptr<const FittedTerm<T>>> terms;
+  std::function<std::shared_ptr<const Covariance<T>>(const T* coordinates)> at;
 
-/// Adds a kernel to the terms.
-template <class K, class T = DoubleFor<K>>
-FittedTerms<T> fitted_terms(const K& kernel, FittedTerms<T> terms = {}) {
-  terms.push_back(std::unique_ptr<const FittedTerm<T>>(new ErasedTerm<K>(kernel)));
-  return terms;
-}
+  template <bool MayApproximate, class K>
+  static FittedKernel of(const K& kernel) {
+    FittedKernel all{
+        {}, [kernel](const T* coordinates) {
+          return ErasedCovariance<K, MayApproximate>::share(kernel_at(kernel, coordinates));
+        }};
+    all.template add<MayApproximate>(kernel);
+    return all;
+  }
 
-/// The terms of a sum are taken one by one, since a backward pass through the whole would score
-/// each of them again at every level.
-template <class Left, class Right, class T = DoubleFor<Left>>
-FittedTerms<T> fitted_terms(const Combined<true, Left, Right>& sum, FittedTerms<T> terms = {}) {
-  return fitted_terms(sum.right, fitted_terms(sum.left, std::move(terms)));
-}
+ private:
+  template <bool MayApproximate, class K>
+  void add(const K& term) {
+    terms.push_back(std::unique_ptr<const FittedTerm<T>>(new ErasedTerm<K, MayApproximate>(term)));
+  }
+  template <bool MayApproximate, class Left, class Right>
+  void add(const Combined<true, Left, Right>& sum) {
+    add<MayApproximate>(sum.left);
+    add<MayApproximate>(sum.right);
+  }
+};
 
 }  // namespace nadaraya::detail

@@ -3,9 +3,7 @@
 #pragma once
 
 #include "nadaraya/detail/numerics/quasi_newton.hpp"
-#include "nadaraya/stats/detail/process/kernel_parameters.hpp"
-#include "nadaraya/stats/detail/process/marginal_likelihood.hpp"
-#include "nadaraya/stats/detail/process/process_model.hpp"
+#include "nadaraya/stats/detail/process/sketched_likelihood.hpp"
 #include "nadaraya/stats/detail/sample/copies.hpp"
 #include "nadaraya/stats/detail/sample/quantiles.hpp"
 
@@ -17,7 +15,6 @@ template <class T>
 Eigen::VectorX<T> prepare_fit(const char* call, ProcessSample<T>& sample,
                               Eigen::VectorX<T> observed, bool may_merge,
                               GaussianProcessOptions& options) {
-  require(!options.iterative, call, "the likelihood needs a Cholesky factor, not an iterative fit");
   require(sample.y.maxCoeff() > sample.y.minCoeff(), call,
           "y is constant, so the likelihood has no maximum");
   const T spread = deviation_over(sample.y.size(), sample.y);
@@ -33,19 +30,17 @@ Eigen::VectorX<T> prepare_fit(const char* call, ProcessSample<T>& sample,
     sample.known_noise = Eigen::VectorX<T>::Zero(observed.size());
   }
   sample.y = observed.array() - options.prior_mean;
-  // A step holds the last factor, and either the next or an inverse.
-  require_memory(call, 2 * TiledCholesky<T>::bytes_for(observed.size()), "the likelihood",
-                 "fit some of the rows, and give what it finds to an iterative process on all");
   return observed;
 }
 
 template <class T>
 class LikelihoodSearch {
  public:
-  LikelihoodSearch(const char* call, FittedTerms<T> terms, const ProcessSample<T>& sample,
-                   const AnyExecutor& executor)
+  LikelihoodSearch(const char* call, FittedKernel<T> kernel, const Eigen::VectorX<T>& start,
+                   const ProcessSample<T>& sample, const GaussianProcessOptions& options,
+                   const FitHelpers& helpers)
       : call_(call),
-        likelihood_(std::move(terms), sample.x, sample.y, sample.known_noise, executor),
+        owned_(likelihood_for(call, std::move(kernel), start, sample, options, helpers)),
         rows_(static_cast<T>(sample.y.size())),
         mean_square_(sample.y.dot(sample.y) / rows_),
         variance_(squared(deviation_over(sample.y.size(), sample.y))),
@@ -61,7 +56,8 @@ class LikelihoodSearch {
 
   /// Tries a kernel with much noise and with little. Returns whether either is the best so far.
   bool add_scale(const std::vector<KernelParameter>& kernel) {
-    const T own = likelihood_.covariance_at(likelihood_.point(1, 1, kernel), {0, 1}, {0, 1})(0, 0);
+    const T own = likelihood_.prior_at(likelihood_.point(1, 1, kernel))
+                      .variances(rows_in(likelihood_.sample().x, {0, 1}))[0];
     const T signal = mean_square_ / (own > 0 && is_finite(own) ? own : 1);
     const bool is_best = add(signal, 1e-1 * variance_, kernel);
     return add(signal, 1e-3 * variance_, kernel) || is_best;
@@ -77,7 +73,8 @@ class LikelihoodSearch {
   /// Sets the two variances, and returns the point that was found.
   Eigen::VectorX<T> finish(GaussianProcessOptions& options) {
     if (!has_climbed_) climb();
-    options.signal_variance = likelihood_.signal_at(best_);
+    if (!likelihood_.is_exact()) refine();
+    options.signal_variance = likelihood_.prior_at(best_).signal;
     options.noise_variance = likelihood_.noise_at(best_);
     return best_;
   }
@@ -88,6 +85,7 @@ class LikelihoodSearch {
  private:
   bool add(T signal, T noise, const std::vector<KernelParameter>& kernel) {
     Eigen::VectorX<T> point = likelihood_.point(signal, noise, kernel);
+    likelihood_.settle_at(point, /*corrects=*/false);
     std::optional<T> found = likelihood_.value(point);
     for (int tries = 0; !found && tries < 3; ++tries) {
       point[1] += 8;
@@ -107,16 +105,52 @@ class LikelihoodSearch {
     return true;
   }
 
-  void climb() {
+  /// Returns what it has gained.
+  T climb(bool corrects = false) {
+    if (best_.size() > 0) likelihood_.settle_at(best_, corrects);
     const std::optional<T> first = best_.size() > 0 ? likelihood_.value(best_) : std::nullopt;
     require(first.has_value(), call_,
             "the covariance is not positive definite: use another kernel");
-    converged_ = minimize(likelihood_, best_, first.value_or(0), 1e-8 * rows_, 500);
+    T last = first.value_or(0);
+    converged_ =
+        minimize(likelihood_, best_, last, (likelihood_.is_exact() ? 1e-8 : 1e-5) * rows_, 500);
     has_climbed_ = true;
+    return first.value_or(0) - last;
+  }
+
+  /// Climbs anew, until that gains no more than the noise of a sampled gradient would seem to.
+  void refine() {
+    const T little = 1 + 1e-4 * rows_;
+    for (int round = 0; round < 8; ++round) {
+      if (climb(/*corrects=*/true) > little) continue;
+      converged_ = true;
+      return;
+    }
+    converged_ = false;
+  }
+
+  /// A kernel of few features has a sketch that is exact.
+  static std::unique_ptr<MarginalLikelihood<T>> likelihood_for(
+      const char* call, FittedKernel<T> kernel, const Eigen::VectorX<T>& start,
+      const ProcessSample<T>& sample, const GaussianProcessOptions& options,
+      const FitHelpers& helpers) {
+    const Index rank = Prior<T>{kernel.at(start.data() + 2), 1}.rank(sample.x);
+    const bool has_few_features = rank > 0 && 4 * (rank + RowBlocks::most_rows) < sample.x.rows();
+    if (options.iterative || has_few_features) {
+      ConjugateGradients limits = options.iterative.value_or(ConjugateGradients());
+      if (has_few_features) limits.preconditioner_rank = rank;
+      return std::make_unique<SketchedLikelihood<T>>(call, limits, std::move(kernel), sample,
+                                                     helpers);
+    }
+    // A step holds the last factor, and either the next or an inverse.
+    require_memory(call, 2 * TiledCholesky<T>::bytes_for(sample.x.rows()), "the likelihood",
+                   "set the option iterative, which takes linear memory");
+    return std::make_unique<ExactLikelihood<T>>(std::move(kernel), sample, helpers);
   }
 
   const char* call_;
-  MarginalLikelihood<T> likelihood_;
+  std::unique_ptr<MarginalLikelihood<T>> owned_;
+  MarginalLikelihood<T>& likelihood_ = *owned_;
   T rows_;
   T mean_square_;  // of y
   T variance_;

@@ -6,7 +6,7 @@
 // For the kernel's parameters that is a backward pass, with M as the gradient of its weights.
 #pragma once
 
-#include "nadaraya/detail/numerics/tiled_cholesky.hpp"
+#include "nadaraya/stats/detail/process/factored_posterior.hpp"
 #include "nadaraya/stats/detail/process/kernel_parameters.hpp"
 
 namespace nadaraya::detail {
@@ -16,120 +16,152 @@ namespace nadaraya::detail {
 template <class T>
 class MarginalLikelihood {
  public:
-  /// y has the prior mean taken off.
-  MarginalLikelihood(FittedTerms<T> terms, const Matrix<T>& x, const Eigen::VectorX<T>& y,
-                     const Eigen::VectorX<T>& known_noise, const AnyExecutor& executor)
-      : terms_(std::move(terms)),
-        x_(x),
-        y_(y),
-        known_noise_(known_noise),
-        executor_(executor),
-        least_noise_(1e-10 * squared(deviation_over(y.size(), y))) {}
+  using Vector = Eigen::VectorX<T>;
 
-  [[nodiscard]] static Eigen::VectorX<T> point(T signal, T noise,
-                                               const std::vector<KernelParameter>& kernel) {
-    Eigen::VectorX<T> at(2 + std::ssize(kernel));
+  MarginalLikelihood(FittedKernel<T> kernel, const ProcessSample<T>& sample,
+                     const FitHelpers& helpers)
+      : kernel_(std::move(kernel)),
+        sample_(sample),
+        helpers_(helpers),
+        least_noise_(1e-10 * squared(deviation_over(sample.y.size(), sample.y))) {}
+  virtual ~MarginalLikelihood() = default;
+
+  [[nodiscard]] static Vector point(T signal, T noise, const std::vector<KernelParameter>& kernel) {
+    Vector at(2 + std::ssize(kernel));
     at[0] = std::log(signal);
     at[1] = std::log(noise);
     for (Index i = 2; const KernelParameter& own : kernel) at[i++] = own.coordinate();
     return at;
   }
 
-  [[nodiscard]] static T signal_at(const Eigen::VectorX<T>& at) { return positive(at[0]); }
+  [[nodiscard]] Prior<T> prior_at(const Vector& at) const {
+    return {kernel_.at(at.data() + 2), positive(at[0])};
+  }
   /// The floor keeps C positive definite for a sample with no noise.
-  [[nodiscard]] T noise_at(const Eigen::VectorX<T>& at) const {
-    return least_noise_ + positive(at[1]);
-  }
+  [[nodiscard]] T noise_at(const Vector& at) const { return least_noise_ + positive(at[1]); }
 
-  /// signal K, between two spans of the rows.
-  [[nodiscard]] Matrix<T> covariance_at(const Eigen::VectorX<T>& at, Span a, Span b) const {
-    Matrix<T> block = Matrix<T>::Zero(a.size(), b.size());
-    for (const T* own = at.data() + 2; const auto& term : terms_) {
-      block += signal_at(at) * term->weights_at(own, rows(a), rows(b));
-      own += term->parameters.size();
-    }
-    return block;
-  }
-
+  [[nodiscard]] const ProcessSample<T>& sample() const { return sample_; }
   [[nodiscard]] Index evaluations() const { return evaluations_; }
 
   /// y^T C^-1 y over the number of rows, at the last point. C times this fits y best.
-  [[nodiscard]] T best_scale() const { return y_.dot(solution_) / static_cast<T>(y_.size()); }
+  [[nodiscard]] T best_scale() const { return distance_ / static_cast<T>(sample_.y.size()); }
 
   /// Nothing, unless C is positive definite.
-  std::optional<T> value(const Eigen::VectorX<T>& at) {
+  std::optional<T> value(const Vector& at) {
+    const std::optional<T> found = evaluate(at);
+    if (found) helpers_.report("likelihood", evaluations_, -*found);
     ++evaluations_;
-    const auto columns_of = [&](Span own) { return covariance_at(at, {0, own.end}, own); };
-    TiledCholesky<T> factor(columns_of, known_noise_.array() + noise_at(at), executor_);
-    if (!factor.is_positive_definite()) return {};
-    at_ = at;
-    factor_ = std::move(factor);
-    solution_ = factor_.solve(y_);
-    return -factor_.log_density(y_, solution_);
+    return found;
   }
 
-  /// At the last point that had a value. M is symmetric, so its lower half counts twice.
-  [[nodiscard]] Eigen::VectorX<T> gradient() const {
-    Matrix<T> parts = Matrix<T>::Zero(factor_.tiles(), at_.size());
-    Eigen::VectorX<T> diagonal(y_.size());
-    factor_.invert(executor_, [&](Index panel, const Matrix<T>& inverse) {
-      const Span own = factor_.columns(panel);
-      const auto m = matrix_of(y_.size() - own.begin, own.size(), [&](Index i, Index j) {
-        return (inverse(i, j) - solution_[own.begin + i] * solution_[own.begin + j]) *
-               (i < own.size() ? 0.5 : 1);
-      });
-      for (Index i = 0; i < own.size(); ++i) diagonal[own.begin + i] = m(i, i);
-      for (Index first = 2; const auto& term : terms_) {
-        write_slopes(*term, first, m, own, parts.data() + panel * parts.cols());
-        first += std::ssize(term->parameters);
-      }
-    });
-    Eigen::VectorX<T> slopes = vector_of(at_.size(), [&](Index c) {
-      return signal_at(at_) * sum_over(parts.rows(), [&](Index panel) { return parts(panel, c); });
-    });
-    // The sum of M times all of C is (n - y . a) / 2, and the signal has what the noise leaves.
-    slopes[0] = (static_cast<T>(y_.size()) - y_.dot(solution_)) / 2 -
-                noise_at(at_) * diagonal.sum() - diagonal.dot(known_noise_);
-    slopes[1] = positive(at_[1]) * diagonal.sum();
-    return slopes;
-  }
+  /// At the last point that had a value.
+  [[nodiscard]] virtual Vector gradient() const = 0;
 
- private:
+  /// An approximation fits itself to a point here. With `corrects`, its slope is right there too.
+  virtual void settle_at(const Vector& /*at*/, bool /*corrects*/) {}
+  [[nodiscard]] virtual bool is_exact() const { return true; }
+
+ protected:
+  virtual std::optional<T> evaluate(const Vector& at) = 0;
+
   static T positive(T log_value) { return std::exp(std::clamp<T>(log_value, -700, 700)); }
 
-  [[nodiscard]] Heads<const T> rows(Span some) const {
-    return const_view_of(x_.middleRows(some.begin, some.size()));
+  [[nodiscard]] Vector noises_at(const Vector& at) const {
+    return sample_.known_noise.array() + noise_at(at);
   }
 
-  /// For a term whose coordinates start at `first`. What the backward pass does not cover takes
-  /// central differences.
-  void write_slopes(const FittedTerm<T>& term, Index first, const Matrix<T>& m, Span own,
-                    T* slopes) const {
-    const Span below{own.begin, y_.size()};
-    const Eigen::VectorX<T> exact = term.gradient_at(at_.data() + first, m, rows(below), rows(own));
-    for (Index i = first; const KernelParameter& parameter : term.parameters) {
-      const auto moved = [&](T step) {
-        Eigen::VectorX<T> other = at_;
-        other[i] += step;
-        return term.weights_at(other.data() + first, rows(below), rows(own));
-      };
-      slopes[i] = parameter.slot && exact.size() > 0
-                      ? exact[parameter.slot.value_or(0)] * parameter.slope_at(at_[i])
-                      : m.cwiseProduct(moved(1e-4) - moved(-1e-4)).sum() / 2e-4;
-      ++i;
+  /// Adds the slopes of sum_ij M_ij signal w(a_i, b_j) in the kernel's coordinates, for the M of
+  /// `weight_gradients`. What the backward pass does not cover takes central differences.
+  void add_slopes(const Vector& at, const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& left,
+                  const Matrix<T>* right, T* slopes, const std::optional<Tolerance>& tolerance = {},
+                  const AnyExecutor& executor = {}) const {
+    for (Index i = 2; const auto& term : kernel_.terms) {
+      if (term->parameters.empty()) continue;
+      const Vector exact = term->gradient_at(at.data() + i, a, b, left, right, tolerance, executor);
+      for (const KernelParameter& parameter : term->parameters) {
+        const auto moved = [&](T step) {
+          Vector other = at;
+          other[i] += step;
+          const Prior<T> prior = prior_at(other);
+          return right != nullptr ? prior.times(a, b, *right, tolerance, executor)
+                                  : prior.between(a, b, executor);
+        };
+        slopes[i] +=
+            parameter.slot && exact.size() > 0
+                ? positive(at[0]) * exact[parameter.slot.value_or(0)] * parameter.slope_at(at[i])
+                : left.cwiseProduct(moved(1e-4) - moved(-1e-4)).sum() / 2e-4;
+        ++i;
+      }
     }
   }
 
-  FittedTerms<T> terms_;
-  const Matrix<T>& x_;
-  const Eigen::VectorX<T>& y_;
-  const Eigen::VectorX<T>& known_noise_;
-  const AnyExecutor& executor_;
+  /// The gradient from the pieces of M, which `for_each(take)` hands out.
+  [[nodiscard]] Vector gradient_from(const Vector& at, const Matrix<T>& x, const Vector& noise,
+                                     T distance, Index pieces,
+                                     const std::optional<Tolerance>& tolerance,
+                                     Callback<TakePiece<T>> for_each) const {
+    // The first two columns hold the sums of the diagonal.
+    Matrix<T> parts = Matrix<T>::Zero(pieces, at.size());
+    for_each([&](Index number, const GradientPiece<T>& piece, const AnyExecutor& executor) {
+      const DiagonalSums sums = piece.sums_of_diagonal(noise);
+      parts(number, 0) = sums.times_noise;
+      parts(number, 1) = sums.plain;
+      add_slopes(at, rows_in(x, piece.rows), rows_in(x, piece.columns), piece.left, piece.right,
+                 &parts(number, 0), tolerance, executor);
+    });
+    Vector slopes = vector_of(
+        at.size(), [&](Index c) { return sum_over(pieces, [&](Index i) { return parts(i, c); }); });
+    slopes[0] = DiagonalSums{slopes[1], slopes[0]}.of_log_signal(x.rows(), distance);
+    slopes[1] *= positive(at[1]);
+    return slopes;
+  }
+
+  FittedKernel<T> kernel_;
+  const ProcessSample<T>& sample_;
+  const FitHelpers& helpers_;
+  Vector at_;       // the last point that had a value
+  T distance_ = 0;  // y . a there
+
+ private:
   T least_noise_;
   Index evaluations_ = 0;
-  Eigen::VectorX<T> at_;
+};
+
+/// By a Cholesky factor.
+template <class T>
+class ExactLikelihood final : public MarginalLikelihood<T> {
+  using Base = MarginalLikelihood<T>;
+  using Base::at_, Base::helpers_, Base::sample_;
+  using typename Base::Vector;
+
+ public:
+  using Base::Base;
+
+  [[nodiscard]] Vector gradient() const override {
+    return this->gradient_from(at_, sample_.x, this->noises_at(at_), this->distance_,
+                               factor_.tiles(), {}, [&](TakePiece<T> take) {
+                                 for_each_panel_of_gradient(factor_, solution_, helpers_.executor,
+                                                            take);
+                               });
+  }
+
+ private:
+  std::optional<T> evaluate(const Vector& at) override {
+    const Prior<T> prior = this->prior_at(at);
+    const auto columns_of = [&](Span own) {
+      return prior.between(rows_in(sample_.x, {0, own.end}), rows_in(sample_.x, own));
+    };
+    TiledCholesky<T> factor(columns_of, this->noises_at(at), helpers_.executor);
+    if (!factor.is_positive_definite()) return {};
+    at_ = at;
+    factor_ = std::move(factor);
+    solution_ = factor_.solve(sample_.y);
+    this->distance_ = sample_.y.dot(solution_);
+    return -log_normal_density(this->distance_, factor_.log_determinant(), solution_.size());
+  }
+
   TiledCholesky<T> factor_;
-  Eigen::VectorX<T> solution_;
+  Vector solution_;
 };
 
 }  // namespace nadaraya::detail

@@ -107,9 +107,9 @@ Eigen::VectorX<T> one_for_each_row(const char* call, const char* name, const Num
 template <class Kernel>
 void check_estimator_kernel(const char* call, const Kernel& kernel, Index width) {
   const Bandwidth* const bandwidth = bandwidth_of(kernel);
-  require(
-      bandwidth == nullptr || !bandwidth->is_per_query(), call,
-      "an estimator's bandwidth is one number or one for each column, and not one for each query");
+  require(!varies_by_row(bandwidth), call,
+          "an estimator's bandwidth is one number or one for each column, and not one for each "
+          "query; only a KernelDensity takes one for each key");
   check_kernel(kernel, {call, 1, 1, 1, 1, 1, width, 0});
 }
 

@@ -134,6 +134,19 @@ class Smoother {
   /// Sets what the sums multiply each row's kernel weight by. It starts as the sample's weight.
   void weigh_rows(const Eigen::VectorX<T>& weights) { weights_ = with_logs(weights); }
 
+  /// Gives each row its own bandwidth, by its place among the caller's. Its weight is multiplied
+  /// by a power of that over the kernel's own bandwidth.
+  void adapt(const Eigen::VectorX<T>& widths, T power) {
+    const T unit = unit_at(bandwidth(), 0, 0);
+    const auto own = [&](Index i) { return widths[sample_.at.origin(i)]; };
+    weights_ = {sample_.size(), 2, [&](Index i, Index c) {
+                  const T log_weight =
+                      std::log(sample_.weight(i)) + power * std::log(own(i) / unit);
+                  return c == 0 ? std::exp(log_weight) : log_weight;
+                }};
+    kernel_ = kernel_->with_bandwidth(per_key(vector_of(sample_.size(), own)));
+  }
+
   /// The finite rows of some queries. Throws unless they have the sample's width.
   template <Dense M>
   [[nodiscard]] Locations<T> locate(const M& queries) const {
