@@ -36,6 +36,14 @@ def take_turn(call: Callable[[], object]) -> float:
     return best
 
 
+def time_once(call: Call) -> tuple[float, torch.Tensor]:
+    """The seconds and the result of a call that is too long to repeat."""
+    time.sleep(PAUSE)
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
 def best_times(calls: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, float]:
     """Each call's best time. Short turns spread the machine's noise over all of them.
 

@@ -19,7 +19,7 @@ using Rows = nw::Matrix<float>;
 
 constexpr Index inputs = 8;
 constexpr Index hidden = 32;
-constexpr int steps = 100;
+constexpr int steps = 40;
 
 /// In a seeded random order. A row has the inputs, of which the last is the log of the age, and
 /// then the strength.
@@ -75,11 +75,13 @@ void run(const support::Arguments& arguments) {
   // learns on some of the rows, and the others say how much wider the bands have to be.
   const Index taught = known * 3 / 4;
   support::Parameter first(inputs, hidden, 0.3F, random);
-  support::Parameter second(hidden, 4, 0.3F, random);
+  support::Parameter second(hidden, inputs, 0.01F, random);
   support::Parameter logs(1, 2, 0, random);  // of the two variances, over those of the rival
   const auto inner = [&](const Rows& rows) -> Rows { return (rows * first.value).array().tanh(); };
+  // The network adds to the columns in the rival's units, so it starts as the rival.
+  const Eigen::VectorXd units = rival.kernel_parameters.cwiseInverse();
   const auto network = [&](const Rows& rows) -> Eigen::MatrixXd {
-    return (inner(rows) * second.value).cast<double>();
+    return rows.cast<double>() * units.asDiagonal() + (inner(rows) * second.value).cast<double>();
   };
   const auto process_on = [&](Index rows) {
     nw::GaussianProcessOptions options = rival.process.options();
@@ -95,13 +97,13 @@ void run(const support::Arguments& arguments) {
     const Rows of_features = -of.x.cast<float>();
     const Rows of_inner =
         (of_features * second.value.transpose()).array() * (1 - inner(lessons).array().square());
-    second.descend(inner(lessons).transpose() * of_features, 0.01F);
-    first.descend(lessons.transpose() * of_inner, 0.01F);
+    second.descend(inner(lessons).transpose() * of_features, 0.003F);
+    first.descend(lessons.transpose() * of_inner, 0.003F);
     logs.descend(-Eigen::RowVector2d(of.signal_variance * process.options().signal_variance,
                                      of.noise_variance * process.options().noise_variance)
                       .cast<float>(),
                  0.03F);
-    if (step % 20 == 0)
+    if (step % 10 == 0)
       std::cout << "Step " << step << ": log likelihood "
                 << number(process.log_marginal_likelihood(), 5) << '\n';
   }

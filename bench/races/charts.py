@@ -5,6 +5,7 @@ from pathlib import Path
 
 from matplotlib import pyplot
 from matplotlib.ticker import LogLocator
+from torch import Tensor
 
 pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "nadaraya", "font.size": 9})
 BLUE, ORANGE, GREEN = "#0072b2", "#d55e00", "#009e73"
@@ -58,6 +59,21 @@ def save_errors(results: dict[str, dict[str, dict[str, tuple[float, float]]]]) -
         axes.grid(color="#e6e6e6")
     grid[0, 0].legend()
     _save("summation.svg")
+
+
+def save_band(hours: Tensor, mean: Tensor, half: Tensor, x: Tensor, y: Tensor) -> None:
+    """A process with its band, over the means of the rows in each ten minutes."""
+    _, axes = pyplot.subplots(figsize=(8, 3.2), layout="constrained")
+    bins = (x * 6 + 1e-9).floor()
+    groups = [bins == own for own in bins.unique() if (bins == own).sum() >= 30]
+    points = [[values[group].mean() for group in groups] for values in (x, y)]
+    axes.plot(*points, ".", color=ORANGE, label="means of ten minutes")
+    axes.fill_between(hours, mean - half, mean + half, color=BLUE, alpha=0.25, label="95% band")
+    axes.plot(hours, mean, color=BLUE, linewidth=1, label="the process")
+    axes.set(xlabel="Scheduled hour of departure", ylabel="Delay on arrival, in minutes")
+    axes.grid(color="#e6e6e6")
+    axes.legend()
+    _save("flights.svg")
 
 
 def save_depths(table: str) -> None:

@@ -48,29 +48,3 @@ EXPORTED void weighted_density(Index n, Index width, double lower, const double*
   rows(out, n, 2).col(0) = estimate.density(rows(x, n, width));
   if (width == 1) rows(out, n, 2).col(1) = estimate.cdf(rows(x, n));
 }
-
-/// The posterior mean, and then the covariance.
-EXPORTED void posterior(double h, double signal, Index n, Index queries, const double* x,
-                        const double* y, const double* noise, const double* at, double* out) {
-  const nw::GaussianProcess process(rows(x, n), rows(y, n), nw::Gaussian{h},
-                                    {.signal_variance = signal},
-                                    nw::NoiseVariances{rows(noise, n)});
-  rows(out, queries, 1 + queries) << process.mean(rows(at, queries)),
-      process.covariance(rows(at, queries));
-}
-
-/// The log marginal likelihood and the evaluations, for one Gaussian or for the model of the CO2
-/// series by Rasmussen and Williams: a trend, a decaying season, irregularities and short noise.
-EXPORTED void fit_process(Index is_seasonal, Index n, const double* x, const double* y,
-                          double* out) {
-  const auto with = [&](const auto& kernel, double noise) {
-    const auto fit = nw::fit_gaussian_process(rows(x, n), rows(y, n), kernel,
-                                              {.noise_variance = noise}, bench::threads());
-    out[0] = fit.process.log_marginal_likelihood();
-    out[1] = static_cast<double>(fit.evaluations);
-  };
-  if (is_seasonal == 0) return with(nw::Gaussian{}, 1);
-  with(2500 * nw::Gaussian{50} + 4 * nw::Gaussian{100} * nw::Periodic{} +
-           0.25 * nw::RationalQuadratic{} + 0.01 * nw::Gaussian{0.1},
-       0.01);
-}

@@ -162,7 +162,10 @@ TEST_F(Summed, WhatBoxesCannotDoIsExact) {
   EXPECT_TRUE(is_exact(loose, x, x, spoiled, kernel));
   EXPECT_TRUE(is_exact(loose, x, x, y, kernel, nw::Causal{}));
   EXPECT_TRUE(is_exact(loose, moved, x, y, kernel, nw::LeaveOneOut{}));
-  EXPECT_TRUE(is_exact(loose, x, x, y, kernel, nw::Bias{each.transpose()}));
+  EXPECT_FALSE(is_exact(loose, x, x, y, kernel, nw::Bias{each.transpose()}));
+  const Matrix<double> of_pairs = each * each.transpose();
+  EXPECT_TRUE(is_exact(loose, x, x, y, kernel, nw::Bias{of_pairs}));
+  EXPECT_TRUE(is_exact(loose, x, x, y, nw::Gaussian{nw::per_key(each)}));
   EXPECT_TRUE(is_exact(loose, x, x, y, nw::radial([](auto r2) { return r2 * nw::exp(-r2); })));
 }
 

@@ -66,13 +66,13 @@ class LikelihoodSearch {
   /// Climbs from the best start so far, if there is one. A later start has to beat the result.
   void climb_if_started() {
     if (best_.size() == 0) return;
-    climb();
+    climb(settle(/*corrects=*/false));
     least_ = likelihood_.value(best_).value_or(least_);
   }
 
   /// Sets the two variances, and returns the point that was found.
   Eigen::VectorX<T> finish(GaussianProcessOptions& options) {
-    if (!has_climbed_) climb();
+    if (!has_climbed_) climb(settle(/*corrects=*/false));
     if (!likelihood_.is_exact()) refine();
     options.signal_variance = likelihood_.prior_at(best_).signal;
     options.noise_variance = likelihood_.noise_at(best_);
@@ -105,26 +105,45 @@ class LikelihoodSearch {
     return true;
   }
 
-  /// Returns what it has gained.
-  T climb(bool corrects = false) {
+  /// Fits an approximation to the best point, and returns the value there.
+  T settle(bool corrects) {
     if (best_.size() > 0) likelihood_.settle_at(best_, corrects);
-    const std::optional<T> first = best_.size() > 0 ? likelihood_.value(best_) : std::nullopt;
-    require(first.has_value(), call_,
+    const std::optional<T> value = best_.size() > 0 ? likelihood_.value(best_) : std::nullopt;
+    require(value.has_value(), call_,
             "the covariance is not positive definite: use another kernel");
-    T last = first.value_or(0);
+    return value.value_or(0);
+  }
+
+  /// From the settled point, whose value is `first`. Returns what it has gained.
+  T climb(T first) {
+    T last = first;
     converged_ =
         minimize(likelihood_, best_, last, (likelihood_.is_exact() ? 1e-8 : 1e-5) * rows_, 500);
     has_climbed_ = true;
-    return first.value_or(0) - last;
+    return first - last;
   }
 
-  /// Climbs anew, until that gains no more than the noise of a sampled gradient would seem to.
+  /// Climbs anew from the true slope, until a climb gains about a thousandth for each row or less.
+  /// An approximation may promise more than that for ever, so the true slopes at both ends of a
+  /// climb say what it has gained: they give a parabola along its way.
   void refine() {
-    const T little = 1 + 1e-4 * rows_;
+    const T little = 1 + 1e-3 * rows_;
+    Eigen::VectorX<T> from, slope_there;
     for (int round = 0; round < 8; ++round) {
-      if (climb(/*corrects=*/true) > little) continue;
-      converged_ = true;
-      return;
+      const T value = settle(/*corrects=*/true);
+      const Eigen::VectorX<T> slope = likelihood_.gradient();
+      if (round > 0) {
+        const Eigen::VectorX<T> way = best_ - from;
+        const T first = slope_there.dot(way), last = slope.dot(way);
+        const T share = first < 0 && last > 0 ? first / (first - last) : 1;
+        if (-share * (first + std::min<T>(last, 0)) / 2 <= little) {
+          best_ = from + share * way;
+          return void(converged_ = true);
+        }
+      }
+      from = best_;
+      slope_there = slope;
+      if (climb(value) <= little) return void(converged_ = true);
     }
     converged_ = false;
   }

@@ -3,7 +3,7 @@
 
 #include <new>
 
-#include "nadaraya/detail/numerics/dense.hpp"
+#include "nadaraya/stats/detail/process/dense.hpp"
 #include "nadaraya/stats/detail/sample/sample.hpp"
 #include "nadaraya/stats/progress.hpp"
 
