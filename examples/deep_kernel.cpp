@@ -1,6 +1,5 @@
 // Learns a small network in front of a Gaussian process by its marginal likelihood. The task is to
-// predict the strength of concrete from its recipe and its age. Strength follows ratios such as
-// that of water to cement, which no choice of a bandwidth for each column can express.
+// predict the strength of concrete from its recipe and its age.
 #include <iterator>
 #include <nadaraya/kernels/distance.hpp>
 #include <nadaraya/stats/fit_gaussian_process.hpp>

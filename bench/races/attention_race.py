@@ -26,9 +26,9 @@ SHAPES = {
 }
 # A mean holds only shapes that race the same peers.
 MEANS = {
-    "P1 to P4 and P6": ("P1", "P2", "P3", "P4", "P6"),
-    "P5, P7 and P8": ("P5", "P7", "P8"),
-    "D1 to D4": ("D1", "D2", "D3", "D4"),
+    "plain prefill": ("P1", "P2", "P3", "P4", "P6"),
+    "prefill with a window, softcap or ALiBi": ("P5", "P7", "P8"),
+    "decoding": ("D1", "D2", "D3", "D4"),
 }
 
 
@@ -54,7 +54,8 @@ def race_shape(name: str, threads: int, seconds: float) -> float:
     fastest = min(others, key=times.__getitem__)
     ratio = times[fastest] / times["ours"]
     share = f"{least_time / times['ours']:.0%}"
-    print_row(name, threads, times["ours"] * 1e3, fastest, times[fastest] * 1e3, ratio, share)
+    cells = times["ours"] * 1e3, fastest, times[fastest] * 1e3, ratio, share
+    print_row(f"{name}: {work}" if threads == 1 else "", threads, *cells)
     return ratio
 
 
@@ -69,4 +70,4 @@ def run(names: list[str], seconds: float) -> None:
         for threads in (1, 2) if set(group) <= set(names) else ():
             mean = geometric_mean(ratios[name, threads] for name in group)
             print_row(f"Geometric mean of {title}", threads, "", "", "", mean, "")
-    save_ratios(names, ratios)
+    save_ratios({name: f"{name}: {SHAPES[name]}" for name in names}, ratios)

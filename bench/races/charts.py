@@ -18,14 +18,16 @@ def _save(name: str) -> None:
     pyplot.close()
 
 
-def save_ratios(names: list[str], ratios: dict[tuple[str, int], float]) -> None:
-    _, axes = pyplot.subplots(figsize=(8, 3), layout="constrained")
+def save_ratios(titles: dict[str, str], ratios: dict[tuple[str, int], float]) -> None:
+    _, axes = pyplot.subplots(figsize=(8, 4), layout="constrained")
     for threads, colour, label in ((1, BLUE, "1 thread"), (2, ORANGE, "2 threads")):
-        places = [i + 0.4 * threads - 0.6 for i in range(len(names))]
-        axes.bar(places, [ratios[name, threads] for name in names], 0.4, color=colour, label=label)
-    axes.axhline(1, color="black", linewidth=0.8)
-    axes.set_xticks(range(len(names)), names)
-    axes.set_ylabel("The fastest peer's time over ours")
+        places = [i + 0.4 * threads - 0.6 for i in range(len(titles))]
+        own = [ratios[name, threads] for name in titles]
+        axes.barh(places, own, 0.4, color=colour, label=label)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(titles)), list(titles.values()))
+    axes.invert_yaxis()
+    axes.set_xlabel("The fastest peer's time over ours")
     axes.legend()
     _save("ratios.svg")
 

@@ -19,8 +19,8 @@ def call_of(name: str) -> tuple[str, str, tuple[object, ...]]:
     work = attention_race.SHAPES[shape]
     q, k, v = attention_race.inputs(work)
     if name == "M4":
-        return "G3", "replay_gradients", (work, q, k, v, torch.randn_like(q))
-    return shape, "replay_attention", (work, q, k, v, torch.empty_like(q))
+        return "The same prefill as in M2, forward plus backward", "replay_gradients", (work, q, k, v, torch.randn_like(q))
+    return str(work), "replay_attention", (work, q, k, v, torch.empty_like(q))
 
 
 def run(names: list[str], seconds: float) -> None:

@@ -56,10 +56,12 @@ def run(names: list[str], seconds: float) -> None:
     print_header("First against second", "First, ms", "Second, ms", "First / second")
     for shape in ("P5", "P7", "P8") if "O1" in names else ():
         by_lambda = attention(shape, "attention_by_lambdas")
-        compare(f"{shape}: a user's lambda, built in", by_lambda, attention(shape), seconds)
+        title = f"{attention_race.SHAPES[shape]}: a user's lambda, built in"
+        compare(title, by_lambda, attention(shape), seconds)
     for shape in ("P1", "P2", "P6", "D3") if "O2" in names else ():
         native = attention(shape, native=True)
-        compare(f"{shape}: `-O2`, `-march=native`", attention(shape), native, seconds)
+        title = f"{attention_race.SHAPES[shape]}: `-O2`, `-march=native`"
+        compare(title, attention(shape), native, seconds)
     if "O3" in names:
         data = torch.randn(3, 64)
         ours, eigen = (library.writing_to(torch.empty(64), "tiny", i, data) for i in (0, 1))
@@ -68,7 +70,8 @@ def run(names: list[str], seconds: float) -> None:
         one, two = on_threads(1, spin(10**8)), on_threads(2, spin(10**8 // 2))
         compare("A bare FMA loop: one thread, two", one, two, 2 * seconds)
         p3 = attention("P3")
-        compare("P3: one thread, two", on_threads(1, p3), on_threads(2, p3), 2 * seconds)
+        title = f"{attention_race.SHAPES['P3']}: one thread, two"
+        compare(title, on_threads(1, p3), on_threads(2, p3), 2 * seconds)
     if "O5" in names:
         library.set_threads(1)
         compare_tables(seconds)

@@ -39,6 +39,17 @@ class Workload:
     softcap: int = 0
     alibi: bool = False
 
+    def __str__(self) -> str:
+        tokens = f"{self.keys:,} tokens" if self.queries == self.keys else f"{self.keys:,} keys"
+        options = {
+            "causal": self.causal and not self.window,
+            f"window of {self.window}": self.window,
+            "softcap": self.softcap,
+            "ALiBi": self.alibi,
+        }
+        named = [name for name, is_set in options.items() if is_set]
+        return ", ".join([tokens, f"{self.heads} / {self.kv_heads} heads of {self.width}", *named])
+
 
 def _to_c(argument: object) -> object:
     if isinstance(argument, Workload):

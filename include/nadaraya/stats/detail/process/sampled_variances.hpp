@@ -16,7 +16,7 @@ template <class T>
 class SampledVariances {
  public:
   /// Of a variance. That of a standard deviation is half of it.
-  static constexpr T most_relative_error = 0.01;
+  static constexpr T most_relative_error = 0.015;
 
   SampledVariances(const Solver<T>& solver, const Matrix<T>& at)
       : solver_(solver), at_(at), source_(scrambled(solver.limits.seed + 3)) {}
@@ -41,7 +41,8 @@ class SampledVariances {
   }
 
  private:
-  static constexpr Index probe_count = 32;
+  /// With half as many, one excess in a hundred would seem less than half of what it is.
+  static constexpr Index probe_count = 64;
 
   /// W = [C^-1 z, P^-1 z], C W, and S^T C W.
   struct Probes {
