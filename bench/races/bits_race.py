@@ -26,7 +26,7 @@ def race_shape(name: str, threads: int, seconds: float) -> None:
         error, theirs = (f"{rms_error(own(), wanted):.2%}" for own in (call, others[peer]))
         ratios = times["float"] / times[bits], times[peer] / times[bits]
         cells = times[bits] * 1e3, error, ratios[0], peer, theirs, ratios[1]
-        print_row(f"{name}: {work}" if (bits, threads) == (16, 1) else "", bits, threads, *cells)
+        print_row(f"{name}: {work}" if (bits, threads) == ("16", 1) else "", bits, threads, *cells)
 
 
 def run(names: list[str], seconds: float) -> None:

@@ -19,7 +19,7 @@ def call_of(name: str) -> tuple[str, str, tuple[object, ...]]:
     work = attention_race.SHAPES[shape]
     q, k, v = attention_race.inputs(work)
     if name == "M4":
-        return "The same prefill as in M2, forward plus backward", "replay_gradients", (work, q, k, v, torch.randn_like(q))
+        return f"{work}, with backward", "replay_gradients", (work, q, k, v, torch.randn_like(q))
     return str(work), "replay_attention", (work, q, k, v, torch.empty_like(q))
 
 

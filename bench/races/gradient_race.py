@@ -130,7 +130,8 @@ def race_pair(name: str, threads: int, seconds: float) -> None:
         titles, calls = ("Ours", "PyTorch"), softmax(work)
         check(*calls)
     first, second = best_times(dict(zip(titles, calls, strict=True)), seconds).values()
-    print_row(name, threads, titles[0], first * 1e3, titles[1], second * 1e3, second / first)
+    cells = titles[0], first * 1e3, titles[1], second * 1e3, second / first
+    print_row(f"{name}: {work}" if threads == 1 else "", threads, *cells)
 
 
 def race_linear(name: str, seconds: float) -> None:
@@ -148,7 +149,8 @@ def race_linear(name: str, seconds: float) -> None:
         library.bind("free_gradients")()
         memory = [peak_megabytes(call) if name == "G8" else "" for call in (ours, peers[fastest])]
         ms, its_ms = times["ours"] * 1e3, times[fastest] * 1e3
-        print_row(name, threads, ms, fastest, its_ms, its_ms / ms, growth, *memory)
+        title = f"{name}: {work}" if threads == 1 else ""
+        print_row(title, threads, ms, fastest, its_ms, its_ms / ms, growth, *memory)
 
 
 def run(names: list[str], seconds: float) -> None:

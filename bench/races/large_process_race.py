@@ -1,5 +1,7 @@
 """Iterative Gaussian processes on the flights of nycflights13: against exact ones and GPyTorch."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -78,11 +80,14 @@ def against_gpytorch(width: int, inducing: int, times_as_long: float) -> None:
 
 def growth() -> None:
     x, y = standard(2)
+
+    def memory(rows: int) -> Tensor:
+        return torch.tensor(peak_megabytes(fitting(x[:rows], y[:rows], x[-HELD:])))
+
     print_header("Rows", "s", "MiB")
     for n in (20000, 200000):
-        call = fitting(x[:n], y[:n], x[-HELD:])
-        seconds, memory = time_once(lambda call=call: torch.tensor(peak_megabytes(call)))
-        print_row(f"{n:,}", seconds, memory.item())
+        seconds, megabytes = time_once(partial(memory, n))
+        print_row(f"{n:,}", seconds, megabytes.item())
 
 
 def all_flights() -> None:
