@@ -59,7 +59,30 @@ TEST(IterativeProcess, DoesAllThatAnExactOneDoes) {
     EXPECT_LT(sampled.relative_error, 0.6);
     EXPECT_TRUE(near(sampled.y, wanted.y, 1e-5));
     EXPECT_TRUE(std::isnan(process.standard_deviation(row({1, nan}))[0]));
+    const Matrix<double> mixed{{1, nan}, {1, 1}};
+    EXPECT_TRUE(std::isnan(process.covariance(mixed)(0, 1)));
+    EXPECT_NEAR(process.covariance(mixed)(1, 1), exact.covariance(mixed)(1, 1), 1e-7);
   }
+}
+
+TEST(IterativeProcess, ServesASampleWithNextToNoNoise) {
+  const Eigen::VectorXd x = Eigen::VectorXd::LinSpaced(400, -1, 1), y = (3 * x).array().sin();
+  const nw::GaussianProcessOptions options{.noise_variance = 1e-10};
+  const nw::GaussianProcess exact(x, y, nw::Gaussian{0.4}, options);
+  const nw::GaussianProcess process(x, y, nw::Gaussian{0.4}, iteratively(options));
+  for (const Index count : {64, 65}) {  // solved, and sampled
+    const Eigen::VectorXd at = Eigen::VectorXd::LinSpaced(count, -1, 1);
+    const Eigen::VectorXd ratios =
+        process.standard_deviation(at).cwiseQuotient(exact.standard_deviation(at));
+    EXPECT_LT((ratios.array() - 1).abs().maxCoeff(), 0.05) << count;
+  }
+  const auto fitted = nw::fit_gaussian_process(x, y, nw::Gaussian{}, iteratively({})).process;
+  EXPECT_GT(fitted.log_marginal_likelihood(),
+            nw::fit_gaussian_process(x, y, nw::Gaussian{}).process.log_marginal_likelihood() -
+                0.002 * 400);
+  EXPECT_REFUSED(nw::GaussianProcess(x, y, nw::Gaussian{},
+                                     {.iterative = nw::ConjugateGradients{.tolerance = 1}}),
+                 "between 0 and 1");
 }
 
 TEST(IterativeProcess, FitsItselfAndReportsItsProgress) {
@@ -109,6 +132,15 @@ TEST(ProcessGradients, EqualTheirDifferences) {
   };
   check([&] { return nw::Gaussian{h}; });
   check([] { return nw::Features{nw::EluPlusOne{}}; });
+}
+
+TEST(ProcessGradients, AreRefusedForRowsThatAFitHasMerged) {
+  const Waves data(60, 2, 0.05);
+  const auto fit = [](const Matrix<double>& x, const Eigen::VectorXd& y) {
+    return nw::fit_gaussian_process(x, y, nw::Gaussian{}).process;
+  };
+  EXPECT_EQ(nw::backward(fit(data.x, data.y)).x.rows(), 60);
+  EXPECT_REFUSED(nw::backward(fit(data.x.replicate(2, 1), data.y.replicate(2, 1))), "copies");
 }
 
 TEST(FeatureProcess, EqualsThatOfTheSameDotProduct) {

@@ -61,8 +61,9 @@ GaussianProcessFit<K> fit_gaussian_process(const X& x, const Y& y, K kernel,
   Eigen::VectorX<T> numbers(at.size() - 2);
   for (Index i = 0; const auto& parameter : detail::parameters_of(fitted))
     numbers[i++] = parameter.value;
-  return {GaussianProcess<K>(sample.x, observed, fitted, options, more...), numbers, evaluations,
-          converged};
+  GaussianProcess<K> process(sample.x, observed, fitted, options, more...);
+  model_of(process).has_merged_rows = observed.size() != y.rows();
+  return {std::move(process), numbers, evaluations, converged};
 }
 
 /// The same from the default options.

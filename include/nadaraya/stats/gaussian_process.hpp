@@ -94,6 +94,7 @@ class GaussianProcess {
   friend const detail::ProcessModel<T>& model_of(const GaussianProcess& self) {
     return self.model_;
   }
+  friend detail::ProcessModel<T>& model_of(GaussianProcess& self) { return self.model_; }
 
   detail::ProcessModel<T> model_;
 };

@@ -19,12 +19,15 @@ struct ProcessGradients {
   T relative_error = 0;
 };
 
-/// An executor may follow. It throws if the fit has not worked.
+/// An executor may follow. It throws if the fit has not worked, or has merged copies of rows.
 template <Kernel K, detail::ExecutorOption... E>
 ProcessGradients<detail::DoubleFor<K>> backward(const GaussianProcess<K>& process,
                                                 E&&... executor) {
   using T = detail::DoubleFor<K>;
   const detail::Posterior<T>& posterior = model_of(process).solved();
+  detail::require(!model_of(process).has_merged_rows, "backward",
+                  "the fit has merged copies of rows, so a row has no gradient of its own: remove "
+                  "the copies, or make a GaussianProcess with the fit's kernel() and options()");
   const auto differentiate = [&](const detail::GradientPiece<T>& piece,
                                  const detail::AnyExecutor& own, Gradients<T>& to) {
     to = detail::weight_gradients(process.kernel(), detail::rows_in(posterior.x, piece.rows),

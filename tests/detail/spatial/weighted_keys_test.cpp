@@ -182,6 +182,21 @@ TEST(DistanceGradients, WithAToleranceKeepTheirPromise) {
                             [](double r2) { return 1.5 / (1 + std::sqrt(3 * r2)); });
 }
 
+TEST(DistanceGradients, WithAToleranceAreNotSpoiltByAFarQueryInFloat) {
+  Random random;
+  Matrix<float> q = random.matrix(1500, 2);
+  const Matrix<float> k = random.matrix(1500, 2), v = random.matrix(1500, 1),
+                      g = Matrix<float>::Ones(1500, 1);
+  for (const float distance : {3.0F, 100.0F, 2000.0F}) {
+    q(0, 0) = distance;
+    const auto slope = [&](const auto&... options) {
+      return nw::backward(g, q, k, v, nw::Gaussian{0.05}, nw::Wanted{.kernel = true}, options...)
+          .kernel[0];
+    };
+    EXPECT_NEAR(slope(nw::Tolerance{1e-6}) / slope(), 1, 1e-3) << distance;
+  }
+}
+
 TEST(DistanceGradients, WithAToleranceServeTheOtherOptions) {
   Random random;
   Cloud x(random, 1, 3, 1000, 1000);
@@ -253,6 +268,13 @@ TEST(PerKey, EachKernelOfADensityIntegratesToOne) {
   const nw::Gaussian kernel{nw::per_key(widths)};
   const nw::KernelDensity density(x, kernel, nw::SampleWeights{weights});
   EXPECT_TRUE(agrees(density.density(at), mixture(normal)));
+  Matrix<double> unknown = widths;
+  unknown(3) = nan;
+  EXPECT_TRUE(
+      agrees(nw::KernelDensity(x, nw::Gaussian{nw::per_key(unknown)}, nw::SampleWeights{weights})
+                 .density(at),
+             mixture(normal)));
+  EXPECT_REFUSED(nw::KernelDensity(x, nw::Gaussian{nw::per_key(unknown)}), "bandwidth");
   EXPECT_TRUE(agrees(density.cdf(at), mixture([](double q, double mean, double h) {
                        return std::erfc((mean - q) / h / std::sqrt(2)) / 2;
                      })));

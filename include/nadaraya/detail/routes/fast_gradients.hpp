@@ -51,7 +51,7 @@ class SummedGradients {
   /// Returns false if the exact route has to do it. It changes no gradient.
   bool sum(const Profile<Wide>& weight, const Profile<Wide>& slope, Wide tolerance) {
     const bool leaves_one_out = !params_.masks.empty();
-    if (!read_keys() || !read_queries() ||
+    if (!read_keys() || !read_queries(tolerance) ||
         (leaves_one_out &&
          !std::equal(keys_.data(), keys_.data() + axes_ * key_count_, queries_.data())))
       return false;
@@ -120,7 +120,7 @@ class SummedGradients {
   }
 
   /// A query's values are its g and its d over their size, and its weight is that size over Z.
-  bool read_queries() {
+  bool read_queries(Wide tolerance) {
     queries_.assign((axes_ + values_ + 1) * query_count_);
     query_logs_.assign(query_count_);
     Array<T> g(values_);
@@ -136,6 +136,10 @@ class SummedGradients {
       const Wide size = std::abs(dot) + sum_over(values_, [&](Index c) { return std::abs(g[c]); });
       query_logs_[i] = log_of_nothing;
       if (by.is_empty || size == 0) continue;
+      // The log of a far query's total is large, and T has rounded it. Only the exact route repeats
+      // that rounding in each score, where it cancels.
+      if (std::abs(by.shift) * std::numeric_limits<T>::epsilon() > std::max(tolerance, 1e-3))
+        return false;
       query_logs_[i] = std::log(size) - by.shift - std::log(Wide{by.divisor});
       for (Index c = 0; c <= values_; ++c)
         queries_[(axes_ + c) * query_count_ + i] = (c < values_ ? g[c] : dot) / size;

@@ -12,7 +12,7 @@ class DensityModel {
  public:
   template <Dense X, class... Options>
   DensityModel(const X& x, const SharedKernel<T>& kernel, const Options&... options)
-      : DensityModel(Widths(kernel, x.rows()),
+      : DensityModel(Widths(kernel, x.rows(), option_among<SampleWeights>(options...)),
                      Sample<T>(call, x, option_among<SampleWeights>(options...)), options...) {}
 
   template <Dense Q>
@@ -91,11 +91,19 @@ class DensityModel {
     SharedKernel<T> kernel;
     Eigen::VectorX<T> of_rows;  // in the caller's order, or empty
 
-    Widths(SharedKernel<T> given, Index rows) : kernel(std::move(given)) {
+    Widths(SharedKernel<T> given, Index rows, const SampleWeights* weights)
+        : kernel(std::move(given)) {
       const Bandwidth* const h = kernel->bandwidth;
       if (h == nullptr || !h->is_per_key() || rows == 0) return;
-      h->check({.call = call, .batch = 1, .keys = rows});
+      if (h->size() != rows) h->check({.call = call, .batch = 1, .keys = rows});
       of_rows = vector_of(rows, [&](Index i) { return for_item(*h, i); });
+      if (weights != nullptr) {
+        // A row of weight 0 is left out, whatever its width. It takes that of the heaviest.
+        const Eigen::VectorX<T> all = one_for_each_row<T>(call, "a weight", *weights, rows);
+        const T stand_in = of_rows[std::max_element(all.begin(), all.end()) - all.begin()];
+        of_rows = vector_of(rows, [&](Index i) { return all[i] > 0 ? of_rows[i] : stand_in; });
+      }
+      per_key(of_rows).check({.call = call, .batch = 1, .keys = rows});
       kernel = kernel->with_bandwidth(of_rows.minCoeff());
     }
   };

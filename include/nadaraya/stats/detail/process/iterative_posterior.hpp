@@ -53,27 +53,16 @@ class IterativePosterior final : public Posterior<T> {
     return out;
   }
 
-  /// With the solutions S and their residuals R, K_qq - (K_xq + R)^T S has an error of second
-  /// order.
   [[nodiscard]] Matrix<T> covariance(const Matrix<T>& at,
                                      const AnyExecutor& executor) const override {
-    require_finite_rows(call_, "the queries", at);
-    Matrix<T> solutions(x.rows(), at.rows());
-    Matrix<T> left(at.rows(), x.rows());
-    solver(executor).for_each_batch(
-        at, 1e-8, [&](Span own, const Matrix<T>& across, const Solves<T>& solves) {
-          for (Index i = 0; i < x.rows(); ++i) {
-            for (Index c = 0; c < own.size(); ++c) {
-              solutions(i, own.begin + c) = solves.solutions(i, c);
-              left(own.begin + c, i) = across(i, c) + solves.residuals(i, c);
-            }
-          }
-        });
-    const Matrix<T> before = prior.between(at, at, executor);
-    const Matrix<T> explained = product<T>(left, solutions);
-    return matrix_of(at.rows(), at.rows(), [&](Index i, Index j) {
-      return before(i, j) - (explained(i, j) + explained(j, i)) / 2;
-    });
+    const std::vector<Index> finite =
+        rows_where(at.rows(), [&](Index i) { return is_finite_row(at, i); });
+    const Matrix<T> found = covariance_of_finite(rows_at(at, finite), executor);
+    Matrix<T> out = Matrix<T>::Constant(at.rows(), at.rows(), not_a_number<T>());
+    for (Index i = 0; const Index row : finite) {
+      for (const Index column : finite) out(row, column) = found.data()[i++];
+    }
+    return out;
   }
 
   /// log det C = log det P + tr log(P^-1 C). Only the second is sampled, and it is small.
@@ -120,6 +109,28 @@ class IterativePosterior final : public Posterior<T> {
  private:
   [[nodiscard]] Solver<T> solver(const AnyExecutor& executor) const {
     return {*this, sketch_, call_, limits_, executor};
+  }
+
+  /// With the solutions S and their residuals R, K_qq - (K_xq + R)^T S has an error of second
+  /// order.
+  [[nodiscard]] Matrix<T> covariance_of_finite(const Matrix<T>& at,
+                                               const AnyExecutor& executor) const {
+    Matrix<T> solutions(x.rows(), at.rows());
+    Matrix<T> left(at.rows(), x.rows());
+    solver(executor).for_each_batch(
+        at, 1e-8, [&](Span own, const Matrix<T>& across, const Solves<T>& solves) {
+          for (Index i = 0; i < x.rows(); ++i) {
+            for (Index c = 0; c < own.size(); ++c) {
+              solutions(i, own.begin + c) = solves.solutions(i, c);
+              left(own.begin + c, i) = across(i, c) + solves.residuals(i, c);
+            }
+          }
+        });
+    const Matrix<T> before = prior.between(at, at, executor);
+    const Matrix<T> explained = product<T>(left, solutions);
+    return matrix_of(at.rows(), at.rows(), [&](Index i, Index j) {
+      return before(i, j) - (explained(i, j) + explained(j, i)) / 2;
+    });
   }
 
   /// The condition of the covariance magnifies the error of a product. It is at most the largest

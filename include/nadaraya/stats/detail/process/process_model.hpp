@@ -10,6 +10,8 @@ namespace nadaraya::detail {
 template <class T>
 class ProcessModel {
  public:
+  bool has_merged_rows = false;  // then its rows are not the caller's
+
   ProcessModel(std::shared_ptr<const Covariance<T>> covariance, ProcessSample<T> sample,
                const GaussianProcessOptions& options, const FitHelpers& helpers)
       : options_(options) {

@@ -56,7 +56,8 @@ struct ProcessSample {
       known_noise = one_for_each_row<T>(call, "a noise variance", *noise, x.rows());
     if (!options.iterative) return;
     const ConjugateGradients& limits = *options.iterative;
-    require_positive(call, "the tolerance", limits.tolerance);
+    require(0 < limits.tolerance && limits.tolerance < 1, call,
+            "the tolerance must lie between 0 and 1, but is ", limits.tolerance);
     require(limits.max_iterations >= 0 && limits.preconditioner_rank >= 0, call,
             "the iterations and the rank must not be negative, but are ", limits.max_iterations,
             " and ", limits.preconditioner_rank);

@@ -76,9 +76,11 @@ class SampledVariances {
     });
     images_ = solver_.times(sums_);
     const Matrix<T> gram = inner_products(sums_, images_);
-    const auto root = InverseRoot<T>::of(
-        gram, vector_of(gram.rows(), [&](Index i) { return 1e-12 * gram(i, i); }));
+    const auto ridge = vector_of(gram.rows(), [&](Index i) { return 1e-12 * gram(i, i); });
+    const auto root = InverseRoot<T>::of(gram, ridge);
     if (!root) return false;
+    ridge_ = matrix_of(gram.rows(), gram.rows(),
+                       [&](Index i, Index j) { return root->root(i, j) * std::sqrt(ridge[j]); });
     rows.for_each([&](Index b) {
       for (Matrix<T>* const all : {&sums_, &images_}) {
         const Matrix<T> some = product<T>({*all, rows[b]}, transposed(root->root));
@@ -161,8 +163,9 @@ class SampledVariances {
       const Matrix<T> own = rows_at(images_, p.rows);
       Matrix<T> rest = prior.between(points, points);
       // A sum may be that of one row alone, which would leave this singular.
+      const auto noise_at = [&](Index j) { return process_.noise[p.rows.begin()[j]]; };
       const auto noise = vector_of(rest.rows(), [&](Index j) {
-        return 1.0001 * process_.noise[p.rows.begin()[j]] + 1e-10 * rest(j, j);
+        return 1.0001 * noise_at(j) + Sketch<T>::jitter * rest(j, j);
       });
       add_rows<T>(rest, 0, -1, product<T>(own, transposed(own)));
       Matrix<T> with_query = prior.between(points, rows_in(queries, {i, i + 1}));
@@ -171,6 +174,10 @@ class SampledVariances {
       p.shares = root ? root->solve(with_query) : Matrix<T>::Zero(rest.rows(), 1);
       p.variance -= column_dots(p.shares, with_query)[0];
       add_rows<T>(p.of_sums, 0, -1, product<T>(transposed(p.shares), own));
+      // The two ridges have shaped the predictor, but are no part of its error.
+      p.variance -= sum_over(
+          rest.rows(), [&](Index j) { return (noise[j] - noise_at(j)) * squared(p.shares(j, 0)); });
+      p.variance -= squared_row(product<T>(p.of_sums, ridge_), 0);
     });
   }
 
@@ -203,6 +210,7 @@ class SampledVariances {
   Eigen::VectorX<T> found_;  // the prior variance, until a query is settled
   Matrix<T> sums_;           // S
   Matrix<T> images_;         // C S
+  Matrix<T> ridge_;          // R, where S^T C S is in truth I - R R^T
 };
 
 }  // namespace nadaraya::detail

@@ -45,7 +45,7 @@ template <class T>
 class Sketch {
  public:
   /// This share of the variance is added to K_zz and to D, which keeps them positive definite.
-  static constexpr T jitter = 1e-10;
+  static constexpr T jitter = 1e-13;
 
   struct Block {
     Matrix<T> factor;     // its rows of L

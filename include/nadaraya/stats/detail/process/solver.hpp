@@ -76,7 +76,7 @@ struct Solver {
       const Matrix<T> columns = process.prior.between(process.x, some, executor);
       take(own, columns, solve_or_throw(columns, [&](Index c, const ColumnSolve& column) {
              return column.alignment <=
-                    share * std::max(before[c] - column.explained, 1e-9 * before[c]);
+                    share * std::max(before[c] - column.explained, 1e-12 * before[c]);
            }));
     }
   }
