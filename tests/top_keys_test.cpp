@@ -126,6 +126,18 @@ TEST(TopKeys, HeadWeightsSumEachGroup) {
   }
 }
 
+TEST(TopKeys, AnInfiniteTermCountsInAnyOrderOfTheHeads) {
+  const Matrix<float> k{{INFINITY}, {2}};
+  const nw::Relu kernel{.scale = 1};
+  for (const float sign : {1.0F, -1.0F}) {
+    const Matrix<float> q{{sign, -sign}}, w{{-sign, sign}}, ones{{1, 1}};
+    EXPECT_TRUE(
+        same(nw::key_scores(nw::heads(q, 2), k, kernel, nw::HeadWeights{w}), row({-inf, -2})));
+    EXPECT_REFUSED(nw::top_keys(nw::heads(ones, 2), k, kernel, 1, nw::HeadWeights{w}),
+                   "a score of NaN");
+  }
+}
+
 TEST(TopKeys, ServePagesAndFeedSelectedKeys) {
   Random random;
   const std::vector<Index> counts{3, 1};

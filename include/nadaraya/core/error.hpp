@@ -23,7 +23,9 @@ class Piece {
   void append_to(std::string& message) const {
     std::array<char, 32> digits{};
     if (is_real_) {
-      std::snprintf(digits.data(), digits.size(), "%g", real_);
+      // A number just past a limit of 1 must not be shown as 1.
+      const int precision = std::abs(std::abs(real_) - 1) < 1e-5 ? 16 : 6;
+      std::snprintf(digits.data(), digits.size(), "%.*g", precision, real_);
     } else {
       std::snprintf(digits.data(), digits.size(), "%lld", integer_);
     }

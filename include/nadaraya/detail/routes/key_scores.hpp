@@ -94,14 +94,18 @@ class ScoreLoop {
     });
     Span keys;
     const auto flush = [&] {
-      if (!keys.empty())
-        visit({sums_, stride_, block.queries.size(), round_up(keys.size(), line<T>)}, 0, keys);
+      if (keys.empty()) return;
+      const Scores<T> sums{sums_, stride_, block.queries.size(), round_up(keys.size(), line<T>)};
+      transform(sums, []<class P>(const P& sum, Index, Index) NADARAYA_INLINE_LAMBDA {
+        return select(sum == no_head, P(minus_infinity<T>()), sum);
+      });
+      visit(sums, 0, keys);
     };
     loop_.run(block, [&](const Tile<T>& tile, Index first_row) {
       if (keys.empty() || keys.begin != tile.key_tile->keys().begin) {
         flush();
         keys = tile.key_tile->keys();
-        std::fill_n(sums_, block.queries.size() * stride_, minus_infinity<T>());
+        std::fill_n(sums_, block.queries.size() * stride_, no_head);
       }
       add_heads(tile.scores, first_row, sums_ + tile.in_key_tile.begin);
     });
@@ -109,6 +113,9 @@ class ScoreLoop {
   }
 
  private:
+  /// Marks a sum that has no term yet. A sum of terms may be -inf, and has to stay so.
+  static constexpr T no_head = std::numeric_limits<T>::lowest();
+
   /// A key that is hidden in some heads has the sum of the others.
   void add_heads(const Scores<T>& scores, Index first_row, T* to) const {
     vectorized<T>([=, weights = weights_ + first_row, group = shape_.group(),
@@ -120,7 +127,7 @@ class ScoreLoop {
           const P score = P::load(scores.row(row) + c);
           const P sum = P::load(sums + c);
           select(is_minus_infinity(score), sum,
-                 fma(weight, score, select(is_minus_infinity(sum), P(0), sum)))
+                 fma(weight, score, select(sum == no_head, P(0), sum)))
               .store(sums + c);
         }
       }

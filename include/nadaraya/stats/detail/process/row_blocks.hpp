@@ -41,6 +41,7 @@ struct RowBlocks {
 template <class T>
 std::vector<Index> order_for_blocks(const Matrix<T>& x, const Bandwidth* bandwidth) {
   std::vector<std::pair<T, Index>> widest;
+  widest.reserve(static_cast<std::size_t>(x.cols()));
   for (Index c = 0; c < x.cols(); ++c)
     widest.emplace_back(
         -deviation_over(x.rows(), [&](Index i) { return x(i, c); }) / unit_at(bandwidth, 0, c), c);
