@@ -38,11 +38,12 @@ def train_until(
     model = _Process(x, y, inducing)
     likelihood = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
     adam = torch.optim.Adam(model.parameters(), lr=0.1)
-    seconds = 0.0
+    seconds, steps = 0.0, 0
     while True:
         model.train()
         start = time.perf_counter()
-        for _ in range(10):
+        for _ in range(max(10, steps // 3)):  # a prediction can take longer than ten steps
+            steps += 1
             adam.zero_grad()
             (-likelihood(model(x), y)).backward()
             adam.step()

@@ -115,6 +115,34 @@ TEST(IterativeProcess, FitsItselfAndReportsItsProgress) {
       "a stage, a step and a value");
 }
 
+TEST(IterativeProcess, ItsCorrectionCannotLeadFarAlongAFlatDirection) {
+  // The rows lie on whole days, so the likelihood is flat in any bandwidth far below a day.
+  Waves data(900, 2, 0.05);
+  data.x.col(0) = data.x.col(0).array().round();
+  const nw::Gaussian kernel{{0.2, 0.3}};
+  const nw::GaussianProcessOptions options = iteratively({}, 2);
+  const nw::detail::ProcessSample<double> sample("test", data.x, data.y, options, nullptr);
+  const nw::detail::FitHelpers helpers = nw::detail::helpers_among();
+  nw::detail::SketchedLikelihood<double> likelihood(
+      "test", options.iterative.value_or(nw::ConjugateGradients()),
+      nw::detail::FittedKernel<double>::of<false>(kernel), sample, helpers);
+  const Eigen::VectorXd anchor = likelihood.point(1, 0.05, nw::detail::parameters_of(kernel));
+  likelihood.settle_at(anchor, /*corrects=*/false);
+  const auto values = [&] {
+    return Eigen::VectorXd::NullaryExpr(
+               8,
+               [&](Index i) {
+                 return likelihood
+                     .value(anchor + (i < 4 ? 1.0 : -1.0) * Eigen::VectorXd::Unit(4, i % 4) * 2)
+                     .value_or(nan);
+               })
+        .eval();
+  };
+  const Eigen::VectorXd plain = values();
+  likelihood.settle_at(anchor, /*corrects=*/true);
+  EXPECT_GT((values() - plain).minCoeff(), 0);
+}
+
 TEST(ProcessGradients, EqualTheirDifferences) {
   Waves data(150, 3, 0.05);
   Matrix<double> y = data.y, h{{0.7, 1.2, 0.9}}, variances{{1.5, 0.1}};

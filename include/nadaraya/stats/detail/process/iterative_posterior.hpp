@@ -12,6 +12,8 @@ class IterativePosterior final : public Posterior<T> {
  public:
   using Base::noise, Base::prior, Base::tolerance, Base::x, Base::y;
 
+  Index probes = 15;  // in each half of a gradient, which with a fills two lines
+
   template <class... Given>
   IterativePosterior(const char* call, const ConjugateGradients& limits, const FitHelpers& helpers,
                      Given&&... given)
@@ -89,7 +91,6 @@ class IterativePosterior final : public Posterior<T> {
 
   /// For z with the covariance P, C^-1 is the mean of (C^-1 z) (P^-1 z)^T.
   void for_each_piece(const AnyExecutor& executor, TakePiece<T> take) const override {
-    constexpr Index probes = 15;  // in each half, which with a fills two lines
     NormalSource<T> source(scrambled(limits_.seed + 2));
     const Matrix<T> z = sketch_.draw(x.rows(), 2 * probes, source, executor);
     const Matrix<T> solved = solver(executor).solve_probes(z).solutions;
@@ -101,7 +102,11 @@ class IterativePosterior final : public Posterior<T> {
         });
       };
       const Matrix<T> right = side(preconditioned, 1, 1);
-      take(half, {{0, x.rows()}, {0, x.rows()}, side(solved, T{0.25} / probes, -0.25), &right},
+      take(half,
+           {{0, x.rows()},
+            {0, x.rows()},
+            side(solved, T{0.25} / static_cast<T>(probes), -0.25),
+            &right},
            executor);
     }
   }

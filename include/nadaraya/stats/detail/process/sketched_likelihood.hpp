@@ -34,9 +34,11 @@ class SketchedLikelihood final : public MarginalLikelihood<T> {
     sketch_ = {};
     ConjugateGradients limits = limits_;
     limits.tolerance = std::max(limits.tolerance, 1e-3);
-    const IterativePosterior<T> whole(call_, limits, helpers_, prior, sample_.x, sample_.y,
-                                      this->noises_at(at));
+    IterativePosterior<T> whole(call_, limits, helpers_, prior, sample_.x, sample_.y,
+                                this->noises_at(at));
     require_solved(call_, whole.status, whole.iterations);
+    // These slopes are sums over all rows, so many rows average the noise of few probes.
+    if (x_.rows() > 50000) whole.probes = 7;
     tilt_ = this->gradient_from(
                 at, whole.x, whole.noise, whole.y.dot(whole.coefficients), whole.pieces(),
                 whole.tolerance,
@@ -85,7 +87,8 @@ class SketchedLikelihood final : public MarginalLikelihood<T> {
                      nullptr, slopes.data());
     for (Index c = 2; c < slopes.size(); ++c)
       slopes[c] += sum_over(rows.count(), [&](Index b) { return across(b, c); });
-    for (Index c = 0; c < anchor_.size(); ++c) slopes[c] += tilt_[c] + 2 * (at_[c] - anchor_[c]);
+    for (Index c = 0; c < anchor_.size(); ++c)
+      slopes[c] += tilt_[c] + 2 * stiffness(c) * (at_[c] - anchor_[c]);
     return slopes;
   }
 
@@ -93,6 +96,10 @@ class SketchedLikelihood final : public MarginalLikelihood<T> {
   [[nodiscard]] Vector noises(const Vector& at) const {
     return Posterior<T>::as_vector(rows_at(Posterior<T>::as_column(this->noises_at(at)), order_));
   }
+
+  /// The factor of a square around the anchor. Along a flat direction the tilt alone would lead on
+  /// for ever, and with this it moves a coordinate by at most 1.
+  [[nodiscard]] T stiffness(Index c) const { return 1 + std::abs(tilt_[c]) / 2; }
 
   std::optional<T> evaluate(const Vector& at) override {
     sketch_ = {};  // so that two are never held
@@ -102,10 +109,11 @@ class SketchedLikelihood final : public MarginalLikelihood<T> {
     sketch_ = std::move(*sketch);
     solution_ = sketch_.solve(y_, helpers_.executor);
     this->distance_ = column_dots(y_, solution_)[0];
-    // The square keeps the noise of the tilt from running away along a flat direction.
-    return sum_over(
-               anchor_.size(),
-               [&](Index c) { return (tilt_[c] + at[c] - anchor_[c]) * (at[c] - anchor_[c]); }) -
+    return sum_over(anchor_.size(),
+                    [&](Index c) {
+                      const T way = at[c] - anchor_[c];
+                      return (tilt_[c] + stiffness(c) * way) * way;
+                    }) -
            log_normal_density(this->distance_, sketch_.log_determinant, y_.rows());
   }
 
