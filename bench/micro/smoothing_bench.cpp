@@ -1,5 +1,6 @@
 // Smoothing and the estimators, at the sample's own points. The bandwidth is fixed, so that an
 // exact sum takes quadratic time.
+#include <nadaraya/kernels/compact.hpp>
 #include <nadaraya/stats/bandwidth.hpp>
 #include <nadaraya/stats/density.hpp>
 #include <nadaraya/stats/gaussian_process.hpp>
